@@ -1,0 +1,1 @@
+"""The compact model, and all that makes or measures smallness. Imports neither `distill` nor `decoct`."""

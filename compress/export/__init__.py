@@ -1,0 +1,1 @@
+"""Writes what ships: the ONNX graph and the model folder."""

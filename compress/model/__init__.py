@@ -1,0 +1,1 @@
+"""The one student class and its parts. `config` and `shapes` import no torch."""

@@ -1,0 +1,1 @@
+"""Runs a model folder with numpy, tokenizers and ONNX Runtime. Never imports torch."""

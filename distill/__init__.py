@@ -1,0 +1,1 @@
+"""Teaching: data, teachers, losses and the training loop. May import `compress`, never `decoct`."""

@@ -1,0 +1,12 @@
+"""The one folder per user that holds the MLflow store and the teacher cache."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def home() -> Path:
+    """`DECOCT_HOME`, or the platform's data folder for decoct."""
+    chosen = os.environ.get("DECOCT_HOME") or platformdirs.user_data_dir("decoct", appauthor=False)
+    return Path(chosen).expanduser().resolve()

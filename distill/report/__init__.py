@@ -1,0 +1,1 @@
+"""What the user reads: progress, the closing table and the model card."""

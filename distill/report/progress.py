@@ -1,0 +1,54 @@
+"""Notes, warnings and progress bars, all on stderr. Users' text is never read as markup."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+# Where stderr is a log file, a bar becomes a line this often.
+LOG_EVERY_SECONDS = 20.0
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    note(f"warning: {message}")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Shows the time left. Yields a function to call with each amount of work finished."""
+    if not sys.stderr.isatty():
+        yield _log_lines(title, total, done)
+        return
+    columns = (TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left"))
+    with Progress(*columns, console=Console(stderr=True), refresh_per_second=2, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=total, completed=done)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def _log_lines(title: str, total: int, done: int) -> Callable[[int], None]:
+    first, started = done, time.monotonic()
+    last_line = started
+
+    def advance(amount: int) -> None:
+        nonlocal done, last_line
+        done += amount
+        now = time.monotonic()
+        if now - last_line >= LOG_EVERY_SECONDS and first < done < total:
+            last_line = now
+            left = (now - started) * (total - done) / (done - first)
+            note(f"{title}: {done / total:.0%}, {duration(left)} left")
+
+    return advance

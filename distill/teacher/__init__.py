@@ -1,0 +1,1 @@
+"""The teacher: loading it, running it fast, and keeping what it said."""
