@@ -1,0 +1,141 @@
+"""From a path to its characters: refuses what is not a text file, and finds the encoding."""
+
+import codecs
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from compress.errors import DecoctError
+
+CHUNK_BYTES = 1 << 20
+SAMPLE_BYTES = 1 << 16
+
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+EXPORT = "Save it as CSV (UTF-8) or JSON Lines."
+SIGNATURES = {
+    b"PK\x03\x04": f"an xlsx workbook or a zip archive. {EXPORT}",
+    b"\xd0\xcf\x11\xe0": f"an xls workbook or a Word document. {EXPORT}",
+    b"PAR1\x15": f"a Parquet file. {EXPORT}",
+    b"%PDF-": f"a PDF. {EXPORT}",
+    b"{\\rtf": "rich text. Save it as plain text.",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first.",
+    b"\xfd7zXZ": "compressed with xz. Unpack it first.",
+    b"BZh91AY": "compressed with bzip2. Unpack it first.",
+}
+# What spreadsheets write where they do not write Unicode; the likelier first.
+CODE_PAGES = ["gb18030", "cp1252", "cp932", "cp949", "big5", "cp1251", "cp1253", "cp1255", "cp1256"]
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    encoding: str
+
+    def open(self) -> TextIO:
+        """Every kind of line end is read as a line feed."""
+        return self.path.open(encoding=self.encoding)
+
+
+def text_file(path: Path) -> TextFile:
+    """Checks every byte, so that reading cannot fail half way."""
+    try:
+        if path.is_dir():
+            raise DecoctError(f"{path} is a folder. Name a CSV, TSV, JSON Lines or text file inside it.")
+        if not path.exists():
+            raise DecoctError(f"{path} does not exist. Check the path; the current folder is {Path.cwd()}.")
+        if not path.is_file():
+            raise DecoctError(f"{path} is a pipe or a device, which cannot be read twice. Save it to a file.")
+        return TextFile(path, _encoding(path))
+    except OSError as error:
+        raise DecoctError(f"{str(path)[:200]} cannot be read: {error.strerror}.") from error
+
+
+def _encoding(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(SAMPLE_BYTES)
+    for signature, kind in SIGNATURES.items():
+        if head.startswith(signature):
+            raise DecoctError(f"{path.name} is {kind}")
+    declared = next((name for mark, name in MARKS.items() if head.startswith(mark)), None)
+    encoding = declared or _unmarked_utf16(head) or "utf-8"
+    if not _is_text(head.decode(encoding, errors="replace")):
+        raise DecoctError(f"{path.name} is a binary file, not text. {EXPORT}")
+    line = _first_bad_line(path, encoding)
+    if line is None:
+        return encoding
+    guess = _code_page(_lines_beyond_ascii(path)) if encoding == "utf-8" else None
+    if guess is None or _first_bad_line(path, guess) is not None:
+        raise DecoctError(
+            f"{path.name}, line {line}: not valid {encoding.removesuffix('-sig').upper()}. The file is "
+            "damaged, or mixes encodings. Mend that line, or save the file again as UTF-8."
+        )
+    from distill.report.progress import warn
+
+    warn(f"{path.name} is not UTF-8, and is read as {guess}. If letters look wrong, save it as UTF-8.")
+    return guess
+
+
+def _unmarked_utf16(head: bytes) -> str | None:
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if max(even, odd) < max(2, len(head) // 200) or min(even, odd) * 2 > max(even, odd):
+        return None
+    return "utf-16-le" if odd > even else "utf-16-be"
+
+
+def _is_text(head: str) -> bool:
+    return len(re.findall(r"[\x00-\x08\x0e-\x19]", head)) <= 1 + len(head) // 100
+
+
+def _first_bad_line(path: Path, encoding: str) -> int | None:
+    try:
+        with path.open(encoding=encoding) as file:
+            while file.read(CHUNK_BYTES):
+                pass
+    except UnicodeError:
+        with path.open(encoding=encoding, errors="replace") as file:
+            return next((number for number, line in enumerate(file, 1) if "\ufffd" in line), 1)
+    return None
+
+
+def _lines_beyond_ascii(path: Path) -> list[bytes]:
+    """The only lines that say anything about the encoding, wherever in the file they are."""
+    lines, size = [], 0
+    with path.open(encoding="latin-1") as file:
+        while size < SAMPLE_BYTES and (line := file.readline()):
+            if not line.isascii():
+                lines.append(line.encode("latin-1"))
+                size += len(line)
+    return lines
+
+
+def _code_page(lines: list[bytes]) -> str | None:
+    # Other encodings seldom form valid UTF-8 by chance: this is UTF-8 with damage in it.
+    if sum(_decodes(line, "utf-8") for line in lines) * 3 >= len(lines):
+        return None
+    data = b"".join(lines)
+    # Accents and curly quotes stand alone among ASCII letters, and are too few for statistics.
+    runs = re.findall(rb"[\x80-\xff]+", data)
+    if sum(map(len, runs)) < 1.6 * len(runs) and _decodes(data, "cp1252"):
+        return "cp1252"
+    from charset_normalizer import from_bytes
+
+    matches = list(from_bytes(data, cp_isolation=CODE_PAGES))
+    if any(match.coherence > 0.1 for match in matches):
+        return max(matches, key=lambda match: match.coherence - match.chaos).encoding
+    return next((name for name in CODE_PAGES[:2] if _decodes(data, name)), None)
+
+
+def _decodes(data: bytes, encoding: str) -> bool:
+    try:
+        data.decode(encoding)
+    except UnicodeDecodeError:
+        return False
+    return True

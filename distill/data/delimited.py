@@ -1,0 +1,143 @@
+"""CSV, TSV and plain text: finds the delimiter and the quoting, and gives the rows."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Literal
+
+from compress.errors import DecoctError
+from distill.data.columns import TITLE_ROWS, is_text_name, known_names
+from distill.data.decoding import TextFile
+from distill.data.examples import Columns
+from distill.data.grid import Grid, Row
+
+# Where two fit equally well, the one that is rarer in prose is the delimiter.
+FORMATS = {"\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars", ",": "CSV"}
+TABLE_SUFFIXES = {".csv", ".tsv", ".tab"}
+# Lets the csv module undo the quoting of a file with one column, and split nothing.
+NO_DELIMITER = "\x1f"
+SNIFF_LINES = 300
+MAX_CELL_CHARACTERS = 1 << 24
+
+
+def delimited_grid(file: TextFile, columns: Columns) -> Grid:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    name, is_table = file.path.name, file.path.suffix.lower() in TABLE_SUFFIXES
+    with file.open() as stream:
+        head = list(islice((line for line in _lines(stream) if line.strip()), SNIFF_LINES))
+    delimiter = _delimiter(head, columns, is_table)
+    if delimiter is None:
+        if not is_table and columns.text is None and (columns.label is None or columns.ignore_labels):
+            return Grid(name, "plain text", partial(_plain_rows, file), plain=True)
+        delimiter = NO_DELIMITER
+    quoted = delimiter in ",;" or _is_quoted(file, delimiter)
+    return Grid(name, FORMATS.get(delimiter, "one column"), partial(_rows, file, delimiter, quoted))
+
+
+def _lines(stream: Iterable[str]) -> Iterator[str]:
+    # Files that were joined keep their byte-order marks, and DOS ends a file with Ctrl-Z.
+    return (line.lstrip("\ufeff\x1a") for line in stream)
+
+
+def _plain_rows(file: TextFile) -> Iterator[Row]:
+    with file.open() as stream:
+        for number, line in enumerate(_lines(stream), 1):
+            yield Row(number, [line.strip()])
+
+
+def _rows(file: TextFile, delimiter: str, quoted: bool) -> Iterator[Row]:
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    blank_line = [""] if delimiter == NO_DELIMITER else []
+    line = 1
+    with file.open() as stream:
+        reader = csv.reader(
+            _lines(stream), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+        )
+        try:
+            for raw in reader:
+                cells = [cell.strip() for cell in raw]
+                is_excel_hint = line == 1 and delimiter.join(cells) == f"sep={delimiter}"
+                yield Row(line, blank_line if cells in ([], [""]) or is_excel_hint else cells)
+                line = reader.line_num + 1
+        except csv.Error as error:
+            if "field limit" in str(error):
+                cause = (
+                    f"a cell is longer than {MAX_CELL_CHARACTERS:,} characters. Split it, or close its quote"
+                )
+            else:
+                cause = 'a quoted cell does not end where it should. Close it, and write " inside it as ""'
+            raise DecoctError(f"{file.path.name}, line {line}: {cause}.") from error
+
+
+def _is_quoted(file: TextFile, delimiter: str) -> bool:
+    """Spreadsheets quote cells; in GLUE's files a quote is only a character. The whole file decides."""
+    try:
+        for row in _rows(file, delimiter, quoted=True):
+            # Two stray quotes can pair up by chance, and swallow the whole rows between them.
+            if any("\n" in cell and delimiter in cell for cell in row.cells):
+                lines = delimiter.join(row.cells).split("\n")
+                if all(line.count(delimiter) == len(row.cells) - 1 for line in lines):
+                    return False
+    except DecoctError:
+        return False
+    return True
+
+
+def _delimiter(head: list[str], columns: Columns, is_table: bool) -> str | None:
+    fits = {delimiter: _fit(head, delimiter, columns, is_table) for delimiter in FORMATS}
+    best = max(fits, key=lambda delimiter: fits[delimiter])
+    return best if fits[best] else None
+
+
+def _fit(head: list[str], delimiter: str, columns: Columns, is_table: bool) -> float:
+    """How well the delimiter makes a table of the first lines; 0 if it makes none."""
+    rows = _split(head, delimiter)
+    wide = [row for row in rows if len(row) > 1]
+    if not wide:
+        return 0.0
+    width, regular = Counter(map(len, wide)).most_common(1)[0]
+    evenness = regular / len(rows)
+    names = max(
+        (known_names(row, columns) for row in rows[:TITLE_ROWS] if len(row) > 1 and max(map(len, row)) < 200),
+        default=0,
+    )
+    if names > 1 or (names and evenness > 0.9 and (is_table or len(rows[0]) == width)):
+        return names + evenness
+    # In prose a space follows each comma.
+    tight = sum(delimiter == "\t" or any(cell[:1] != " " for cell in row[1:]) for row in wide) / len(rows)
+    if not is_table:
+        return evenness if tight > 0.95 and evenness > 0.95 and _has_tags(wide, delimiter) else 0.0
+    if tight >= 0.5 or delimiter == "\t":
+        return evenness * (1 + tight) / 2
+    has_lone_header = len(rows[0]) == 1 and is_text_name(rows[0][0], columns)
+    return evenness / 2 if len(wide) > 0.9 * len(rows) and not has_lone_header else 0.0
+
+
+def _split(head: list[str], delimiter: str) -> list[list[str]]:
+    """A lenient reading, which keeps the spaces after delimiters."""
+    # An open quote must not hide the tabs of the lines after it.
+    if delimiter == "\t" and all("\t" in line for line in head):
+        return [line.rstrip("\n").split("\t") for line in head]
+    try:
+        rows = csv.reader(
+            (line.replace(f'{delimiter} "', f'{delimiter}"') for line in head), delimiter=delimiter
+        )
+        return [row for row in rows if row]
+    except csv.Error:
+        return []
+
+
+def _has_tags(rows: list[list[str]], delimiter: str) -> bool:
+    """Whether a text file's lines are a table, and not prose that is indented or repetitive."""
+    if delimiter == "\t":
+        return sum(sum(bool(cell.strip()) for cell in row) > 1 for row in rows) * 2 > len(rows)
+    for end in (0, -1):
+        tags = [row[end].strip() for row in rows]
+        if len(set(tags)) * 2 <= len(tags) and all(
+            re.fullmatch(r"-?\d\d?|[^\W\d][\w-]*", tag) for tag in tags
+        ):
+            return True
+    return False

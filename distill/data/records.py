@@ -1,0 +1,232 @@
+"""JSON, JSON Lines and data in memory: records whose values become cells. Imports no data library."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, islice
+from numbers import Number
+from typing import Any, TextIO
+
+from compress.errors import DecoctError
+from distill.data.columns import name_key
+from distill.data.decoding import TextFile
+from distill.data.grid import NESTED, Grid, Row
+
+JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+CHUNK_CHARACTERS = 1 << 16
+MAX_KEYS = 1000
+
+Numbered = Iterable[tuple[int, Any]]
+
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a]*")
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+# Numbers keep their spelling, since they are text or labels here.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+
+
+def is_json(file: TextFile) -> bool:
+    if file.path.suffix.lower() in JSON_SUFFIXES:
+        return True
+    with file.open() as stream:
+        return re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', stream.read(1000)) is not None
+
+
+def json_grid(file: TextFile) -> Grid:
+    name = file.path.name
+    with file.open() as stream:
+        start = stream.read(CHUNK_CHARACTERS).lstrip()
+    # A list that ends on its own line, with another below it, is one row of many.
+    if start.startswith("[") and not re.match(r"\[[^\n]*\][ \t]*\n\s*\[", start):
+        return _record_grid(name, "JSON", partial(_json_values, file, in_array=True))
+    first = [value for _, value in islice(_json_values(file), 2)]
+    if len(first) == 1 and isinstance(first[0], dict) and (records := _unwrapped(first[0])) is not None:
+        return _record_grid(name, "JSON", lambda: enumerate(records, 1))
+    return _record_grid(name, "JSON Lines", partial(_json_values, file))
+
+
+def memory_grid(data: Any) -> Grid:
+    if hasattr(data, "itertuples"):
+        # pandas numbers the columns that were given no name.
+        names = None if all(isinstance(name, int) for name in data.columns) else list(map(str, data.columns))
+
+        def rows() -> Iterator[Row]:
+            for position, values in enumerate(data.itertuples(index=False, name=None), 1):
+                yield Row(position, [_cell(value) for value in values])
+
+        return Grid("DataFrame", "DataFrame", rows, names or [""] * len(data.columns))
+    if hasattr(data, "features") and hasattr(data, "column_names"):
+        return _record_grid("Dataset", "Dataset", lambda: enumerate(_with_class_names(data), 1))
+    if isinstance(data, Mapping):
+        records = _from_columns(data)
+        if records is None:
+            raise DecoctError(
+                f"The data is a mapping with the keys {', '.join(map(str, islice(data, 10)))}. Pass one of "
+                "its parts, or a mapping from column names to lists of equal length."
+            )
+        return _record_grid("dict", "columns", lambda: enumerate(records, 1))
+    if isinstance(data, bytes) or not isinstance(data, Iterable):
+        raise DecoctError(
+            f"Data cannot be read from a value of type {type(data).__name__}. Pass a path, a list of texts, "
+            "of (text, label) pairs or of dicts, a DataFrame or a Dataset."
+        )
+    return _list_grid(data)
+
+
+def _list_grid(data: Iterable[Any]) -> Grid:
+    rest = iter(data)
+    first = list(islice(rest, 1))
+    if not first:
+        raise DecoctError("The list of data is empty. Pass at least one text.")
+    if not _is_nested(first[0]):
+        # Texts are read once, so that a generator of them is never held whole.
+        return Grid("list", "texts", partial(_texts, chain(first, rest)), plain=True)
+    records = data if isinstance(data, Sequence) else [*first, *rest]
+    if isinstance(first[0], Mapping) or hasattr(first[0], "_asdict"):
+        return _record_grid("list", "dicts", lambda: enumerate(records, 1))
+    names = ["text", "label"] if len(first[0]) == 2 else []
+    return _record_grid("list", "pairs", lambda: enumerate(records, 1), names)
+
+
+def _texts(texts: Iterable[Any]) -> Iterator[Row]:
+    return (Row(position, [_cell(text)]) for position, text in enumerate(texts, 1))
+
+
+def _with_class_names(dataset: Any) -> Iterator[dict[str, Any]]:
+    """A Dataset numbers its classes in its own order, which need not be the teacher's."""
+    features = (dataset.features or {}).items()
+    classes = {key: dict(enumerate(kind.names)) for key, kind in features if getattr(kind, "names", None)}
+    for record in dataset:
+        yield {**record, **{key: names.get(record[key], record[key]) for key, names in classes.items()}}
+
+
+def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
+    """The rows of a document such as {"data": [...]} or {"text": [...], "label": [...]}."""
+    lists = [value for value in document.values() if isinstance(value, list) and value]
+    if len(lists) == 1 and isinstance(lists[0][0], dict) and "text" not in document:
+        return lists[0]
+    return _from_columns(document)
+
+
+def _from_columns(table: Mapping[Any, Any]) -> list[Any] | None:
+    columns = list(table.values())
+    if not columns or not all(_is_nested(column) and not hasattr(column, "features") for column in columns):
+        return None
+    # pandas writes each column as an object keyed by row number.
+    if all(isinstance(column, Mapping) for column in columns):
+        if not all(str(key).isdigit() for key in columns[0]):
+            return None
+        return [{name: column.get(key) for name, column in table.items()} for key in columns[0]]
+    if len({len(column) for column in columns}) > 1 or any(map(_is_nested, islice(columns[0], 1))):
+        return None
+    return [dict(zip(table, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def _record_grid(name: str, form: str, records: Callable[[], Numbered], known: Sequence[str] = ()) -> Grid:
+    names = list(known)
+    by_key: dict[Any, int] = {}
+
+    def column_of(key: Any) -> int:
+        if key not in by_key:
+            keys = [name_key(name) for name in names]
+            if name_key(str(key)) not in keys:
+                keys.append(name_key(str(key)))
+                names.append(str(key))
+            by_key[key] = keys.index(name_key(str(key)))
+            if len(names) > MAX_KEYS:
+                raise DecoctError(f"{name} has over {MAX_KEYS:,} keys. Give one object for each row.")
+        return by_key[key]
+
+    def rows() -> Iterator[Row]:
+        for line, record in records():
+            record = record._asdict() if hasattr(record, "_asdict") else record
+            if isinstance(record, Mapping):
+                values = {column_of(key): _cell(value) for key, value in record.items()}
+                yield Row(line, [values.get(column, "") for column in range(len(names))])
+            elif _is_nested(record):
+                names.extend([""] * (len(record) - len(names)))
+                yield Row(line, [_cell(value) for value in record])
+            else:
+                text = _cell(record)
+                yield Row(line, [""] * column_of("text") + [text] if text else [""])
+
+    return Grid(name, form, rows, names)
+
+
+def _is_nested(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if isinstance(value, str):
+        # Half an emoji, left by a careless cut, would stop the tokenizer.
+        return (value if value.isascii() else _HALF_CHARACTER.sub("\ufffd", value)).strip()
+    if _is_nested(value):
+        return NESTED
+    is_nan = isinstance(value, Number) and value != value
+    if value is None or is_nan or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    return str(value.item() if hasattr(value, "item") else value)
+
+
+def _json_values(file: TextFile, in_array: bool = False) -> Iterator[tuple[int, Any]]:
+    """Each value with its line, however values and lines fall, and without holding the file whole."""
+    with file.open() as stream:
+        scanner = _Scanner(stream, file.path.name)
+        if in_array and scanner.peek() == "[":
+            scanner.advance(scanner.at + 1)
+        while (character := scanner.peek()) and not (in_array and character == "]"):
+            yield scanner.line, scanner.value()
+        if in_array:
+            if not character:
+                raise scanner.error("the array is never closed; the file may be cut off")
+            scanner.advance(scanner.at + 1)
+            if scanner.peek():
+                raise scanner.error("more follows the end of the array")
+
+
+class _Scanner:
+    def __init__(self, stream: TextIO, name: str) -> None:
+        self.stream, self.name = stream, name
+        self.buffer, self.at, self.line = "", 0, 1
+
+    def advance(self, to: int) -> None:
+        self.line += self.buffer.count("\n", self.at, to)
+        self.at = to
+
+    def peek(self) -> str:
+        """The first character of the next value; empty at the end of the file."""
+        while True:
+            if gap := _BETWEEN_VALUES.match(self.buffer, self.at):
+                self.advance(gap.end())
+            if self.at < len(self.buffer) or not self._read_more():
+                return self.buffer[self.at : self.at + 1]
+
+    def value(self) -> Any:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self.buffer, self.at)
+            except json.JSONDecodeError as error:
+                cut_short = error.msg.startswith("Unterminated") or error.pos > len(self.buffer) - 16
+                if cut_short and self._read_more():
+                    continue
+                # A row that lacks its end is only noticed at the start of the next.
+                self.advance(self.at + len(self.buffer[self.at : error.pos].rstrip()))
+                raise self.error(error.msg.removesuffix(" at").removesuffix(" starting").lower()) from error
+            except RecursionError as error:
+                raise self.error("nested too deeply") from error
+            # A number may go on in the next chunk.
+            if end < len(self.buffer) - 2 or not self._read_more():
+                self.advance(end)
+                return value
+
+    def error(self, cause: str) -> DecoctError:
+        return DecoctError(f"{self.name}, line {self.line}: not valid JSON ({cause}). Mend or remove it.")
+
+    def _read_more(self) -> bool:
+        more = self.stream.read(max(CHUNK_CHARACTERS, len(self.buffer) - self.at))
+        if more:
+            self.buffer, self.at = self.buffer[self.at :] + more, 0
+        return bool(more)
