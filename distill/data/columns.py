@@ -165,7 +165,9 @@ def _header(rows: list[Row], columns: Columns) -> Row | None:
         # Further down, a lone known word is only a header below a title and a blank line.
         starts = [row for at, row in enumerate(top[:4]) if at == 0 or row.line > top[at - 1].line + 1]
         named = [row for row in starts if is_text_name(row.cells[0], columns)]
-        return named[-1] if named else None
+        if named:
+            return named[-1]
+        return top[0] if name_key(top[0].cells[0]) in LABEL_NAMES[0] else None
     full = [row for row in top if sum(map(bool, row.cells)) > 1 or len(row.cells) > 1 == row.cells.count("")]
     best = max(top, key=lambda row: (known_names(row.cells, columns), row in full, row.reach))
     if known_names(best.cells, columns) > 1 and not _recurs(best, rows):
@@ -244,7 +246,7 @@ def _by_name(table: list[_Column], ranks: Sequence[frozenset[str]]) -> list[_Col
 
 
 def _text_column(source: str, table: list[_Column]) -> _Column:
-    if len(table) == 1:
+    if len(table) == 1 and not _by_name(table, LABEL_NAMES[:1]):
         return table[0]
     wordy = [column for column in table if column.values and not column.all(_NUMBER)]
     # An empty column called "text" is still the text; "review" over a column of stars is not.

@@ -32,6 +32,7 @@ SIGNATURES = {
 }
 # What spreadsheets write where they do not write Unicode; the likelier first.
 CODE_PAGES = ["gb18030", "cp1252", "cp932", "cp949", "big5", "cp1251", "cp1253", "cp1255", "cp1256"]
+CLEARLY_BETTER = 0.12
 
 
 @dataclass(frozen=True)
@@ -122,15 +123,19 @@ def _code_page(lines: list[bytes]) -> str | None:
         return None
     data = b"".join(lines)
     # Accents and curly quotes stand alone among ASCII letters, and are too few for statistics.
-    runs = re.findall(rb"[\x80-\xff]+", data)
-    if sum(map(len, runs)) < 1.6 * len(runs) and _decodes(data, "cp1252"):
+    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", data)]
+    is_western = sum(runs) < 1.6 * len(runs) or (max(runs) < 4 and sum(runs) < 0.4 * len(data))
+    if is_western and _decodes(data, "cp1252"):
         return "cp1252"
     from charset_normalizer import from_bytes
 
-    matches = list(from_bytes(data, cp_isolation=CODE_PAGES))
-    if any(match.coherence > 0.1 for match in matches):
-        return max(matches, key=lambda match: match.coherence - match.chaos).encoding
-    return next((name for name in CODE_PAGES[:2] if _decodes(data, name)), None)
+    matches = from_bytes(data, cp_isolation=CODE_PAGES)
+    fits = {match.encoding: match.coherence - match.chaos for match in matches}
+    if not fits:
+        return next((name for name in CODE_PAGES[:2] if _decodes(data, name)), None)
+    # A few short rows fit several, so another must fit clearly better than the commonest.
+    best = max(fits.values())
+    return next((name for name in CODE_PAGES if fits.get(name, -1.0) > best - CLEARLY_BETTER), None)
 
 
 def _decodes(data: bytes, encoding: str) -> bool:

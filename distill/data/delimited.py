@@ -22,6 +22,9 @@ NO_DELIMITER = "\x1f"
 SNIFF_LINES = 300
 MAX_CELL_CHARACTERS = 1 << 24
 
+# A blank line, Excel's hint at the delimiter, or the fence around a table pasted from Markdown.
+_NO_ROW = re.compile(r"|sep=[,;|\t]|```(csv|tsv)?")
+
 
 def delimited_grid(file: TextFile, columns: Columns) -> Grid:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
@@ -30,7 +33,9 @@ def delimited_grid(file: TextFile, columns: Columns) -> Grid:
         head = list(islice((line for line in _lines(stream) if line.strip()), SNIFF_LINES))
     delimiter = _delimiter(head, columns, is_table)
     if delimiter is None:
-        if not is_table and columns.text is None and (columns.label is None or columns.ignore_labels):
+        # One command may name columns for its tables, and read a plain corpus beside them.
+        has_header = columns.text is not None and bool(head) and is_text_name(head[0], columns)
+        if not is_table and not has_header:
             return Grid(name, "plain text", partial(_plain_rows, file), plain=True)
         delimiter = NO_DELIMITER
     quoted = delimiter in ",;" or _is_quoted(file, delimiter)
@@ -59,8 +64,8 @@ def _rows(file: TextFile, delimiter: str, quoted: bool) -> Iterator[Row]:
         try:
             for raw in reader:
                 cells = [cell.strip() for cell in raw]
-                is_excel_hint = line == 1 and delimiter.join(cells) == f"sep={delimiter}"
-                yield Row(line, blank_line if cells in ([], [""]) or is_excel_hint else cells)
+                is_blank = len(cells) < 3 and _NO_ROW.fullmatch(delimiter.join(cells))
+                yield Row(line, blank_line if is_blank else cells)
                 line = reader.line_num + 1
         except csv.Error as error:
             if "field limit" in str(error):
@@ -110,9 +115,12 @@ def _fit(head: list[str], delimiter: str, columns: Columns, is_table: bool) -> f
     tight = sum(delimiter == "\t" or any(cell[:1] != " " for cell in row[1:]) for row in wide) / len(rows)
     if not is_table:
         return evenness if tight > 0.95 and evenness > 0.95 and _has_tags(wide, delimiter) else 0.0
+    # Above even rows a lone "Reviews" is a title; above uneven ones it heads the only column.
+    has_lone_header = len(rows[0]) == 1 and is_text_name(rows[0][0], columns)
+    if has_lone_header and regular < 0.95 * (len(rows) - 1):
+        return 0.0
     if tight >= 0.5 or delimiter == "\t":
         return evenness * (1 + tight) / 2
-    has_lone_header = len(rows[0]) == 1 and is_text_name(rows[0][0], columns)
     return evenness / 2 if len(wide) > 0.9 * len(rows) and not has_lone_header else 0.0
 
 

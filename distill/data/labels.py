@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 UNLABELLED = -1
 SHOWN = 20
 
-_WHOLE_NUMBER = re.compile(r"(?:\+|(-))?([0-9]{1,18})(?:[.,]0{1,2}|\.0+)?")
+_WHOLE_NUMBER = re.compile(r"(?:\+|(-))?([0-9]{1,18})(?:[.,]0{1,2}|\.0+)?(?:[eE]\+0+)?")
 
 
 def clean_label(label: str) -> str:
@@ -51,7 +52,8 @@ def label_ids(
 
 
 def _key(label: object) -> str:
-    return " ".join(clean_label(str(label)).casefold().split())
+    # NFKC turns the full-width letters and digits of East Asian keyboards into the usual ones.
+    return " ".join(clean_label(unicodedata.normalize("NFKC", str(label))).casefold().split())
 
 
 def _teacher_ids(names: Sequence[str]) -> dict[str, int]:

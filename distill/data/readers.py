@@ -14,7 +14,7 @@ from distill.data.columns import Layout, find_layout
 from distill.data.decoding import text_file
 from distill.data.delimited import TABLE_SUFFIXES, delimited_grid
 from distill.data.examples import Columns, Example, Source
-from distill.data.grid import NESTED, Grid, sample
+from distill.data.grid import NESTED, Grid, Row, sample
 from distill.data.labels import clean_label
 from distill.data.records import JSON_SUFFIXES, is_json, json_grid, memory_grid
 
@@ -120,7 +120,10 @@ def _open(source: Source, columns: Columns) -> tuple[Grid, Layout]:
     rows = sample(grid)
     if not rows:
         raise DecoctError(f"{grid.name} has no rows. Add one row for each text.")
-    return grid, find_layout(grid, rows, columns)
+    layout = find_layout(grid, rows, columns)
+    for row in rows:
+        _refuse_nested(grid, layout, row)
+    return grid, layout
 
 
 def _file_grid(source: str | os.PathLike[str], columns: Columns) -> Grid:
@@ -149,12 +152,17 @@ def _examples(
             continue
         label = "" if layout.label is None else row.cell(layout.label)
         if NESTED in (text, label):
-            part = "text" if text == NESTED else "label"
+            _refuse_nested(grid, layout, row)
+        yield Example(text, clean_label(label) or None, grid.name, row.line)
+
+
+def _refuse_nested(grid: Grid, layout: Layout, row: Row) -> None:
+    for part, column in (("text", layout.text), ("label", layout.label)):
+        if column is not None and row.cell(column) == NESTED:
             raise DecoctError(
                 f"{grid.name}, line {row.line}: the {part} is a list or an object, where one value is "
                 f"needed. Change it, or name another column with --{part}-column."
             )
-        yield Example(text, clean_label(label) or None, grid.name, row.line)
 
 
 def _digest(examples: list[Example]) -> str:
