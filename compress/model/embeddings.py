@@ -1,0 +1,38 @@
+"""Token ids to the first hidden state: a table of width E, projected to H where the two differ."""
+
+import torch
+from torch import Tensor, nn
+
+from compress.model.config import StudentConfig
+
+
+class Embeddings(nn.Module):
+    def __init__(self, config: StudentConfig) -> None:
+        super().__init__()
+        size = config.embedding_size
+        # Any module from ids to vectors: training may put a generator here, and fold it away after.
+        self.tokens: nn.Module = nn.Embedding(config.vocab_size, size)
+        self.positions = nn.Embedding(config.max_length, size) if config.positions == "learned" else None
+        self.segments = nn.Embedding(config.segments, size) if config.segments else None
+        self.norm = nn.LayerNorm(size, config.norm_eps) if config.norm == "post" else nn.Identity()
+        self.dropout = nn.Dropout(config.embedding_dropout)
+        self.projection = nn.Linear(size, config.hidden_size) if config.factorised else nn.Identity()
+        self.sinusoidal = config.positions == "sinusoidal"
+
+    def forward(self, ids: Tensor, segments: Tensor | None = None) -> Tensor:
+        vectors = self.tokens(ids)
+        places = torch.arange(ids.shape[1], device=ids.device)
+        if self.segments is not None:
+            vectors = vectors + self.segments(torch.zeros_like(ids) if segments is None else segments)
+        if self.positions is not None:
+            vectors = vectors + self.positions(places)
+        elif self.sinusoidal:
+            vectors = vectors + sinusoids(places, vectors.shape[-1])
+        return self.dropout(self.projection(self.norm(vectors)))
+
+
+def sinusoids(places: Tensor, size: int) -> Tensor:
+    """[L, size], as in "Attention Is All You Need": sines in the even columns, cosines in the odd."""
+    columns = torch.arange(size, device=places.device)
+    angles = places[:, None] * 10_000.0 ** (-(columns - columns % 2) / size)
+    return torch.where(columns % 2 == 0, angles.sin(), angles.cos())

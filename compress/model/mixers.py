@@ -1,0 +1,56 @@
+"""The part of a block through which tokens see one another."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from compress.model.config import MixerConfig
+from compress.model.outputs import Attention
+
+# Added to a padded key's score. Finite, so that a row of padding alone gives no NaN, and within fp16.
+MASKED = -30_000.0
+
+
+class SelfAttention(nn.Module):
+    biases: Tensor
+
+    def __init__(self, config: MixerConfig, hidden_size: int, dropout: float) -> None:
+        super().__init__()
+        self.query = nn.Linear(hidden_size, config.width)
+        self.key = nn.Linear(hidden_size, config.width)
+        self.value = nn.Linear(hidden_size, config.width)
+        self.output = nn.Linear(config.width, hidden_size)
+        self.head_size = config.head_size
+        self.dropout = dropout
+        rows = [[bias.slope, bias.offset, bias.ahead] for bias in config.biases]
+        self.register_buffer("biases", torch.tensor(rows).reshape(-1, 3).T[..., None, None], persistent=False)
+
+    def context(self, mask: Tensor) -> tuple[Tensor, Tensor | None]:
+        """What every pass over one batch shares: all that is added to the scores, and the distance bias."""
+        padding = (1.0 - mask[:, None, None, :].float()) * MASKED
+        if not self.biases.numel():
+            return padding, None
+        slope, offset, ahead = self.biases
+        places = torch.arange(mask.shape[1], device=mask.device).float()
+        distance = places - places[:, None]
+        bias = -slope * (distance - offset).abs() - ahead * (distance > 0)
+        return padding + bias, bias
+
+    def forward(self, states: Tensor, context: tuple[Tensor, Tensor | None]) -> tuple[Tensor, Attention]:
+        added, bias = context
+        # The head count is left to -1, so that pruning can change it.
+        query, key, value = (
+            layer(states).unflatten(-1, (-1, self.head_size)).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )
+        scale = self.head_size**-0.5
+        if torch.compiler.is_exporting():
+            # The fused call exports with guards against NaN that cost a tiny model much of its speed.
+            mixed = (query @ key.transpose(-1, -2) * scale + added).softmax(-1) @ value
+        else:
+            dropout = self.dropout if self.training else 0.0
+            mixed = functional.scaled_dot_product_attention(query, key, value, added.to(query.dtype), dropout)
+        return self.output(mixed.transpose(1, 2).flatten(2)), Attention(query, key, value, scale, bias)
+
+
+MIXERS = {"attention": SelfAttention}

@@ -1,0 +1,66 @@
+"""The one record that teachers and students both give.
+
+Shapes, here and throughout: B rows, L tokens, E embedding size, H hidden size, A heads, D head size.
+Layers count from 1; hidden state 0 is the embeddings' output.
+"""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Signals:
+    """What is wanted of a model: its logits, and the layers whose states or attention to keep."""
+
+    logits: bool = False
+    hidden: tuple[int, ...] = ()
+    attention: tuple[int, ...] = ()
+
+    def __or__(self, other: "Signals") -> "Signals":
+        return Signals(
+            self.logits or other.logits,
+            tuple(sorted({*self.hidden, *other.hidden})),
+            tuple(sorted({*self.attention, *other.attention})),
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.logits or self.hidden or self.attention)
+
+
+LOGITS = Signals(logits=True)
+
+
+@dataclass(frozen=True)
+class Attention:
+    query: Tensor  # [B, A, L, D]
+    key: Tensor
+    value: Tensor
+    scale: float
+    bias: Tensor | None = None  # [A, L, L]
+
+    def scores(self) -> Tensor:
+        """[B, A, L, L], before the softmax. Padding is not masked, so every score is finite."""
+        scores = self.query @ self.key.transpose(-1, -2) * self.scale
+        return scores if self.bias is None else scores + self.bias
+
+
+@dataclass(frozen=True)
+class Outputs:
+    logits: Tensor  # [B, labels]
+    hidden: dict[int, Tensor] = field(default_factory=dict)  # [B, L, H]
+    attention: dict[int, Attention] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Dimensions:
+    """The sizes of a model's `Outputs`, from which a loss builds its projections."""
+
+    width: int
+    heads: tuple[int, ...]
+    head_sizes: tuple[int, ...]
+    labels: int
+
+    @property
+    def depth(self) -> int:
+        return len(self.heads)

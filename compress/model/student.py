@@ -1,0 +1,47 @@
+"""The one student class. With the right config it is BERT or ALBERT."""
+
+from torch import Tensor, nn
+
+from compress.model.config import StudentConfig
+from compress.model.embeddings import Embeddings
+from compress.model.heads import ClassificationHead
+from compress.model.outputs import LOGITS, Dimensions, Outputs, Signals
+from compress.model.stack import Stack
+
+BERT_INITIAL_STD = 0.02
+
+
+class Student(nn.Module):
+    def __init__(self, config: StudentConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.embeddings = Embeddings(config)
+        self.encoder = Stack(config.encoder, config)
+        self.head = ClassificationHead(config)
+        if config.norm == "post":
+            # A post-norm stack trains only from small weights. A pre-norm one is quicker with torch's own.
+            self.apply(_initialise_as_bert)
+
+    def forward(
+        self, ids: Tensor, mask: Tensor, signals: Signals = LOGITS, segments: Tensor | None = None
+    ) -> Outputs:
+        """`ids` and `mask` are [B, L], padded on the right. The ids under the padding make no difference."""
+        states, hidden, attention = self.encoder(self.embeddings(ids, segments), mask, signals)
+        return Outputs(self.head(states, mask), hidden, attention)
+
+    @property
+    def dimensions(self) -> Dimensions:
+        mixers = [self.config.encoder.mixers[step.mixer] for step in self.config.encoder.passes]
+        heads, sizes = tuple(mixer.heads for mixer in mixers), tuple(mixer.head_size for mixer in mixers)
+        return Dimensions(self.config.hidden_size, heads, sizes, self.config.outputs)
+
+    @property
+    def token_table(self) -> Tensor:
+        return self.embeddings.tokens.get_parameter("weight")
+
+
+def _initialise_as_bert(module: nn.Module) -> None:
+    if isinstance(module, nn.Linear | nn.Embedding):
+        nn.init.normal_(module.weight, std=BERT_INITIAL_STD)
+    if isinstance(module, nn.Linear):
+        nn.init.zeros_(module.bias)

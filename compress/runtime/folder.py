@@ -1,0 +1,49 @@
+"""The model folder's layout, and reading its config. Imports only the standard library."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from compress.errors import DecoctError
+
+MODEL_TYPE = "decoct"
+FORMAT_VERSION = 1
+
+CONFIG, GRAPH, TOKENIZER = "config.json", "model.onnx", "tokenizer.json"
+WEIGHTS, RECIPE, METRICS, CARD = "model.safetensors", "recipe.yaml", "metrics.json", "README.md"
+# What inference opens, and so what a size budget counts.
+SHIPPED = (CONFIG, GRAPH, TOKENIZER)
+FILES = (*SHIPPED, WEIGHTS, RECIPE, METRICS, CARD)
+
+
+def is_model_folder(folder: Path) -> bool:
+    return _config(folder).get("model_type") == MODEL_TYPE
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    config = _config(folder)
+    if config.get("model_type") != MODEL_TYPE:
+        raise DecoctError(f"{folder} is not a decoct model folder: its {CONFIG} is missing or another's.")
+    if config["format_version"] > FORMAT_VERSION:
+        raise DecoctError(
+            f"{folder} is in format {config['format_version']}, and this decoct reads up to "
+            f"{FORMAT_VERSION}. Upgrade decoct."
+        )
+    return config
+
+
+def damaged(path: Path, error: Exception) -> DecoctError:
+    cause = "is missing" if not path.exists() else f"cannot be read ({str(error).splitlines()[0][:150]})"
+    return DecoctError(f"{path} {cause}. Copy the model folder again, whole.")
+
+
+def shipped_bytes(folder: Path) -> int:
+    return sum((folder / name).stat().st_size for name in SHIPPED)
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    try:
+        config = json.loads((folder / CONFIG).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return config if isinstance(config, dict) else {}

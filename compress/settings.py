@@ -1,0 +1,56 @@
+"""Checks plain data, from YAML or JSON, against a settings dataclass."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from annotated_types import Ge, Gt, Le, Lt
+from pydantic import AllowInfNan, TypeAdapter, ValidationError
+
+from compress.errors import DecoctError, suggestion
+
+Count = Annotated[int, Ge(0)]
+Size = Annotated[int, Gt(0)]
+Positive = Annotated[float, Gt(0), AllowInfNan(False)]
+NonNegative = Annotated[float, Ge(0), AllowInfNan(False)]
+Share = Annotated[float, Ge(0), Le(1)]
+Dropout = Annotated[float, Ge(0), Lt(1)]
+
+Settings = TypeVar("Settings")
+
+
+def keys(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
+
+
+def section(values: object, where: str) -> dict[str, Any]:
+    if values is not None and not isinstance(values, Mapping):
+        raise DecoctError(f"{where} must hold keys and values, not {values!r}.")
+    return {str(key): value for key, value in (values or {}).items()}
+
+
+def check_keys(values: Mapping[str, Any], known: list[str], where: str) -> None:
+    for key in values:
+        if key not in known:
+            name = f"{where}.{key}" if where else key
+            raise DecoctError(f"Unknown recipe key {name!r}. {suggestion(key, known)}")
+
+
+def parse(kind: type[Settings], values: object, where: str) -> Settings:
+    """`where` is the section's name, for messages."""
+    given = section(values, where)
+    check_keys(given, keys(kind), where)
+    try:
+        return TypeAdapter(kind).validate_python(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = first["loc"][0]
+        if key not in given:
+            raise DecoctError(f"{where}.{key} must be given.") from None
+        rule = first["msg"].replace("Input should", "it must")
+        raise DecoctError(f"{where}.{key} cannot be {given[str(key)]!r}: {rule}.") from None
+
+
+def plain_data(settings: Any) -> dict[str, Any]:
+    """The reverse of `parse`: only dicts, lists, strings and numbers."""
+    return TypeAdapter(type(settings)).dump_python(settings, mode="json")
