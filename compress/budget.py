@@ -1,0 +1,95 @@
+"""Budgets as people type them, and the largest student that fits one."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from compress import cost
+from compress.errors import DecoctError
+from compress.export.config import config_json
+from compress.model.config import StudentConfig
+from compress.settings import Positive, Size
+from compress.vocabulary import Vocabulary
+
+_COUNTS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
+_BYTES = {"": 1, "b": 1, "k": 10**3, "m": 10**6, "g": 10**9, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
+_AMOUNT = re.compile(r"((?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(e\+?\d{1,2})?\s*([a-z]*)")
+
+# A larger body is not worth having at the price of more of its vocabulary than this leaves.
+_LEAST_VOCABULARY = 0.75
+
+
+@dataclass(frozen=True)
+class Budget:
+    max_params: Size | None = None
+    max_size: Size | None = None
+    minutes: Positive | None = None
+
+    @property
+    def limits_size(self) -> bool:
+        return self.max_params is not None or self.max_size is not None
+
+
+def parse_count(text: object) -> int:
+    return _amount(text, _COUNTS, "--max-params", "1M, 250k or 1500000")
+
+
+def parse_bytes(text: object) -> int:
+    return _amount(text, _BYTES, "--max-size", "1MB, 500kB or 2.5MB")
+
+
+def _amount(text: object, units: dict[str, int], flag: str, examples: str) -> int:
+    found = _AMOUNT.fullmatch(str(text).strip().lower().replace("_", ""))
+    if found and found[3] in units:
+        amount = int(Decimal(found[1].replace(",", "") + (found[2] or "")) * units[found[3]])
+        if amount > 0:
+            return amount
+    raise DecoctError(f"{flag} takes an amount above zero, such as {examples}, not {text!r}.")
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Sizes students for one tokenizer and one set of labels."""
+
+    budget: Budget
+    vocabulary: Vocabulary
+    labels: Sequence[str]
+    precision: cost.Precision
+
+    def choose(self, ladder: Sequence[StudentConfig]) -> int:
+        """The place of the last config that keeps most of its vocabulary within the budget, or else 0."""
+        for place, config in reversed(list(enumerate(ladder))):
+            least = min(round(config.vocab_size * _LEAST_VOCABULARY), self.vocabulary.largest)
+            if not self._excess(replace(config, vocab_size=max(least, self.vocabulary.smallest))):
+                return place
+        return 0
+
+    def trim(self, config: StudentConfig, name: str) -> StudentConfig:
+        """The config with as much of its vocabulary as fits. `name` describes it in the error."""
+        smallest = self.vocabulary.smallest
+        if config.vocab_size < smallest:
+            raise DecoctError(
+                f"student.vocab_size must be at least {smallest}, for the special tokens and single "
+                f"characters, not {config.vocab_size}."
+            )
+        if excess := self._excess(replace(config, vocab_size=smallest)):
+            raise DecoctError(f"The budget is too small: with its least vocabulary, {name} {excess}")
+        sizes = range(smallest, min(config.vocab_size, self.vocabulary.largest) + 1)
+        fitting = bisect_right(sizes, False, key=lambda n: bool(self._excess(replace(config, vocab_size=n))))
+        return replace(config, vocab_size=sizes[fitting - 1])
+
+    def shipped_bytes(self, config: StudentConfig) -> int:
+        """An upper bound on the files that inference opens."""
+        tokenizer = self.vocabulary.file_bytes(config.vocab_size, config.max_length)
+        return cost.graph_bytes(config, self.precision) + tokenizer + len(config_json(config, self.labels))
+
+    def _excess(self, config: StudentConfig) -> str:
+        most_params, most_bytes = self.budget.max_params, self.budget.max_size
+        if most_params is not None and (params := cost.parameters(config)) > most_params:
+            return f"has {params:,} parameters. Raise --max-params from {most_params:,} to at least that."
+        if most_bytes is not None and (size := self.shipped_bytes(config)) > most_bytes:
+            return f"takes {size:,} bytes. Raise --max-size from {most_bytes:,} to at least that."
+        return ""

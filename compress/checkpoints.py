@@ -1,0 +1,146 @@
+"""Turns a BERT, DistilBERT, RoBERTa, ELECTRA or ALBERT classifier into a student with the same outputs."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from compress.errors import DecoctError
+from compress.model.config import Activation, Pooler, StudentConfig
+from compress.model.shapes import Shape
+from compress.model.student import Student
+
+_PARTS = ("query", "key", "value", "output", "mixer_norm", "up", "down", "ffn_norm")
+_BERT = (
+    "attention.self.query attention.self.key attention.self.value attention.output.dense "
+    "attention.output.LayerNorm intermediate.dense output.dense output.LayerNorm"
+)
+_DISTILBERT = (
+    "attention.q_lin attention.k_lin attention.v_lin attention.out_lin "
+    "sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm"
+)
+_ALBERT = (
+    "albert_layers.0.attention.query albert_layers.0.attention.key albert_layers.0.attention.value "
+    "albert_layers.0.attention.dense albert_layers.0.attention.LayerNorm albert_layers.0.ffn "
+    "albert_layers.0.ffn_output albert_layers.0.full_layer_layer_norm"
+)
+_ROBERTA = ("encoder.layer", _BERT, "", "classifier.dense", "tanh", "classifier.out_proj")
+# Where a family keeps its blocks, their parts, its embedding projection, pooler (and activation) and head.
+FAMILIES: dict[str, tuple[str, ...]] = {
+    "bert": ("encoder.layer", _BERT, "", "bert.pooler.dense", "tanh", "classifier"),
+    "distilbert": ("transformer.layer", _DISTILBERT, "", "pre_classifier", "relu", "classifier"),
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+    "electra": (
+        "encoder.layer",
+        _BERT,
+        "embeddings_project",
+        "classifier.dense",
+        "gelu",
+        "classifier.out_proj",
+    ),
+    "albert": (
+        "encoder.albert_layer_groups",
+        _ALBERT,
+        "encoder.embedding_hidden_mapping_in",
+        "albert.pooler",
+        "tanh",
+        "classifier",
+    ),
+}
+_ACTIVATIONS: dict[str, Activation] = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+}
+
+
+def unsupported(config: Any) -> str:
+    """Why a transformers config has no equal among students; empty if it has one."""
+    if config.model_type not in FAMILIES:
+        return f"it is a {config.model_type} model, and students can be: {', '.join(FAMILIES)}"
+    if _activation(config) not in _ACTIVATIONS:
+        return f"students have no {_activation(config)} activation"
+    if getattr(config, "is_decoder", False):
+        return "it is a decoder"
+    if config.model_type == "albert" and (
+        config.inner_group_num != 1 or config.embedding_size == config.hidden_size
+    ):
+        return "it is an ALBERT with inner groups or unfactorised embeddings"
+    return ""
+
+
+def from_transformers(model: Any) -> Student:
+    """`model` is a transformers `...ForSequenceClassification`."""
+    if reason := unsupported(model.config):
+        raise DecoctError(f"This checkpoint cannot be a student: {reason}.")
+    path, names, projection, pooler, pooler_activation, classifier = FAMILIES[model.config.model_type]
+    base, embeddings = model.base_model, model.base_model.embeddings
+    blocks = [
+        dict(zip(_PARTS, map(block.get_submodule, names.split()), strict=True))
+        for block in base.get_submodule(path)
+    ]
+    padding = embeddings.position_embeddings.padding_idx
+    positions = embeddings.position_embeddings.weight[0 if padding is None else padding + 1 :]
+    student = Student(_config(model, blocks, len(positions), pooler_activation))
+
+    modules = {"embeddings.tokens": embeddings.word_embeddings, "embeddings.norm": embeddings.LayerNorm}
+    modules |= {
+        "head.pooler": model.get_submodule(pooler),
+        "head.classifier": model.get_submodule(classifier),
+    }
+    if student.config.segments:
+        modules["embeddings.segments"] = embeddings.token_type_embeddings
+    if student.config.factorised:
+        modules["embeddings.projection"] = base.get_submodule(projection)
+    for number, block in enumerate(blocks):
+        mixer, ffn = f"encoder.mixers.{number}", f"encoder.ffns.{number}"
+        modules |= {f"{mixer}.layer.{part}": block[part] for part in ("query", "key", "value", "output")}
+        modules |= {f"{ffn}.layer.{part}": block[part] for part in ("up", "down")}
+        modules |= {f"{mixer}.norm": block["mixer_norm"], f"{ffn}.norm": block["ffn_norm"]}
+    weights = {f"{at}.{name}": t for at, module in modules.items() for name, t in module.state_dict().items()}
+    student.load_state_dict(weights | {"embeddings.positions.weight": positions})
+    return student.eval()
+
+
+def cut_down(source: Student, config: StudentConfig, kept: Tensor, *, keep_head: bool) -> Student:
+    """`source` with only the `kept` tokens, and `config`'s length and outputs."""
+    student = Student(config)
+    weights = dict(source.state_dict())
+    weights["embeddings.tokens.weight"] = source.token_table[kept]
+    if config.positions == "learned":
+        weights["embeddings.positions.weight"] = weights["embeddings.positions.weight"][: config.max_length]
+    if not keep_head:
+        weights |= student.head.classifier.state_dict(prefix="head.classifier.")
+    student.load_state_dict(weights)
+    return student
+
+
+def _activation(config: Any) -> str:
+    return str(getattr(config, "hidden_act", None) or getattr(config, "activation", ""))
+
+
+def _config(model: Any, blocks: list[dict[str, Any]], max_length: int, pooler: Any) -> StudentConfig:
+    config, embeddings = model.config, model.base_model.embeddings
+    table: nn.Embedding = embeddings.word_embeddings
+    activation: Pooler = pooler
+    shape = Shape(
+        vocab_size=table.num_embeddings,
+        embedding_size=table.embedding_dim,
+        hidden_size=config.hidden_size,
+        depth=config.num_hidden_layers,
+        heads=config.num_attention_heads,
+        ffn_size=tuple(block["up"].out_features for block in blocks),
+        groups=len(blocks),
+        positions="learned",
+        norm="post",
+        activation=_ACTIVATIONS[_activation(config)],
+        pooling="first",
+        pooler=activation,
+        dropout=embeddings.dropout.p,
+        embedding_dropout=embeddings.dropout.p,
+    )
+    segments = getattr(getattr(embeddings, "token_type_embeddings", None), "num_embeddings", 0)
+    student = shape.config(outputs=config.num_labels, max_length=max_length)
+    return replace(student, segments=segments, norm_eps=embeddings.LayerNorm.eps)

@@ -1,0 +1,98 @@
+"""Torch modules to ONNX graphs in which rows and length are free and a shared weight is stored once."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import onnx
+import torch
+from onnxscript import optimizer
+from torch import Tensor, nn
+
+from compress.cost import Precision
+from compress.model.outputs import Signals
+from compress.model.student import Student
+from compress.quantization import store_in_int8
+
+OPSET = 20
+INPUTS = ("input_ids", "attention_mask")
+# Constants up to this many numbers are folded. Folding a weight would store it once for each use.
+_FOLD_LIMIT = 64
+
+
+class _Flat(nn.Module):
+    """A model that gives `Outputs`, as one that gives plain tensors."""
+
+    def __init__(self, model: nn.Module, layers: Sequence[int]) -> None:
+        super().__init__()
+        self.model, self.signals = model, Signals(logits=True, hidden=tuple(layers))
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.model(input_ids, attention_mask, self.signals)
+        return outputs.logits, *(outputs.hidden[layer] for layer in self.signals.hidden)
+
+
+def trace(model: nn.Module, layers: Sequence[int] = ()) -> onnx.ModelProto:
+    """The outputs are `logits`, then `hidden_<layer>` for each of `layers`."""
+    # A size of 1 in the example would be taken for a constant, and so would two equal sizes.
+    ids = torch.ones((2, 3), dtype=torch.int64)
+    mask = torch.tensor([[1, 1, 1], [1, 1, 0]])
+    free = {0: "rows", 1: "length"}
+    with _quiet(), torch.no_grad():
+        program = torch.onnx.export(
+            _Flat(model, layers).eval(),
+            (ids, mask),
+            input_names=INPUTS,
+            output_names=["logits", *(f"hidden_{layer}" for layer in layers)],
+            dynamic_shapes=(free, free),
+            opset_version=OPSET,
+            dynamo=True,
+            optimize=False,
+            verbose=False,
+        )
+    assert program is not None
+    return program.model_proto
+
+
+def student_graph(student: Student, precision: Precision) -> onnx.ModelProto:
+    model = trace(student)
+    if precision == "int8":
+        store_in_int8(model)
+    with _quiet():
+        model = optimizer.optimize(model, input_size_limit=_FOLD_LIMIT, output_size_limit=_FOLD_LIMIT)
+    strip(model)
+    return model
+
+
+def strip(model: onnx.ModelProto) -> None:
+    """Drops names and stack traces: they are a tenth of a tiny model's size, and hold local paths."""
+    graph = model.graph
+    kept = {value.name: value.name for value in (*graph.input, *graph.output)} | {"": ""}
+
+    def short(name: str) -> str:
+        return kept.setdefault(name, f"{len(kept):x}")
+
+    for holder in (model, graph, *graph.input, *graph.output, *graph.initializer, *graph.node):
+        holder.ClearField("metadata_props")
+        holder.ClearField("doc_string")
+    graph.ClearField("value_info")
+    for tensor in graph.initializer:
+        tensor.name = short(tensor.name)
+    for node in graph.node:
+        node.ClearField("name")
+        node.input[:] = map(short, list(node.input))
+        node.output[:] = map(short, list(node.output))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter logs and warns about its own internals, which a user can do nothing about."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)

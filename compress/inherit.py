@@ -1,0 +1,158 @@
+"""A student's first weights, from a teacher's: its embedding table, and its blocks where shapes allow."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from compress.model.config import StudentConfig
+from compress.model.stack import Residual
+from compress.model.student import BERT_INITIAL_STD, Student
+
+_GENERATOR_WIDTH = 192
+_GENERATOR_DROPOUT = 0.1
+
+
+@dataclass(frozen=True)
+class InheritSettings:
+    """`auto` is `generated`, unless blocks are inherited: they need vectors like the teacher's, from `svd`."""
+
+    embeddings: Literal["auto", "generated", "svd", "random"] = "auto"
+    blocks: bool = True
+
+
+class GeneratedEmbeddings(nn.Module):
+    """A small network of each token's frozen teacher features, plus a free row that starts at zero.
+
+    Words that the data never shows move with their neighbours. Only the table from `fold` ships.
+    """
+
+    features: Tensor
+
+    def __init__(self, features: Tensor, size: int) -> None:
+        super().__init__()
+        self.register_buffer("features", features, persistent=False)
+        self.network = nn.Sequential(
+            nn.Dropout(_GENERATOR_DROPOUT),
+            nn.Linear(features.shape[1], _GENERATOR_WIDTH),
+            nn.GELU(),
+            nn.Linear(_GENERATOR_WIDTH, size),
+        )
+        self.free = nn.Embedding.from_pretrained(torch.zeros(len(features), size), freeze=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if ids.is_cuda:
+            # Finding the distinct ids would make the step wait for the GPU.
+            return self._vectors(ids)
+        distinct, places = ids.unique(return_inverse=True)
+        return nn.functional.embedding(places, self._vectors(distinct))
+
+    @torch.no_grad()
+    def fold(self) -> nn.Embedding:
+        ids = torch.arange(len(self.features), device=self.features.device)
+        return nn.Embedding.from_pretrained(self.eval()._vectors(ids), freeze=False)
+
+    def _vectors(self, ids: Tensor) -> Tensor:
+        return self.network(self.features[ids]) + self.free(ids)
+
+
+def generate_embeddings(student: Student, table: Tensor, states: Tensor, known: Tensor) -> None:
+    """`table` is the teacher's rows for the student's tokens; `states`, its states for the `known` ones alone."""
+    features = table = _standardised(table)
+    if len(known):
+        # The other tokens' states are estimated from their embeddings, by ridge regression.
+        states, inputs = _standardised(states), table[known]
+        ridge = inputs.T @ inputs + inputs.shape[1] * torch.eye(inputs.shape[1])
+        estimated = table @ torch.linalg.solve(ridge, inputs.T @ states)
+        estimated[known] = states
+        features = torch.cat([table, estimated], 1)
+    student.embeddings.tokens = GeneratedEmbeddings(features, student.config.embedding_size)
+
+
+def fold_embeddings(student: Student) -> None:
+    if isinstance(student.embeddings.tokens, GeneratedEmbeddings):
+        student.embeddings.tokens = student.embeddings.tokens.fold()
+
+
+def principal_axes(rows: Tensor, count: int) -> Tensor:
+    """[width, count]: the leading right singular vectors of the centred rows, each with a fixed sign."""
+    centred = (rows - rows.mean(0)).double()
+    axes = torch.linalg.eigh(centred.T @ centred).eigenvectors.flip(1)[:, :count]
+    return (axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()).float()
+
+
+@torch.no_grad()
+def svd_embeddings(student: Student, table: Tensor) -> None:
+    """The best approximation of rank E to the teacher's table. Columns beyond its width stay random."""
+    reduced = (table - table.mean(0)) @ principal_axes(table, student.config.embedding_size)
+    scale = BERT_INITIAL_STD if student.config.norm == "post" else 1.0
+    student.token_table[:, : reduced.shape[1]] = reduced * scale / reduced.std().clamp(min=1e-12)
+
+
+def blocks_fit(student: StudentConfig, teacher: StudentConfig) -> bool:
+    """Whether each of the student's blocks is one of the teacher's, less some heads and FFN units."""
+    ours, theirs = student.encoder, teacher.encoder
+    return (
+        (student.hidden_size, student.norm) == (teacher.hidden_size, teacher.norm)
+        and student.embedding_size <= teacher.embedding_size
+        and len({mixer.head_size for mixer in ours.mixers + theirs.mixers}) == 1
+        and max(mixer.heads for mixer in ours.mixers) <= min(mixer.heads for mixer in theirs.mixers)
+        and max(ffn.width for ffn in ours.ffns) <= min(ffn.width for ffn in theirs.ffns)
+    )
+
+
+@torch.no_grad()
+def select_blocks(student: Student, teacher: Student, kept: Tensor) -> None:
+    """Copies evenly spaced layers, and gives them inputs like the teacher's. `kept` is the tokens' old ids."""
+    ours, theirs = student.encoder, teacher.encoder
+    # Backwards, so that a shared block ends as the layer at its first pass.
+    for number, step in reversed(list(enumerate(ours.passes))):
+        source = theirs.passes[number * len(theirs.passes) // len(ours.passes)]
+        mixer = theirs.mixers[source.mixer]
+        _copy(ours.mixers[step.mixer], mixer, ("query", "key", "value"), "output", mixer.layer.head_size)
+        _copy(ours.ffns[step.ffn], theirs.ffns[source.ffn], ("up",), "down", 1)
+    ours.norm.load_state_dict(theirs.norm.state_dict())
+    _imitate_embeddings(student, teacher, kept)
+
+
+def _copy(target: Residual, source: Residual, inputs: tuple[str, ...], output: str, unit: int) -> None:
+    """Keeps the heads or FFN units, `unit` columns each, that write most strongly to the output."""
+    ours, theirs = getattr(target.layer, output), getattr(source.layer, output)
+    strength = theirs.weight.square().sum(0).view(-1, unit).sum(1)
+    chosen = strength.topk(ours.in_features // unit).indices.sort().values
+    columns = (chosen[:, None] * unit + torch.arange(unit)).flatten()
+    ours.load_state_dict({"weight": theirs.weight[:, columns], "bias": theirs.bias})
+    for name in inputs:
+        weights = getattr(source.layer, name).state_dict()
+        getattr(target.layer, name).load_state_dict({key: t[columns] for key, t in weights.items()})
+    target.norm.load_state_dict(source.norm.state_dict())
+
+
+def _imitate_embeddings(student: Student, teacher: Student, kept: Tensor) -> None:
+    ours, theirs = student.embeddings, teacher.embeddings
+    table, size = teacher.token_table[kept], student.config.embedding_size
+    if theirs.segments is not None:
+        table = table + theirs.segments.weight[0]
+    same = size == table.shape[1]
+    axes = torch.eye(size) if same else principal_axes(table, size)
+    student.token_table.copy_((table if same else table - table.mean(0)) @ axes)
+    if ours.positions is not None and theirs.positions is not None:
+        ours.positions.weight.copy_(theirs.positions.weight[: student.config.max_length] @ axes)
+    if same:
+        ours.norm.load_state_dict(theirs.norm.state_dict())
+        ours.projection.load_state_dict(theirs.projection.state_dict())
+        return
+    # The projection is fitted by least squares, over every token, spread across the first positions.
+    length = min(32, student.config.max_length)
+    ids = torch.arange(len(kept) // length * length).view(-1, length)
+    projection, ours.projection = ours.projection, nn.Identity()
+    inputs = nn.functional.pad(ours.eval()(ids).flatten(0, 1), (0, 1), value=1.0).double()
+    solution = torch.linalg.pinv(inputs, rtol=1e-5) @ theirs(kept[ids]).flatten(0, 1).double()
+    projection.load_state_dict({"weight": solution[:-1].T, "bias": solution[-1]})
+    ours.projection = projection
+
+
+def _standardised(rows: Tensor) -> Tensor:
+    centred = rows - rows.mean(0)
+    return centred / centred.square().mean().sqrt().clamp(min=1e-12)
