@@ -1,0 +1,61 @@
+"""Principal components of a teacher's hidden states, which make them small enough to cache.
+
+They are fitted on made-up rows of the teacher's own words and not on the user's text, so that runs on
+different data share one cache, and no result depends on which run came first.
+"""
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from compress.inherit import principal_axes
+from compress.vocabulary import whole_words
+from distill.teacher.cache import cache_folder
+from distill.teacher.model import Teacher
+from distill.teacher.runtimes import Runtime
+from distill.workspace import write_atomically
+
+_LENGTHS, _ROWS_OF_EACH = (4, 8, 16, 32), 96
+POWER = 0.0
+
+
+def basis(teacher: Teacher, runtime: Runtime, components: int) -> Tensor:
+    """[layers + 1, H + 1, components]: for each layer a matrix, and below it a row to add."""
+    identity = {"teacher": teacher.digest, "runtime": runtime.name, "basis": components, "p": POWER}
+    path = cache_folder(identity) / "basis.safetensors"
+    try:
+        return load(path.read_bytes())["basis"]
+    except (OSError, SafetensorError):
+        layers = range(teacher.dimensions.depth + 1)
+        batches = [runtime(ids, layers)[1:] for ids in _made_up_rows(teacher)]
+        states = (torch.cat([batch[layer].flatten(0, 1).cpu() for batch in batches]) for layer in layers)
+        fitted = torch.stack([_projection(rows, components) for rows in states])
+        write_atomically(path, save({"basis": fitted}))
+        return fitted
+
+
+def _projection(states: Tensor, components: int) -> Tensor:
+    """Scaled so that the components' mean variance is 1, whatever the teacher and the layer."""
+    axes = principal_axes(states, components)
+    axes = axes / (states @ axes).std(0).clamp(min=1e-6) ** POWER
+    axes = axes / (states @ axes).var(0).mean().sqrt().clamp(min=1e-6)
+    return torch.cat([axes, -states.mean(0, keepdim=True) @ axes])
+
+
+def _made_up_rows(teacher: Teacher) -> list[np.ndarray]:
+    tokenizer = teacher.tokenizer
+    words = [id_ for id_, text in whole_words(tokenizer).items() if len(text) > 1]
+    words = words if len(words) >= 100 else sorted(tokenizer.get_vocab().values())
+    # Tokenizers number common words first, so this is near Zipf's law.
+    chances = 1 / (np.arange(len(words)) + 50)
+    frame = tokenizer.encode("a")
+    inner = np.flatnonzero(np.array(frame.special_tokens_mask) == 0)
+    before, after = frame.ids[: inner[0]], frame.ids[inner[-1] + 1 :]
+    random, batches = np.random.default_rng(0), []
+    for length in _LENGTHS:
+        shape = (_ROWS_OF_EACH, min(length, teacher.max_length - len(before) - len(after)))
+        rows = random.choice(words, shape, p=chances / chances.sum())
+        batches.append(np.array([[*before, *row, *after] for row in rows.tolist()], dtype=np.int64))
+    return batches

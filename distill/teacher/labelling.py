@@ -1,0 +1,171 @@
+"""Has the teacher read each text once: what it says goes into the cache, and comes back from there."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from compress.errors import DecoctError
+from compress.runtime.classifier import equal_length_batches
+from compress.settings import Count
+from distill.data.tokens import Ragged
+from distill.report.progress import progress, warn
+from distill.teacher.basis import basis
+from distill.teacher.cache import Store, row_keys
+from distill.teacher.model import Teacher
+from distill.teacher.runtimes import Runtime, RuntimeName, TorchRuntime, open_runtime, runtime_by_rule
+
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 32_768}
+_SAVE_EVERY_SECONDS = 5.0
+_CHECK_TOKENS, _CHECK_ROWS = 1500, 8
+# The share of probability that a fast runtime may move between labels, on average.
+MOST_DRIFT = 0.03
+
+
+@dataclass(frozen=True)
+class TeacherSettings:
+    """`components` of each hidden state are cached. With 0, whole states are computed on line."""
+
+    name: str | None = None
+    runtime: Literal["auto"] | RuntimeName = "auto"
+    components: Count = 64
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The cached signals of some rows. Row i's states are `states[layer][starts[layer][i]:]`, a token each."""
+
+    logits: np.ndarray
+    states: dict[int, np.ndarray]
+    starts: dict[int, np.ndarray]
+
+
+class Labeller:
+    """One teacher, on one runtime, with the layers whose states are wanted."""
+
+    def __init__(
+        self, teacher: Teacher, runtime: Runtime, layers: Sequence[int] = (), components: int = 0
+    ) -> None:
+        self.runtime, self._layers = runtime, layers
+        # A row's key is its token ids, which settles the text and the maximum length.
+        source = {"teacher": teacher.digest, "runtime": runtime.name, "device": runtime.device.type}
+        self._stores = [Store(source | {"signal": "logits"}, len(teacher.labels), "<f4")]
+        self._projections = []
+        for layer in layers:
+            projection = basis(teacher, runtime, components)[layer]
+            fitted = hashlib.sha256(projection.numpy().tobytes()).hexdigest()
+            identity = source | {"signal": f"hidden {layer}", "basis": fitted}
+            self._stores.append(Store(identity, projection.shape[1], "<f2"))
+            self._projections.append(projection.to(runtime.device))
+
+    def missing(self, rows: Ragged) -> np.ndarray:
+        """Which rows the teacher has yet to read."""
+        return (self._find(row_keys(rows)) < 0).any(0)
+
+    def disk_bytes(self, lengths: np.ndarray) -> int:
+        logits, *hidden = (store.row_bytes for store in self._stores)
+        return int(len(lengths) * (logits + 32 * len(self._stores)) + lengths.sum() * sum(hidden))
+
+    def label(self, rows: Ragged, title: str) -> Labelled:
+        keys = row_keys(rows)
+        starts = self._find(keys)
+        todo = np.flatnonzero((starts < 0).any(0))
+        if len(todo):
+            todo = todo[np.unique(keys[todo], return_index=True)[1]]
+            self._fill(rows.take(todo), keys[todo], starts[:, todo] < 0, title)
+            starts = self._find(keys)
+        logits, *states = (store.values() for store in self._stores)
+        by_layer = (dict(zip(self._layers, part, strict=True)) for part in (states, starts[1:]))
+        return Labelled(logits[starts[0]], *by_layer)
+
+    def _find(self, keys: np.ndarray) -> np.ndarray:
+        return np.stack([store.find(keys) for store in self._stores])
+
+    def _fill(self, rows: Ragged, keys: np.ndarray, lacking: np.ndarray, title: str) -> None:
+        batches = list(equal_length_batches(rows.lengths, _BATCH_TOKENS[self.runtime.device.type]))
+        # Mixed lengths keep the time left steady.
+        order = np.random.default_rng(0).permutation(len(batches))
+        done, saved = [], time.monotonic()
+        with progress(title, rows.tokens) as advance:
+            for place in order:
+                ids = rows.padded(batches[place])[0]
+                done.append((batches[place], self._signals(ids)))
+                advance(ids.size)
+                if place == order[-1] or time.monotonic() - saved > _SAVE_EVERY_SECONDS:
+                    self._save(done, keys, lacking)
+                    done, saved = [], time.monotonic()
+
+    def _signals(self, ids: np.ndarray) -> list[np.ndarray]:
+        """For each store, [B, its rows for one text, width]."""
+        logits, *hidden = self.runtime(ids, self._layers)
+        if not logits.isfinite().all():
+            raise DecoctError(
+                "The teacher's logits are not finite numbers. Check that its weights are whole."
+            )
+        reduced = (states @ p[:-1] + p[-1] for states, p in zip(hidden, self._projections, strict=True))
+        return [logits[:, None].cpu().numpy(), *(states.half().cpu().numpy() for states in reduced)]
+
+    def _save(
+        self, done: list[tuple[np.ndarray, list[np.ndarray]]], keys: np.ndarray, lacking: np.ndarray
+    ) -> None:
+        for number, (store, lacks) in enumerate(zip(self._stores, lacking, strict=True)):
+            rows = np.concatenate([batch[lacks[batch]] for batch, _ in done])
+            parts = [signals[number][lacks[batch]] for batch, signals in done]
+            counts = np.concatenate([np.full(len(part), part.shape[1]) for part in parts])
+            store.append(keys[rows], counts, np.concatenate([p.reshape(-1, p.shape[2]) for p in parts]))
+
+
+@dataclass(frozen=True)
+class CheckedRuntime:
+    """A runtime, how far it strays from float torch, and the tokens a second of both."""
+
+    runtime: Runtime
+    drift: float
+    speed: float
+    torch_speed: float
+
+
+def checked_runtime(
+    settings: TeacherSettings, teacher: Teacher, device: torch.device, rows: Ragged
+) -> CheckedRuntime:
+    """The fast runtime if it agrees with torch on a sample of `rows`, and otherwise torch."""
+    name = runtime_by_rule(teacher, device) if settings.runtime == "auto" else settings.runtime
+    sample = rows.take(np.arange(min(len(rows), max(_CHECK_ROWS, rows.prefix_within(_CHECK_TOKENS)))))
+    plain = TorchRuntime(teacher, device)
+    expected, torch_speed = _timed(plain, sample)
+    if name != "torch":
+        try:
+            fast = open_runtime(name, teacher, device)
+            got, speed = _timed(fast, sample)
+        except OSError:
+            raise
+        except Exception as error:
+            # The exporter and the runtime raise all kinds of errors for an architecture that they lack.
+            problem = f"does not run on {name} ({type(error).__name__})"
+        else:
+            drift = float((got - expected).abs().sum(1).mean() / 2)
+            if drift <= MOST_DRIFT:
+                return CheckedRuntime(fast, drift, speed, torch_speed)
+            problem = f"moves its probabilities by {drift:.3f} on {name}, and {MOST_DRIFT} is allowed"
+        if settings.runtime != "auto":
+            raise DecoctError(f"This teacher {problem}. Use --set teacher.runtime=torch.")
+        warn(f"The teacher {problem}, so it runs in torch, which is slower.")
+    return CheckedRuntime(plain, 0.0, torch_speed, torch_speed)
+
+
+def _timed(runtime: Runtime, sample: Ragged) -> tuple[torch.Tensor, float]:
+    """The sample's probabilities, and the tokens a second on a full batch of its typical length."""
+    batches = [sample.padded(batch)[0] for batch in equal_length_batches(sample.lengths, _CHECK_TOKENS)]
+    probabilities = torch.cat([runtime(ids, ())[0].cpu() for ids in batches]).softmax(1)
+    row = batches[len(batches) // 2][:1]
+    full = row.repeat(max(1, _BATCH_TOKENS[runtime.device.type] // row.size), 0)
+    seconds = []
+    for _ in range(2):
+        started = time.perf_counter()
+        runtime(full, ())[0].cpu()
+        seconds.append(time.perf_counter() - started)
+    return probabilities, full.size / min(seconds)

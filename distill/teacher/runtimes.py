@@ -1,0 +1,87 @@
+"""The ways to run a teacher over rows of equal length: plain torch, and two faster ones."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Literal, Protocol
+
+import numpy as np
+import torch
+
+from compress.export.graph import strip, trace
+from compress.model.outputs import Signals
+from compress.quantization import compute_in_int8
+from compress.runtime.session import open_session
+from distill.report.progress import note
+from distill.teacher.adapter import Adapter
+from distill.teacher.cache import cache_folder
+from distill.teacher.model import Teacher
+from distill.workspace import write_atomically
+
+RuntimeName = Literal["torch", "torch-bf16", "onnx-int8"]
+
+# Below the first, exporting takes longer than it saves. Above the second, the graph outgrows one ONNX file.
+_ONNX_PARAMETERS = range(5_000_000, 450_000_000)
+
+
+class Runtime(Protocol):
+    name: RuntimeName
+    device: torch.device
+
+    def __call__(self, ids: np.ndarray, layers: Sequence[int]) -> list[torch.Tensor]:
+        """The logits [B, labels], then the states [B, L, H] of each of `layers`."""
+
+
+class TorchRuntime:
+    def __init__(self, teacher: Teacher, device: torch.device, name: RuntimeName = "torch") -> None:
+        self.name, self.device, self._network = name, device, teacher.network
+
+    @torch.no_grad()
+    def __call__(self, ids: np.ndarray, layers: Sequence[int]) -> list[torch.Tensor]:
+        inputs = torch.from_numpy(ids).to(self.device)
+        if next(self._network.parameters()).device != inputs.device:
+            self._network.to(self.device)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.name == "torch-bf16"):
+            outputs = self._network(inputs, torch.ones_like(inputs), Signals(True, tuple(layers)))
+        return [outputs.logits.float(), *(outputs.hidden[layer].float() for layer in layers)]
+
+
+class OnnxRuntime:
+    def __init__(self, teacher: Teacher) -> None:
+        self.name: RuntimeName = "onnx-int8"
+        self.device = torch.device("cpu")
+        path = cache_folder({"teacher": teacher.digest, "graph": self.name}) / "model.onnx"
+        try:
+            self._session = open_session(path, torch.get_num_threads())
+        except Exception:
+            write_atomically(path, _int8_graph(teacher))
+            self._session = open_session(path, torch.get_num_threads())
+
+    def __call__(self, ids: np.ndarray, layers: Sequence[int]) -> list[torch.Tensor]:
+        names = ["logits", *(f"hidden_{layer}" for layer in layers)]
+        results = self._session.run(names, {"input_ids": ids, "attention_mask": np.ones_like(ids)})
+        return [torch.from_numpy(result) for result in results]
+
+
+def runtime_by_rule(teacher: Teacher, device: torch.device) -> RuntimeName:
+    """A rule and not a race, so that the same command finds the same cache."""
+    if device.type == "cuda":
+        return "torch-bf16" if has_bf16(device) else "torch"
+    return "onnx-int8" if teacher.parameters in _ONNX_PARAMETERS else "torch"
+
+
+def has_bf16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
+def open_runtime(name: RuntimeName, teacher: Teacher, device: torch.device) -> Runtime:
+    return OnnxRuntime(teacher) if name == "onnx-int8" else TorchRuntime(teacher, device, name)
+
+
+def _int8_graph(teacher: Teacher) -> bytes:
+    note("Converting the teacher to int8 ONNX, once.")
+    network = teacher.network.cpu()
+    with network.attention_by("eager") if isinstance(network, Adapter) else nullcontext():
+        model = trace(network, range(teacher.dimensions.depth + 1))
+    compute_in_int8(model)
+    strip(model)
+    return model.SerializeToString()
