@@ -1,1 +1,49 @@
+"""Distils a large Transformer into a tiny one. Only the names in `__all__` are public.
+
+Each is imported on first use, so that running a model never loads the training stack.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from compress.errors import DecoctError
+    from compress.model.outputs import Signals
+    from decoct.inference import data, evaluate, load, predict
+    from decoct.training import distill, ui
+    from distill.losses.base import Loss
+    from distill.losses.registry import register_loss
+
 __version__ = "0.1.0"
+__all__ = [
+    "DecoctError",
+    "Loss",
+    "Signals",
+    "data",
+    "distill",
+    "evaluate",
+    "load",
+    "predict",
+    "register_loss",
+    "ui",
+]
+
+_HOMES = {
+    "compress.errors": ("DecoctError",),
+    "compress.model.outputs": ("Signals",),
+    "decoct.inference": ("data", "evaluate", "load", "predict"),
+    "decoct.training": ("distill", "ui"),
+    "distill.losses.base": ("Loss",),
+    "distill.losses.registry": ("register_loss",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'decoct' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

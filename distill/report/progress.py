@@ -26,13 +26,36 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+def count(number: float) -> str:
+    """Three figures and a suffix: 731k, 67.0M."""
+    return _scaled(number, ("", "k", "M", "G", "T"))
+
+
+def size(byte_count: float) -> str:
+    return _scaled(byte_count, (" B", " kB", " MB", " GB", " TB"))
+
+
+def _scaled(number: float, units: tuple[str, ...]) -> str:
+    power = 0
+    while number >= 999.5 and power + 1 < len(units):
+        number, power = number / 1000, power + 1
+    decimals = 0 if power == 0 or number >= 99.95 else 1 if number >= 9.995 else 2
+    return f"{number:.{decimals}f}{units[power]}"
+
+
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Shows the time left. Yields a function to call with each amount of work finished."""
     if not sys.stderr.isatty():
         yield _log_lines(title, total, done)
         return
-    columns = (TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left"))
+    columns = (
+        TextColumn(title),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+    )
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=2, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=total, completed=done)
         yield lambda amount: bar.advance(task, amount)

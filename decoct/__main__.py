@@ -1,0 +1,3 @@
+from decoct.cli import main
+
+main()

@@ -1,0 +1,43 @@
+"""All that training needs to go on exactly, in one safetensors file: weights, optimiser, random state."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from distill.report.progress import warn
+from distill.workspace import write_atomically
+
+
+def save_checkpoint(path: Path, step: int, module: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+    tensors = {f"weights/{name}": tensor for name, tensor in module.state_dict().items()}
+    for number, state in optimiser.state_dict()["state"].items():
+        tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
+    tensors |= {"run/step": torch.tensor(step), "run/random": torch.get_rng_state()}
+    if (device := next(module.parameters()).device).type == "cuda":
+        tensors["run/cuda_random"] = torch.cuda.get_rng_state(device)
+    write_atomically(path, save({name: t.cpu().clone().contiguous() for name, t in tensors.items()}))
+
+
+def load_checkpoint(path: Path, module: nn.Module) -> tuple[int, dict[int, dict[str, Tensor]]]:
+    """Restores the weights and the random state. Returns the steps done and the optimiser's state."""
+    if not path.exists():
+        return 0, {}
+    try:
+        tensors = load(path.read_bytes())
+    except SafetensorError:
+        warn(f"{path} is damaged, so training starts again.")
+        return 0, {}
+    parts: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        part, _, name = key.rpartition("/")
+        parts[part][name] = tensor.clone()
+    module.load_state_dict(parts.pop("weights"))
+    run = parts.pop("run")
+    torch.set_rng_state(run["random"])
+    if (device := next(module.parameters()).device).type == "cuda" and "cuda_random" in run:
+        torch.cuda.set_rng_state(run["cuda_random"], device)
+    return int(run["step"]), {int(part.removeprefix("optimiser/")): state for part, state in parts.items()}

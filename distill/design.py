@@ -1,0 +1,178 @@
+"""Settles which student a run trains: its shape, its vocabulary and where its weights start."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+
+from compress import checkpoints, hub, inherit
+from compress.budget import Budget, Fitter
+from compress.cost import Precision
+from compress.errors import DecoctError, suggestion
+from compress.export.folder import load_student
+from compress.inherit import InheritSettings
+from compress.model.config import StudentConfig
+from compress.model.shapes import DEFAULT_PRESET, LADDER, PRESETS, Shape
+from compress.model.student import Student
+from compress.runtime.classifier import load_tokenizer
+from compress.runtime.folder import is_model_folder, read_config
+from compress.settings import check_keys, keys, parse, plain_data, section
+from compress.vocabulary import Vocabulary, plain, whole_words
+from distill.data.tokens import encode
+from distill.teacher.model import Teacher
+
+# A budget that chooses the preset may also spend what is left on a vocabulary up to this much larger.
+_MOST_GROWTH = 1.5
+_COUNTED_ROWS = 200_000
+_CHANGEABLE_IN_A_CHECKPOINT = ("vocab_size", "dropout", "embedding_dropout")
+
+
+@dataclass(frozen=True)
+class StudentSettings:
+    """A preset or a checkpoint, and the keys of `Shape` that were set. In a recipe they are one section."""
+
+    preset: str | None = None
+    checkpoint: str | None = None
+    shape: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_data(cls, values: object) -> "StudentSettings":
+        given = section(values, "student")
+        check_keys(given, ["preset", "checkpoint", *keys(Shape)], "student")
+        start = {key: given.pop(key, None) for key in ("preset", "checkpoint")}
+        shape = parse(Shape, given, "student")
+        settings = replace(parse(cls, start, "student"), shape={key: getattr(shape, key) for key in given})
+        if settings.preset is not None and settings.preset not in PRESETS:
+            raise DecoctError(f"Unknown preset {settings.preset!r}. {suggestion(settings.preset, PRESETS)}")
+        fixed = [key for key in given if key not in _CHANGEABLE_IN_A_CHECKPOINT]
+        if settings.checkpoint and (settings.preset or fixed):
+            key = fixed[0] if fixed else "preset"
+            raise DecoctError(
+                f"A student from a checkpoint has that checkpoint's shape. Remove student.{key}."
+            )
+        return settings
+
+    def to_data(self) -> dict[str, Any]:
+        shape = plain_data(Shape(**self.shape))
+        return {"preset": self.preset, "checkpoint": self.checkpoint} | {
+            key: shape[key] for key in self.shape
+        }
+
+
+def student_section(name: str) -> dict[str, str]:
+    """What `--student` means in a recipe."""
+    folder = Path(name).expanduser()
+    if name in PRESETS:
+        return {"preset": name}
+    return {"checkpoint": str(folder.absolute()) if folder.exists() else name}
+
+
+@dataclass(frozen=True)
+class Design:
+    """`kept[id]` is a token's id in the source tokenizer; `words` are the whole ones, most useful first."""
+
+    student: Student
+    tokenizer: Tokenizer
+    kept: torch.Tensor
+    words: list[str]
+    settings: StudentSettings
+    pretrained: bool
+
+
+@dataclass(frozen=True)
+class Designer:
+    teacher: Teacher
+    texts: Sequence[str]
+    budget: Budget
+    precision: Precision
+    max_length: int
+
+    def design(self, settings: StudentSettings) -> Design:
+        return self._from_checkpoint(settings) if settings.checkpoint else self._from_preset(settings)
+
+    def _from_preset(self, settings: StudentSettings) -> Design:
+        fitter = self._fitter(self.teacher.tokenizer)
+        chosen = settings.preset is None and self.budget.limits_size
+        name = self._largest_preset(fitter, settings) if chosen else settings.preset or DEFAULT_PRESET
+        shape = PRESETS[name]
+        if chosen:
+            shape = replace(shape, vocab_size=round(shape.vocab_size * _MOST_GROWTH))
+        shape = replace(shape, **settings.shape)
+        described = "the smallest student" if chosen and not settings.shape else f"the {name} student"
+        config = fitter.trim(self._config(shape), described)
+        resolved = StudentSettings(name, None, vars(replace(shape, vocab_size=config.vocab_size)))
+        return Design(Student(config), *_trimmed(fitter.vocabulary, config), resolved, pretrained=False)
+
+    def _largest_preset(self, fitter: Fitter, settings: StudentSettings) -> str:
+        configs = {}
+        for name in LADDER:
+            # A list of heads, say, suits only the presets with that many blocks.
+            with suppress(DecoctError):
+                configs[name] = self._config(replace(PRESETS[name], **settings.shape))
+        return list(configs)[fitter.choose(list(configs.values()))] if configs else DEFAULT_PRESET
+
+    def _from_checkpoint(self, settings: StudentSettings) -> Design:
+        source, tokenizer, labels = _open_checkpoint(str(settings.checkpoint))
+        longest = source.config.max_length if source.config.positions == "learned" else self.max_length
+        config = replace(source.config, outputs=len(self.teacher.labels), **settings.shape)
+        fitter = self._fitter(tokenizer)
+        config = fitter.trim(replace(config, max_length=min(longest, self.max_length)), "this checkpoint")
+        tokenizer, kept, words = _trimmed(fitter.vocabulary, config)
+        same_labels = [name.casefold() for name in labels] == [n.casefold() for n in self.teacher.labels]
+        student = checkpoints.cut_down(source, config, kept, keep_head=same_labels)
+        resolved = replace(settings, shape=settings.shape | {"vocab_size": config.vocab_size})
+        return Design(student, tokenizer, kept, words, resolved, pretrained=True)
+
+    def _config(self, shape: Shape) -> StudentConfig:
+        return shape.config(outputs=len(self.teacher.labels), max_length=self.max_length)
+
+    def _fitter(self, tokenizer: Tokenizer) -> Fitter:
+        ids = encode(plain(tokenizer, self.max_length), self.texts[:_COUNTED_ROWS]).values
+        vocabulary = Vocabulary(tokenizer, np.bincount(ids, minlength=tokenizer.get_vocab_size()))
+        return Fitter(self.budget, vocabulary, self.teacher.labels, self.precision)
+
+
+def inherit_weights(design: Design, teacher: Teacher, settings: InheritSettings) -> InheritSettings:
+    """Copies what the shapes allow, and returns what was done. Generated embeddings wait for the probes."""
+    student = design.student
+    if design.settings.checkpoint:
+        return settings
+    if settings.blocks and settings.embeddings in ("auto", "svd"):
+        source = teacher.as_student() if student.config.hidden_size == teacher.dimensions.width else None
+        if source is not None and inherit.blocks_fit(student.config, source.config):
+            inherit.select_blocks(student, source, design.kept)
+            return InheritSettings("svd", blocks=True)
+    if settings.embeddings == "svd":
+        inherit.svd_embeddings(student, teacher.table[design.kept])
+    return InheritSettings(
+        "generated" if settings.embeddings == "auto" else settings.embeddings, blocks=False
+    )
+
+
+def _trimmed(vocabulary: Vocabulary, config: StudentConfig) -> tuple[Tokenizer, torch.Tensor, list[str]]:
+    tokenizer, kept = vocabulary.trim(config.vocab_size, config.max_length)
+    words = {int(kept[id_]): word for id_, word in whole_words(tokenizer).items()}
+    return tokenizer, torch.from_numpy(kept), [words[i] for i in vocabulary.ranked.tolist() if i in words]
+
+
+def _open_checkpoint(name: str) -> tuple[Student, Tokenizer, Sequence[str]]:
+    """The model, its tokenizer, and its labels if it has a trained head."""
+    folder = Path(name).expanduser()
+    if is_model_folder(folder):
+        return load_student(folder), plain(load_tokenizer(folder)), read_config(folder)["labels"]
+    try:
+        config = hub.open_config(name)
+    except DecoctError as error:
+        raise DecoctError(f"--student {name} is no preset. {suggestion(name, PRESETS)}\n{error}") from None
+    if reason := checkpoints.unsupported(config):
+        raise DecoctError(f"{name} cannot be a student: {reason}.")
+    loaded = hub.open_classifier(name, config)
+    if lacking := [key for key in loaded.missing if "classifier" not in key and "pooler" not in key]:
+        raise DecoctError(f"{name} cannot be a student: its checkpoint lacks {min(lacking)}.")
+    labels = [] if loaded.missing else [str(config.id2label[n]) for n in range(config.num_labels)]
+    return checkpoints.from_transformers(loaded.model), loaded.tokenizer, labels

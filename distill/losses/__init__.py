@@ -1,0 +1,1 @@
+"""What a student is trained to minimise. Each term is unweighted, and ignores padding by position."""

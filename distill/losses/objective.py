@@ -1,0 +1,45 @@
+"""The student, its losses and their projections as one module."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import or_
+
+import torch
+from torch import Tensor, nn
+
+from compress.errors import DecoctError
+from compress.model.outputs import Dimensions, Outputs, Signals
+from compress.model.student import Student
+from distill.data.batches import Batch
+from distill.losses.base import Loss
+from distill.losses.registry import loss_class
+
+
+class Objective(nn.Module):
+    def __init__(self, student: Student, losses: Mapping[str, Loss.Settings], teacher: Dimensions) -> None:
+        super().__init__()
+        self.student = student
+        self._terms = {name: loss_class(name)(s, student.dimensions, teacher) for name, s in losses.items()}
+        self.losses = nn.ModuleList(self._terms.values())
+        for name, loss in self._terms.items():
+            _check_layers(name, "student", loss.student_signals, student.dimensions.depth)
+            _check_layers(name, "teacher", loss.teacher_signals, teacher.depth)
+
+    def teacher_signals(self, names: Sequence[str] | None = None) -> Signals:
+        return reduce(or_, (self._terms[name].teacher_signals for name in names or self._terms), Signals())
+
+    def forward(self, batch: Batch, teacher: Outputs, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """The weighted sum of the named terms, and each of them unweighted."""
+        losses = [self._terms[name] for name in names]
+        outputs = self.student(batch.ids, batch.mask, reduce(or_, (loss.student_signals for loss in losses)))
+        terms = [loss(outputs, teacher, batch).float() for loss in losses]
+        weighted = [loss.settings.weight * term for loss, term in zip(losses, terms, strict=True)]
+        return torch.stack(weighted).sum(), torch.stack(terms).detach()
+
+
+def _check_layers(name: str, model: str, signals: Signals, depth: int) -> None:
+    for kind, layers, first in (("hidden", signals.hidden, 0), ("attention", signals.attention, 1)):
+        if wrong := [layer for layer in layers if not first <= layer <= depth]:
+            raise DecoctError(
+                f"The loss {name!r} asks for the {model}'s {kind} layer {wrong[0]}; it has {first} to {depth}."
+            )

@@ -1,0 +1,57 @@
+"""The losses that a recipe may name: the built-in ones, and those added from outside."""
+
+import re
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from typing import TypeVar
+
+from compress.errors import DecoctError, suggestion
+from distill.losses.base import Loss
+from distill.losses.labels import GoldLabels, SoftLabels
+from distill.losses.layers import AttentionScores, EmbeddingStates, HiddenStates, Relations
+
+ENTRY_POINTS = "decoct.losses"
+
+_BUILT_IN: dict[str, type[Loss]] = {
+    "soft": SoftLabels,
+    "gold": GoldLabels,
+    "embedding": EmbeddingStates,
+    "hidden": HiddenStates,
+    "attention": AttentionScores,
+    "relations": Relations,
+}
+_added: dict[str, type[Loss]] = {}
+
+LossClass = TypeVar("LossClass", bound=type[Loss])
+
+
+def register_loss(name: str) -> Callable[[LossClass], LossClass]:
+    """A class decorator. Recipes can then use the loss under `name`."""
+    if name in (*_BUILT_IN, "loss", "learning_rate") or not re.fullmatch(r"[\w-]+", name):
+        raise DecoctError(
+            f"A new loss cannot be called {name!r}. Use letters, digits, _ and -, in a free name."
+        )
+
+    def register(kind: LossClass) -> LossClass:
+        _added[name] = _checked(name, kind)
+        return kind
+
+    return register
+
+
+def loss_class(name: str) -> type[Loss]:
+    if found := _BUILT_IN.get(name) or _added.get(name):
+        return found
+    installed = entry_points(group=ENTRY_POINTS)
+    if name in installed.names:
+        return _checked(name, installed[name].load())
+    known = [*_BUILT_IN, *_added, *sorted(installed.names)]
+    raise DecoctError(
+        f"Unknown loss {name!r}. {suggestion(name, known)} For one of your own, add --plugin FILE."
+    )
+
+
+def _checked(name: str, kind: object) -> type[Loss]:
+    if not (isinstance(kind, type) and issubclass(kind, Loss)):
+        raise DecoctError(f"The loss {name!r} must be a subclass of decoct.Loss.")
+    return kind

@@ -1,0 +1,180 @@
+"""Settles what a recipe leaves open, by rule or by the clock, as counts that the saved recipe repeats."""
+
+import math
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from compress import cost
+from compress.errors import DecoctError
+from compress.model.student import Student
+from distill.data.tokens import Ragged
+from distill.home import home
+from distill.recipe import Recipe
+from distill.report.progress import duration, note, size, warn
+from distill.teacher.labelling import Labeller
+from distill.trainer import Stage, StageSettings, TrainingSettings
+
+TRAINING_TOKENS, EPOCHS = 4_650_000, (2, 30)
+BATCH_TOKENS, STEPS_AN_EPOCH = (128, 2048), 32
+# Over the hidden size, the learning rate. Inherited weights need less, and so does a post-norm stack.
+_RATE_TIMES_WIDTH = {"pre": 0.3, "post": 0.1, "pretrained": 0.04}
+
+# Under `--minutes`: the rows worth splitting, the epochs to leave time for, and the share of time to plan on.
+_ROWS_A_MINUTE = {"cpu": 20_000, "cuda": 200_000}
+_EPOCHS_UNDER_A_LIMIT, _SAFETY = 4, 0.9
+_LEAST_SECONDS = 5.0
+# A whole step, with its losses and its optimiser, over the student's forward and backward passes alone.
+_STEP_OVERHEAD = 1.6
+
+
+@dataclass
+class Clock:
+    """The time that a command has taken, in all and by phase."""
+
+    started: float
+    phases: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        before = time.monotonic()
+        yield
+        self.phases[name] = self.phases.get(name, 0.0) + time.monotonic() - before
+
+
+@dataclass(frozen=True)
+class Planner:
+    """The speeds are in tokens a second. `finishing` is the seconds that export and scoring will take."""
+
+    clock: Clock
+    minutes: float | None
+    labeller: Labeller | None
+    labelling_speed: float
+    training_speed: float
+    finishing: float
+
+    def cost(self, rows: Ragged, available: float) -> np.ndarray:
+        """The share of `available` seconds that each row takes to label, unless it is cached, and to learn."""
+        if self.minutes is None:
+            return np.zeros(len(rows))
+        each_token = self._missing(rows) / self.labelling_speed + _EPOCHS_UNDER_A_LIMIT / self.training_speed
+        return rows.lengths * each_token / available
+
+    def available(self) -> float:
+        """The seconds left for labelling and training."""
+        if self.minutes is None:
+            return math.inf
+        return max(_LEAST_SECONDS, (60 * self.minutes - self.clock.seconds - self.finishing) * _SAFETY)
+
+    def announce(self, rows: Ragged, epochs: float) -> None:
+        """Says how much time and disk the long work will take, and refuses a disk that is too full."""
+        new = rows.lengths[self._missing(rows)]
+        labelling = new.sum() / self.labelling_speed
+        training = min(epochs * rows.tokens / self.training_speed, max(1.0, self.available() - labelling))
+        if self.labeller is not None:
+            disk, free = self.labeller.disk_bytes(new), shutil.disk_usage(home()).free
+            if disk > free:
+                raise DecoctError(
+                    f"The teacher cache needs {size(disk)} more in {home()}, where {size(free)} is free. "
+                    "Make room, move it with DECOCT_HOME, or take fewer rows with --minutes."
+                )
+            note(
+                f"The teacher has {len(new):,} rows to read ({len(rows) - len(new):,} are cached): "
+                f"about {duration(labelling)}, and {size(disk)} in {home() / 'cache'}."
+            )
+        rest = labelling + training + self.finishing
+        note(f"Training will take about {duration(training)}; all that is left, about {duration(rest)}.")
+        if self.minutes is None and rest > 3600:
+            note("To bound it, add --minutes.")
+        if self.minutes is not None and self.available() <= _LEAST_SECONDS:
+            warn(
+                f"--minutes {self.minutes:g} hardly covers loading and export here. The run will overrun it."
+            )
+
+    def _missing(self, rows: Ragged) -> np.ndarray:
+        return np.zeros(len(rows), bool) if self.labeller is None else self.labeller.missing(rows)
+
+
+def rows_for_the_clock(recipe: Recipe, rows: int, device: torch.device) -> Recipe:
+    """Splitting a huge file would by itself take longer than a short limit allows."""
+    if recipe.budget.minutes is None:
+        return recipe
+    most = math.ceil(recipe.budget.minutes * _ROWS_A_MINUTE[device.type])
+    if most >= min(rows, recipe.data.max_rows or rows):
+        return recipe
+    return replace(recipe, data=replace(recipe.data, max_rows=most))
+
+
+def settle_training(
+    settings: TrainingSettings, student: Student, pretrained: bool, tokens: int
+) -> TrainingSettings:
+    config = student.config
+    rate = _RATE_TIMES_WIDTH["pretrained" if pretrained else config.norm] / config.hidden_size
+    return replace(
+        settings,
+        epochs=settings.epochs or round(float(np.clip(TRAINING_TOKENS / tokens, *EPOCHS)), 2),
+        learning_rate=settings.learning_rate or float(f"{rate:.2g}"),
+        batch_tokens=settings.batch_tokens or int(np.clip(tokens // STEPS_AN_EPOCH, *BATCH_TOKENS)),
+    )
+
+
+def epochs_of(recipe: Recipe, stage: StageSettings) -> float:
+    return stage.epochs or recipe.training.epochs or 0.0
+
+
+def stages_of(recipe: Recipe, steps_an_epoch: int) -> list[Stage]:
+    """`recipe.training` must be settled."""
+    return [
+        Stage(
+            name,
+            stage.losses or tuple(recipe.losses),
+            max(1, round(epochs_of(recipe, stage) * steps_an_epoch)),
+            stage.learning_rate or recipe.training.learning_rate or 0.0,
+        )
+        for name, stage in recipe.stages.items()
+    ]
+
+
+def shortened(recipe: Recipe, share: float) -> Recipe:
+    """The recipe with `share` of the epochs of every stage."""
+
+    def scaled(epochs: float | None) -> float | None:
+        return epochs and float(f"{epochs * share:.3g}")
+
+    stages = {name: replace(stage, epochs=scaled(stage.epochs)) for name, stage in recipe.stages.items()}
+    return replace(
+        recipe, training=replace(recipe.training, epochs=scaled(recipe.training.epochs)), stages=stages
+    )
+
+
+def training_speed(student: Student, device: torch.device) -> float:
+    """Roughly, in tokens a second, before there is anything to train on."""
+    length = min(16, student.config.max_length)
+    small = device.type == "cuda" or cost.flops(student.config, 1) < 2e6
+    ids = torch.zeros((128 if small else 16, length), dtype=torch.int64, device=device)
+    seconds = []
+    for _ in range(3):
+        started = time.perf_counter()
+        student.eval()(ids, ids == 0).logits.sum().backward()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        seconds.append(time.perf_counter() - started)
+    student.zero_grad()
+    return ids.numel() / (min(seconds) * _STEP_OVERHEAD)
+
+
+def finishing_seconds(
+    student: Student, scored_tokens: int, training_speed: float, teacher_speed: float
+) -> float:
+    """A generous guess at export, at scoring the student twice, and at timing it beside the teacher."""
+    exporting = 10 + 1.5 * len(student.config.encoder.passes) + cost.parameters(student.config) / 2e6
+    return exporting + scored_tokens / training_speed + min(3000 / teacher_speed + 2, 30)

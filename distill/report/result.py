@@ -1,0 +1,57 @@
+"""The figures of a finished run, which are also its `metrics.json`. Imports no torch."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from compress.runtime.folder import METRICS, damaged
+
+
+@dataclass(frozen=True)
+class Result:
+    """Scores are fractions, measured on the file that ships. docs/model-folder.md defines each figure."""
+
+    folder: Path
+    metric: str
+    score: float
+    interval: list[float]
+    rows: int
+    scored_on: str
+    float_score: float
+    teacher_score: float
+    agreement: float
+    precision: str
+    params: int
+    teacher_params: int
+    bytes: int
+    teacher_bytes: int
+    flops: int
+    teacher_flops: int
+    flops_length: int
+    p50_ms: float
+    p95_ms: float
+    teacher_p50_ms: float
+    teacher_p95_ms: float
+    seconds: float
+    phase_seconds: dict[str, float]
+    transfer_rows: int
+    transfer_tokens: int
+    device: str
+    hardware: dict[str, str]
+    run_id: str | None
+    request: str
+
+    def metrics(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "folder"}
+
+    def save(self, folder: Path) -> None:
+        (folder / METRICS).write_text(json.dumps(self.metrics(), indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Result":
+        try:
+            stored = json.loads((folder / METRICS).read_bytes())
+            return cls(folder, **{field.name: stored[field.name] for field in fields(cls)[1:]})
+        except (OSError, ValueError, KeyError) as error:
+            raise damaged(folder / METRICS, error) from None

@@ -1,0 +1,176 @@
+"""The one training loop: a run is stages, a stage is steps. A run that resumes ends with the same weights."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compress.errors import DecoctError
+from compress.model.outputs import Outputs, Signals
+from compress.settings import Count, NonNegative, Positive, Share, Size
+from distill.checkpoint import load_checkpoint, save_checkpoint
+from distill.data.batches import Batch, Batches
+from distill.losses.objective import Objective
+from distill.report.progress import note, progress
+from distill.teacher.runtimes import has_bf16
+
+CHECKPOINT_EVERY_SECONDS = 60.0
+_POINTS_ON_A_CURVE, _VALIDATIONS = 200, 10
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """What is left empty is settled by `distill.plan`, from the student and the transfer set."""
+
+    seed: Count = 0
+    device: str = "auto"
+    epochs: Positive | None = None
+    learning_rate: Positive | None = None
+    batch_tokens: Size | None = None
+    warmup: Share = 0.05
+    weight_decay: NonNegative = 0.01
+    clip: Positive = 1.0
+
+
+@dataclass(frozen=True)
+class StageSettings:
+    """By default every loss, with the epochs and the learning rate of `training`."""
+
+    losses: tuple[str, ...] | None = None
+    epochs: Positive | None = None
+    learning_rate: Positive | None = None
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    losses: tuple[str, ...]
+    steps: int
+    learning_rate: float
+
+
+class Source(Protocol):
+    @property
+    def device(self) -> torch.device: ...
+
+    def batch(self, rows: np.ndarray, signals: Signals) -> tuple[Batch, Outputs]: ...
+
+
+@dataclass(frozen=True)
+class Trainer:
+    objective: Objective
+    source: Source
+    batches: Batches
+    settings: TrainingSettings
+
+    def run(
+        self,
+        stages: Sequence[Stage],
+        checkpoint: Path,
+        log: Callable[[dict[str, float], int], None],
+        validate: Callable[[], dict[str, float]],
+    ) -> None:
+        """Steps are numbered through all stages. Only logging and checkpoints wait for a GPU."""
+        total = sum(stage.steps for stage in stages)
+        log_every, validate_every = (math.ceil(total / n) for n in (_POINTS_ON_A_CURVE, _VALIDATIONS))
+        step, saved_state = load_checkpoint(checkpoint, self.objective)
+        if step:
+            note(f"Resuming from step {step:,} of {total:,}.")
+        end, saved_at = 0, time.monotonic()
+        with progress("Training", total, step) as advance:
+            for stage in stages:
+                start, end = end, end + stage.steps
+                optimiser = self.optimiser(saved_state if start < step < end else {})
+                figures = []
+                while step < end:
+                    rate = stage.learning_rate * schedule(step - start, stage.steps, self.settings.warmup)
+                    figures.append(self.step(step, stage.losses, optimiser, rate))
+                    step += 1
+                    saving = step == end or time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS
+                    if saving or step % log_every == 0:
+                        log(_means(figures, stage, step) | {"train/learning_rate": rate}, step)
+                        figures = []
+                    if step % validate_every == 0 or step == total:
+                        self.objective.eval()
+                        log(validate(), step)
+                    if saving:
+                        save_checkpoint(checkpoint, step, self.objective, optimiser)
+                        saved_at = time.monotonic()
+                    advance(1)
+        self.objective.eval()
+
+    def step(
+        self, number: int, losses: Sequence[str], optimiser: torch.optim.Optimizer, rate: float
+    ) -> Tensor:
+        """One update. Returns the loss and then its terms, still on the device."""
+        objective, device = self.objective, self.source.device
+        if not objective.training:
+            objective.train()
+        batch, teacher = self.source.batch(self.batches.rows(number), objective.teacher_signals(losses))
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device)):
+            loss, terms = objective(batch, teacher, losses)
+        optimiser.zero_grad()
+        loss.backward()
+        groups = optimiser.param_groups
+        torch.nn.utils.clip_grad_norm_(
+            [p for g in groups for p in g["params"]], self.settings.clip, foreach=True
+        )
+        for group in groups:
+            group["lr"] = rate
+        optimiser.step()
+        return torch.cat([loss.detach()[None], terms])
+
+    def optimiser(self, state: dict[int, dict[str, Tensor]]) -> torch.optim.Optimizer:
+        weights = [weight for weight in self.objective.parameters() if weight.requires_grad]
+        groups = [
+            {"params": [w for w in weights if w.ndim > 1], "weight_decay": self.settings.weight_decay},
+            {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
+        ]
+        optimiser = torch.optim.AdamW(groups, fused=True)
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        return optimiser
+
+    def seconds_a_step(self, losses: Sequence[str]) -> float:
+        """Timed on a copy, which leaves the weights and the random numbers as they were."""
+        device = self.source.device
+        trial = Trainer(copy.deepcopy(self.objective), self.source, self.batches, self.settings)
+        optimiser, seconds = trial.optimiser({}), list[float]()
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            while len(seconds) < 2 or (len(seconds) < 12 and sum(seconds[1:]) < 2):
+                started = time.perf_counter()
+                trial.step(len(seconds), losses, optimiser, 0.0).cpu()
+                seconds.append(time.perf_counter() - started)
+        return float(np.median(seconds[1:]))
+
+
+def schedule(step: int, steps: int, warmup: float) -> float:
+    """The share of the learning rate: up in a line over the warm-up, then down in a line towards zero."""
+    rising = round(warmup * steps)
+    return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    known = ["cpu", *(["cuda", *gpus] if gpus else [])]
+    if name not in known:
+        raise DecoctError(f"decoct cannot use the device {name!r} here. Give --device {' or '.join(known)}.")
+    return torch.device(name)
+
+
+def _means(figures: list[Tensor], stage: Stage, step: int) -> dict[str, float]:
+    means = dict(zip(("loss", *stage.losses), torch.stack(figures).mean(0).tolist(), strict=True))
+    if not math.isfinite(means["loss"]):
+        raise DecoctError(
+            f"Training diverged: the loss is {means['loss']} at step {step:,}. Lower the learning rate, "
+            f"now {stage.learning_rate:g}, with --set training.learning_rate=... and add --overwrite."
+        )
+    return {f"train/{name}": mean for name, mean in means.items()}
