@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+TEACHER := distilbert/distilbert-base-uncased-finetuned-sst-2-english
+
+.PHONY: demo test setup
+
+demo: $(READY)
+	$(BIN)/decoct distill $(TEACHER) --data examples/reviews.csv --test examples/reviews-test.csv \
+		--max-size 1MB --minutes 4 --out demo --overwrite
+	@echo
+	$(BIN)/decoct predict demo "a quiet triumph" "two hours that I will never get back" "funny, warm and wise"
+	@echo
+	@echo "This student saw only a few hundred short, model-written reviews, and was scored on 60 more like them."
+	@echo "That shows the steps, and says little about real text. For a model worth shipping, give it"
+	@echo "thousands of rows of your own; they need no labels:"
+	@echo
+	@echo "    $(BIN)/decoct distill $(TEACHER) --data YOUR_FILE.csv --max-params 1M --out tiny"
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q
+
+setup: $(READY)
+
+$(READY): setup.cfg constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "decoct needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt torch
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@
