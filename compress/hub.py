@@ -84,14 +84,18 @@ def _opening(name: str) -> Iterator[Any]:
     os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     import transformers
 
-    verbosity = transformers.logging.get_verbosity()
+    verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
+    if is_on_disk(name):
+        transformers.logging.disable_progress_bar()
     try:
         yield transformers
     except Exception as error:
         raise DecoctError(_explanation(name, error)) from None
     finally:
         transformers.logging.set_verbosity(verbosity)
+        if bars:
+            transformers.logging.enable_progress_bar()
 
 
 def _explanation(name: str, error: Exception) -> str:

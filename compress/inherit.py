@@ -16,7 +16,7 @@ _GENERATOR_DROPOUT = 0.1
 
 @dataclass(frozen=True)
 class InheritSettings:
-    """`auto` is `generated`, unless blocks are inherited: they need vectors like the teacher's, from `svd`."""
+    """`auto` is `generated`, or `svd` under inherited blocks, which need vectors like the teacher's."""
 
     embeddings: Literal["auto", "generated", "svd", "random"] = "auto"
     blocks: bool = True
@@ -58,7 +58,7 @@ class GeneratedEmbeddings(nn.Module):
 
 
 def generate_embeddings(student: Student, table: Tensor, states: Tensor, known: Tensor) -> None:
-    """`table` is the teacher's rows for the student's tokens; `states`, its states for the `known` ones alone."""
+    """`table` is the teacher's row for each token; `states` is its states for each `known` token alone."""
     features = table = _standardised(table)
     if len(known):
         # The other tokens' states are estimated from their embeddings, by ridge regression.
@@ -104,7 +104,7 @@ def blocks_fit(student: StudentConfig, teacher: StudentConfig) -> bool:
 
 @torch.no_grad()
 def select_blocks(student: Student, teacher: Student, kept: Tensor) -> None:
-    """Copies evenly spaced layers, and gives them inputs like the teacher's. `kept` is the tokens' old ids."""
+    """Copies evenly spaced layers, and gives them inputs like the teacher's. `kept` is the old ids."""
     ours, theirs = student.encoder, teacher.encoder
     # Backwards, so that a shared block ends as the layer at its first pass.
     for number, step in reversed(list(enumerate(ours.passes))):

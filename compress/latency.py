@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_ROUNDS = 4
+_ROUNDS, _KEPT_PASSES = 8, 10
+# A quick model repeats its texts for this long, or one hiccup of the machine would be its whole turn.
+_LEAST_TURN_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,18 @@ def compare(models: Sequence[Callable[[str], object]], texts: Sequence[str]) -> 
         part = texts[turn::_ROUNDS]
         for model, taken in zip(models, times, strict=True):
             # The model before has emptied the processor's caches.
-            for text in part[:2]:
-                model(text)
-            for text in part:
-                started = time.perf_counter()
-                model(text)
-                taken.append(1000 * (time.perf_counter() - started))
+            model(part[0])
+            until, passes = time.perf_counter() + _LEAST_TURN_SECONDS, list[list[float]]()
+            while not passes or time.perf_counter() < until:
+                passes.append([_milliseconds(model, text) for text in part])
+            # The same number of passes from each turn, so that every text counts equally.
+            taken += [
+                ms for place in np.linspace(0, len(passes) - 1, _KEPT_PASSES) for ms in passes[round(place)]
+            ]
     return [Latency(*np.percentile(taken, [50, 95]).tolist()) for taken in times]
+
+
+def _milliseconds(model: Callable[[str], object], text: str) -> float:
+    started = time.perf_counter()
+    model(text)
+    return 1000 * (time.perf_counter() - started)

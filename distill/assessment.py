@@ -102,7 +102,7 @@ def _warn_if_guessing(logits: np.ndarray, rows: Rows) -> None:
         result = score(logits, rows.labels)
         if result.interval[0] <= 1 / logits.shape[1]:
             warn(
-                f"The teacher is right on {result.score:.0%} of {result.rows} validation rows, which may be no "
-                "better than guessing. Check that it is trained for this task and that your labels mean what "
-                "its labels do; --set data.label_map.YOURS=ITS matches them."
+                f"The teacher is right on {result.score:.0%} of {result.rows} validation rows, which may be "
+                "no better than guessing. Check that it is trained for this task and that your labels mean "
+                "what its labels do; --set data.label_map.YOURS=ITS matches them."
             )

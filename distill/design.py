@@ -143,7 +143,9 @@ def inherit_weights(design: Design, teacher: Teacher, settings: InheritSettings)
     if design.settings.checkpoint:
         return settings
     if settings.blocks and settings.embeddings in ("auto", "svd"):
-        source = teacher.as_student() if student.config.hidden_size == teacher.dimensions.width else None
+        # Converting draws random numbers, and a saved recipe that skips this must get the same ones later.
+        with torch.random.fork_rng([]):
+            source = teacher.as_student() if student.config.hidden_size == teacher.dimensions.width else None
         if source is not None and inherit.blocks_fit(student.config, source.config):
             inherit.select_blocks(student, source, design.kept)
             return InheritSettings("svd", blocks=True)

@@ -51,9 +51,7 @@ def distil(recipe: Recipe, inputs: Inputs, workspace: Workspace, started: float)
         clock.started += time.monotonic() - before
     request = _request(recipe, inputs, teacher)
     if workspace.finished(request):
-        note(
-            f"{workspace.out.name} already holds the model of this command. To train it again, add --overwrite."
-        )
+        note(f"{workspace.out.name} already holds this command's model. To train again, add --overwrite.")
         return Result.load(workspace.out)
 
     job = Job.prepare(recipe, inputs, teacher, device, clock)
@@ -169,7 +167,7 @@ class Job:
         )
         epochs = sum(plan.epochs_of(self.recipe, stage) for stage in self.recipe.stages.values())
         planner.announce(transfer.teacher_ids, epochs)
-        cached = planner.labeller and planner.labeller.label(transfer.teacher_ids, "Labelling")
+        cached = planner.labeller.label(transfer.teacher_ids, "Labelling") if planner.labeller else None
         return Lessons(transfer, ids, places, teacher, cached, self.device), planner
 
     def _planner(self, sample: Ragged) -> plan.Planner:

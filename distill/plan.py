@@ -63,7 +63,7 @@ class Planner:
     finishing: float
 
     def cost(self, rows: Ragged, available: float) -> np.ndarray:
-        """The share of `available` seconds that each row takes to label, unless it is cached, and to learn."""
+        """The share of `available` seconds that each row takes to label, unless cached, and to learn."""
         if self.minutes is None:
             return np.zeros(len(rows))
         each_token = self._missing(rows) / self.labelling_speed + _EPOCHS_UNDER_A_LIMIT / self.training_speed

@@ -94,7 +94,7 @@ class Recipe:
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads scalars as text for the settings to convert, so that 1e-3 is a number and the label `no` a word."""
+    """Leaves scalars as text for the settings to convert: 1e-3 is a number, and the label `no` a word."""
 
 
 _Loader.yaml_implicit_resolvers = {

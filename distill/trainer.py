@@ -84,6 +84,7 @@ class Trainer:
         if step:
             note(f"Resuming from step {step:,} of {total:,}.")
         end, saved_at = 0, time.monotonic()
+        self.objective.train()
         with progress("Training", total, step) as advance:
             for stage in stages:
                 start, end = end, end + stage.steps
@@ -100,6 +101,7 @@ class Trainer:
                     if step % validate_every == 0 or step == total:
                         self.objective.eval()
                         log(validate(), step)
+                        self.objective.train()
                     if saving:
                         save_checkpoint(checkpoint, step, self.objective, optimiser)
                         saved_at = time.monotonic()
@@ -111,8 +113,6 @@ class Trainer:
     ) -> Tensor:
         """One update. Returns the loss and then its terms, still on the device."""
         objective, device = self.objective, self.source.device
-        if not objective.training:
-            objective.train()
         batch, teacher = self.source.batch(self.batches.rows(number), objective.teacher_signals(losses))
         with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device)):
             loss, terms = objective(batch, teacher, losses)
@@ -140,7 +140,7 @@ class Trainer:
     def seconds_a_step(self, losses: Sequence[str]) -> float:
         """Timed on a copy, which leaves the weights and the random numbers as they were."""
         device = self.source.device
-        trial = Trainer(copy.deepcopy(self.objective), self.source, self.batches, self.settings)
+        trial = Trainer(copy.deepcopy(self.objective).train(), self.source, self.batches, self.settings)
         optimiser, seconds = trial.optimiser({}), list[float]()
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             while len(seconds) < 2 or (len(seconds) < 12 and sum(seconds[1:]) < 2):

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import onnx
 import torch
@@ -18,7 +19,7 @@ from compress.quantization import store_in_int8
 OPSET = 20
 INPUTS = ("input_ids", "attention_mask")
 # Constants up to this many numbers are folded. Folding a weight would store it once for each use.
-_FOLD_LIMIT = 64
+_FOLD_LIMIT = 16
 
 
 class _Flat(nn.Module):
@@ -73,7 +74,8 @@ def strip(model: onnx.ModelProto) -> None:
     def short(name: str) -> str:
         return kept.setdefault(name, f"{len(kept):x}")
 
-    for holder in (model, graph, *graph.input, *graph.output, *graph.initializer, *graph.node):
+    holders: list[Any] = [model, graph, *graph.input, *graph.output, *graph.initializer, *graph.node]
+    for holder in holders:
         holder.ClearField("metadata_props")
         holder.ClearField("doc_string")
     graph.ClearField("value_info")

@@ -25,7 +25,7 @@ _BIASES = (DistanceBias(1.5, -1), DistanceBias(1.5, 1), DistanceBias(0.25, ahead
 
 @dataclass(frozen=True)
 class Shape:
-    """`heads` and `ffn_size` take one number, or one for each stored block. `vocab_size` is an upper limit."""
+    """`heads` and `ffn_size` take one number, or one for each stored block. `vocab_size` is a limit."""
 
     vocab_size: Size = 20_000
     embedding_size: Size = 32

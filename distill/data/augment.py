@@ -69,12 +69,12 @@ def _neighbours(
     """The nearest whole words, by cosine, of each less common word of the text."""
     counts[[id_ for id_ in tokenizer.encode("").ids if id_ < len(counts)]] = 0
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    rare = order[counts[order].cumsum() > _COMMON_SHARE * counts.sum()]
+    rare = order[counts[order].cumsum() - counts[order] >= _COMMON_SHARE * counts.sum()]
     sources, candidates = torch.tensor(np.intersect1d(rare, words)).long(), torch.tensor(words[:_CANDIDATES])
     if len(sources) == 0 or len(candidates) < 2:
         return {}
     vectors = torch.nn.functional.normalize(table - table[candidates].mean(0))
-    targets, nearest = vectors[candidates].T, {}
+    targets, nearest = vectors[candidates].T, dict[int, list[int]]()
     for part in sources.split(1024):
         similarity = (vectors[part] @ targets).masked_fill_(part[:, None] == candidates, -2.0)
         best = candidates[similarity.topk(min(NEIGHBOURS, len(candidates) - 1)).indices]

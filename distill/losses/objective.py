@@ -41,5 +41,5 @@ def _check_layers(name: str, model: str, signals: Signals, depth: int) -> None:
     for kind, layers, first in (("hidden", signals.hidden, 0), ("attention", signals.attention, 1)):
         if wrong := [layer for layer in layers if not first <= layer <= depth]:
             raise DecoctError(
-                f"The loss {name!r} asks for the {model}'s {kind} layer {wrong[0]}; it has {first} to {depth}."
+                f"The loss {name!r} needs the {model}'s {kind} layer {wrong[0]}; it has {first} to {depth}."
             )

@@ -55,8 +55,8 @@ def model_card(
         f"It was trained on {result.transfer_rows:,} rows ({result.transfer_tokens:,} tokens), probes and "
         "augmented rows included. `recipe.yaml` holds every setting.",
         "## Limits",
-        "It has learnt the teacher's mistakes and biases too, and it knows only text like the above: score it "
-        "on your own with `decoct evaluate`. The terms of the teacher and of the data may apply to it.",
+        "It has learnt the teacher's mistakes and biases too, and it knows only text like the above: score "
+        "it on your own with `decoct evaluate`. The terms of the teacher and of the data may apply to it.",
     ]
     return "\n\n".join(paragraphs) + "\n"
 

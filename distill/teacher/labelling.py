@@ -37,7 +37,7 @@ class TeacherSettings:
 
 @dataclass(frozen=True)
 class Labelled:
-    """The cached signals of some rows. Row i's states are `states[layer][starts[layer][i]:]`, a token each."""
+    """Cached signals. Row i's states begin at `states[layer][starts[layer][i]]`, one for each token."""
 
     logits: np.ndarray
     states: dict[int, np.ndarray]
@@ -64,7 +64,7 @@ class Labeller:
 
     def missing(self, rows: Ragged) -> np.ndarray:
         """Which rows the teacher has yet to read."""
-        return (self._find(row_keys(rows)) < 0).any(0)
+        return self._find(row_keys(rows)).min(0) < 0
 
     def disk_bytes(self, lengths: np.ndarray) -> int:
         logits, *hidden = (store.row_bytes for store in self._stores)

@@ -49,7 +49,7 @@ class Teacher:
 
     @cached_property
     def digest(self) -> str:
-        """Of the content, so that a teacher that is moved keeps its cache and one that is changed does not."""
+        """Of the content: a teacher that is moved keeps its cache, and one that is changed does not."""
         digest = hashlib.sha256(f"{self.architecture}\n{self.tokenizer.to_str()}".encode())
         for name, tensor in sorted(self.network.state_dict().items()):
             digest.update(name.encode())

@@ -1,0 +1,65 @@
+import pytest
+import torch
+
+from compress import checkpoints, hub
+from compress.errors import DecoctError
+from compress.model.outputs import Signals
+from tests import toys
+
+
+def assert_same_as_transformers(model, ids, mask, segments=None):
+    student = checkpoints.from_transformers(model)
+    layers = tuple(range(model.config.num_hidden_layers + 1))
+    extra = {} if segments is None else {"token_type_ids": segments}
+    with torch.no_grad():
+        theirs = model(input_ids=ids, attention_mask=mask, output_hidden_states=True, **extra)
+        ours = student(ids, mask, Signals(True, layers), segments)
+
+    assert not mask.all()
+    for layer in layers:
+        real = mask.bool()
+        torch.testing.assert_close(
+            ours.hidden[layer][real], theirs.hidden_states[layer][real], atol=1e-4, rtol=0
+        )
+    torch.testing.assert_close(ours.logits, theirs.logits, atol=1e-4, rtol=0)
+    return student
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("bert", {}),
+        ("bert", {"hidden_act": "relu"}),
+        ("distilbert", {}),
+        ("roberta", {"pad_token_id": 1}),
+        ("xlm-roberta", {"pad_token_id": 1}),
+        ("electra", {"embedding_size": 16}),
+        ("albert", {"embedding_size": 16, "num_hidden_layers": 3}),
+        ("albert", {"embedding_size": 16, "num_hidden_layers": 5, "num_hidden_groups": 2}),
+    ],
+)
+def test_each_family_gives_transformers_outputs(family, changes):
+    model = toys.transformers_model(family, **changes)
+    assert_same_as_transformers(model, *toys.padded_ids(200, pad_id=model.config.pad_token_id))
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["albert/albert-base-v2", "google/bert_uncased_L-2_H-128_A-2"])
+def test_real_checkpoints_give_transformers_hidden_states_with_padding(name):
+    loaded = hub.open_classifier(name, hub.open_config(name))
+    loaded.tokenizer.enable_padding()
+    rows = loaded.tokenizer.encode_batch(
+        ["A quiet triumph.", ("It drags, then soars.", "Is it worth it?"), "No"]
+    )
+    ids, mask, segments = (
+        torch.tensor([getattr(r, key) for r in rows]) for key in ("ids", "attention_mask", "type_ids")
+    )
+
+    student = assert_same_as_transformers(loaded.model, ids, mask, segments)
+
+    assert sum(w.numel() for w in student.parameters()) == loaded.model.num_parameters()
+
+
+def test_another_architecture_is_refused_by_name():
+    with pytest.raises(DecoctError, match="mpnet"):
+        checkpoints.from_transformers(toys.transformers_model("mpnet"))

@@ -1,0 +1,62 @@
+import csv
+import os
+
+import pytest
+import torch
+
+from tests import toys
+
+# Tiny models gain nothing from a second thread, and on a busy machine they lose many times over.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_home(tmp_path_factory):
+    """No test touches the user's own runs or cache."""
+    os.environ["DECOCT_HOME"] = str(tmp_path_factory.mktemp("home"))
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
+@pytest.fixture
+def fresh_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("DECOCT_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def teacher_folder(tmp_path_factory):
+    return toys.trained_teacher(tmp_path_factory.mktemp("teacher"))
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    """train.csv and test.csv, with no row in common, and labels in another letter case than the teacher's."""
+    folder, rows = tmp_path_factory.mktemp("data"), toys.sentences(700, seed=1)
+    for name, part in (("train", rows[:600]), ("test", rows[600:])):
+        with (folder / f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *((text, label.title()) for text, label in part)])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def distilled(teacher_folder, files, tmp_path_factory):
+    """One tracked run, which many tests read and none changes."""
+    import decoct
+
+    out = tmp_path_factory.mktemp("models") / "tiny"
+    settings = toys.quick({"tracking.enabled": True})
+    return decoct.distill(
+        teacher_folder,
+        files / "train.csv",
+        out,
+        test=files / "test.csv",
+        settings=settings,
+        seed=3,
+        device="cpu",
+    )

@@ -1,0 +1,35 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from distill.data.batches import Batches
+from distill.data.tokens import Ragged
+
+
+@settings(derandomize=True)
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=200), st.integers(1, 300))
+def test_an_epoch_holds_every_row_once_within_the_token_budget(lengths, tokens):
+    lengths = np.array(lengths)
+    batches = Batches(lengths, tokens, seed=0)
+    epoch = [batches.rows(len(batches) + step) for step in range(len(batches))]
+
+    assert sorted(np.concatenate(epoch)) == list(range(len(lengths)))
+    assert all(len(rows) == 1 or len(rows) * lengths[rows].max() <= tokens for rows in epoch)
+
+
+def test_a_batch_depends_on_seed_and_step_alone_and_has_little_padding():
+    lengths = np.random.default_rng(0).integers(3, 50, 5000)
+    walked = Batches(lengths, 512, seed=1)
+    history = [walked.rows(step).tolist() for step in range(2 * len(walked))]
+
+    assert Batches(lengths, 512, seed=1).rows(300).tolist() == history[300]
+    assert Batches(lengths, 512, seed=2).rows(300).tolist() != history[300]
+    assert sorted(history[: len(walked)]) != sorted(history[len(walked) :])
+    assert sum(len(rows) * lengths[rows].max() for rows in history) < 2.02 * lengths.sum()
+
+
+def test_ragged_rows_are_taken_and_padded_in_the_order_asked():
+    matrix, mask = Ragged.of([[1, 2, 3], [4], [5, 0]]).padded(np.array([2, 0, 1]), fill=9)
+
+    assert matrix.tolist() == [[5, 0, 9], [1, 2, 3], [4, 9, 9]]
+    assert mask.tolist() == [[True, True, False], [True, True, True], [True, False, False]]

@@ -1,0 +1,101 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from compress import checkpoints, cost
+from compress.errors import DecoctError
+from compress.model.outputs import Signals
+from distill.teacher.adapter import Adapter
+from distill.teacher.model import load_teacher
+from tests import toys
+
+
+def test_a_teacher_has_its_own_label_order_and_no_dropout(teacher_folder):
+    teacher = load_teacher(teacher_folder)
+    texts = ["the film is good", "the plot is very dull"]
+
+    assert teacher.labels == toys.LABELS
+    assert [row["label"] for row in teacher.classifier().predict(texts)] == ["POSITIVE", "NEGATIVE"]
+    assert (teacher.classifier().logits(texts) == teacher.classifier().logits(texts)).all()
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "albert"])
+def test_recorded_scores_are_those_behind_transformers_attention_with_padding(family):
+    model, (ids, mask) = toys.transformers_model(family), toys.padded_ids(200)
+    recorded = Adapter(model)(ids, mask, Signals(attention=(2,))).attention[2]
+    model.set_attn_implementation("eager")
+
+    expected = model(input_ids=ids, attention_mask=mask, output_attentions=True).attentions[1]
+
+    ours = recorded.scores().masked_fill(mask[:, None, None, :] == 0, -torch.inf).softmax(-1)
+    torch.testing.assert_close(ours, expected)
+
+
+def test_a_teacher_that_hides_its_attention_is_an_error_and_not_a_silent_zero():
+    with pytest.raises(DecoctError, match="does not show its queries"):
+        Adapter(toys.transformers_model("mpnet"))(*toys.padded_ids(200), Signals(attention=(1,)))
+
+
+@pytest.mark.parametrize("family", ["bert", "albert"])
+def test_a_teachers_flops_are_counted_like_a_students(family):
+    model = toys.transformers_model(family)
+    assert Adapter(model).flops(11) == cost.flops(checkpoints.from_transformers(model).config, 11)
+
+
+def test_roberta_loses_two_positions_to_its_padding(tmp_path):
+    teacher = load_teacher(toys.save_pretrained(toys.transformers_model("roberta", pad_token_id=1), tmp_path))
+
+    assert teacher.max_length == 62
+    assert len(teacher.classifier().predict(["good " * 500])) == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"head": "AutoModelForMaskedLM"}, "no trained classification head"),
+        ({"head": "AutoModel"}, "no trained classification head"),
+        ({"id2label": {0: "score"}}, "gives a number"),
+        ({"problem_type": "multi_label_classification"}, "several labels"),
+    ],
+)
+def test_a_model_that_is_no_classifier_is_refused(tmp_path, changes, words):
+    with pytest.raises(DecoctError, match=words):
+        load_teacher(toys.save_pretrained(toys.transformers_model(**changes), tmp_path))
+
+
+def test_a_head_that_is_claimed_and_not_in_the_checkpoint_is_refused(tmp_path):
+    toys.save_pretrained(toys.transformers_model(head="AutoModel"), tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(
+        json.dumps(config | {"architectures": ["BertForSequenceClassification"]})
+    )
+
+    with pytest.raises(DecoctError, match=r"lacks classifier\.bias"):
+        load_teacher(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("lost", "words"),
+    [("config.json", "no config.json"), ("model.*", "no pickled"), ("tokenizer*", "no tokenizer")],
+)
+def test_a_folder_with_a_part_missing_names_it(teacher_folder, tmp_path, lost, words):
+    folder = shutil.copytree(teacher_folder, tmp_path / "teacher", ignore=shutil.ignore_patterns(lost))
+    with pytest.raises(DecoctError, match=words):
+        load_teacher(str(folder))
+
+
+def test_the_digest_follows_the_content_and_not_the_place(teacher_folder, tmp_path):
+    copy = Path(shutil.copytree(teacher_folder, tmp_path / "copy"))
+    digests = [load_teacher(teacher_folder).digest]
+    assert load_teacher(str(copy)).digest == digests[0]
+
+    for name, old, new in [("tokenizer.json", '"lovely"', '"loved"'), ("config.json", '"gelu"', '"relu"')]:
+        (copy / name).write_text((copy / name).read_text().replace(old, new))
+        digests.append(load_teacher(str(copy)).digest)
+    changed = load_teacher(str(copy))
+    changed.network.model.classifier.bias[0] += 1e-3
+
+    assert len({*digests, changed.digest}) == 4

@@ -1,0 +1,21 @@
+import pytest
+import torch
+
+from distill.checkpoint import load_checkpoint
+from distill.trainer import schedule
+
+
+def test_the_learning_rate_rises_and_then_falls_in_lines():
+    assert [schedule(step, 6, warmup=1 / 3) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+
+
+@pytest.mark.parametrize("warmup", [0, 0.05, 1])
+def test_a_single_step_still_learns(warmup):
+    assert schedule(0, 1, warmup) == 1
+
+
+def test_a_damaged_checkpoint_starts_again_with_a_warning(tmp_path, capsys):
+    (tmp_path / "checkpoint").write_bytes(b"cut off")
+
+    assert load_checkpoint(tmp_path / "checkpoint", torch.nn.Linear(1, 1)) == (0, {})
+    assert "damaged" in capsys.readouterr().err
