@@ -1,0 +1,1 @@
+"""Benchmarks, with their result files. Not installed."""
