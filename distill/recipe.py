@@ -25,7 +25,7 @@ from distill.tracking import TrackingSettings
 from distill.trainer import StageSettings, TrainingSettings
 
 FORMAT_VERSION = 1
-DEFAULT_LOSSES = {"soft": {"weight": 0.25}, "gold": {"weight": 0.1}, "hidden": {"weight": 0.5}}
+DEFAULT_LOSSES = {"soft": {"weight": 0.25}, "gold": {"weight": 0.1}, "hidden": {"weight": 1.0}}
 _ROLES = ("train", "val", "test")
 _BUILT_IN = files("distill") / "recipes"
 

@@ -20,7 +20,6 @@ _COMMON_SHARE = 0.5
 # Neighbours come from the words that the tokenizer numbers first, which are its commonest.
 _CANDIDATES = 40_000
 _COMMAS, _JOINERS = (",", "，", "،", "、"), 4
-LENGTH_POWER = 0.0
 
 
 class Augmenter:
@@ -37,8 +36,7 @@ class Augmenter:
     def batch(self, number: int, swap_rate: float, join_rate: float) -> list[str]:
         """`BATCH_ROWS` new rows, a pure function of the seed and `number`. Some may equal their source."""
         random = np.random.default_rng([self._seed, number])
-        chances = self._lengths**LENGTH_POWER
-        first, second = random.choice(len(self._texts), (2, BATCH_ROWS), p=chances / chances.sum())
+        first, second = random.integers(len(self._texts), size=(2, BATCH_ROWS))
         fits = self._lengths[first] + self._lengths[second] <= self._tokenizer.truncation["max_length"]
         joins = fits & (random.random(BATCH_ROWS) < join_rate)
         joiners = random.choice(self._joiners, BATCH_ROWS)

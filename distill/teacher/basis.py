@@ -18,12 +18,11 @@ from distill.teacher.runtimes import Runtime
 from distill.workspace import write_atomically
 
 _LENGTHS, _ROWS_OF_EACH = (4, 8, 16, 32), 96
-POWER = 0.0
 
 
 def basis(teacher: Teacher, runtime: Runtime, components: int) -> Tensor:
     """[layers + 1, H + 1, components]: for each layer a matrix, and below it a row to add."""
-    identity = {"teacher": teacher.digest, "runtime": runtime.name, "basis": components, "p": POWER}
+    identity = {"teacher": teacher.digest, "runtime": runtime.name, "basis": components}
     path = cache_folder(identity) / "basis.safetensors"
     try:
         return load(path.read_bytes())["basis"]
@@ -37,10 +36,11 @@ def basis(teacher: Teacher, runtime: Runtime, components: int) -> Tensor:
 
 
 def _projection(states: Tensor, components: int) -> Tensor:
-    """Scaled so that the components' mean variance is 1, whatever the teacher and the layer."""
+    """Each component has variance 1. Otherwise the first, which mostly repeats the logits, is all the loss."""
     axes = principal_axes(states, components)
-    axes = axes / (states @ axes).std(0).clamp(min=1e-6) ** POWER
-    axes = axes / (states @ axes).var(0).mean().sqrt().clamp(min=1e-6)
+    spread = (states @ axes).std(0)
+    # A norm leaves a direction with no variance, whose rounding errors must not be magnified.
+    axes = axes / spread.clamp(min=0.1 * float(spread.median()) + 1e-6)
     return torch.cat([axes, -states.mean(0, keepdim=True) @ axes])
 
 
