@@ -91,5 +91,9 @@ class Fitter:
         if most_params is not None and (params := cost.parameters(config)) > most_params:
             return f"has {params:,} parameters. Raise --max-params from {most_params:,} to at least that."
         if most_bytes is not None and (size := self.shipped_bytes(config)) > most_bytes:
-            return f"takes {size:,} bytes. Raise --max-size from {most_bytes:,} to at least that."
+            tokenizer = self.vocabulary.file_bytes(config.vocab_size, config.max_length)
+            return (
+                f"takes {size:,} bytes, {tokenizer:,} of them for the tokenizer. "
+                f"Raise --max-size from {most_bytes:,} to {size:,} or more."
+            )
         return ""

@@ -1,6 +1,8 @@
 """The command line. Each command is a thin wrapper over one public function."""
 
+import errno
 import json
+import os
 import runpy
 import sys
 from dataclasses import asdict
@@ -12,6 +14,7 @@ import typer
 import decoct
 from compress.errors import DecoctError
 from decoct.streams import stdin_batches, write_json_lines
+from distill.report.progress import warn
 
 app = typer.Typer(
     help="Distil a large Transformer into a tiny one.",
@@ -47,8 +50,12 @@ def distill(
     data: Annotated[
         list[Path] | None, _option("FILE", "Text to learn from, labelled or not. Repeatable.")
     ] = None,
-    val: Annotated[Path | None, _option("FILE", "Validation rows; by default held out of --data.")] = None,
-    test: Annotated[Path | None, _option("FILE", "Rows that steer nothing and are scored once.")] = None,
+    val: Annotated[
+        list[Path] | None, _option("FILE", "Validation rows; by default held out of --data.")
+    ] = None,
+    test: Annotated[
+        list[Path] | None, _option("FILE", "Rows that steer nothing and are scored once.")
+    ] = None,
     max_params: Annotated[str | None, _option("COUNT", "The most parameters, such as 1M.")] = None,
     max_size: Annotated[
         str | None, _option("BYTES", "The most bytes that inference opens, such as 1MB.")
@@ -92,8 +99,8 @@ def distill(
         data or None,
         out,
         student=student,
-        val=val,
-        test=test,
+        val=val or None,
+        test=test or None,
         max_params=max_params,
         max_size=max_size,
         minutes=minutes,
@@ -119,7 +126,7 @@ def predict(
     text: Annotated[
         list[str] | None, typer.Argument(help="Texts; else --data, else the lines of stdin.")
     ] = None,
-    data: Annotated[Path | None, _option("FILE", "A file of any length.")] = None,
+    data: Annotated[list[Path] | None, _option("FILE", "A file of any length. Repeatable.")] = None,
     out: Annotated[Path | None, _option("FILE", "Write the JSON lines here, not to stdout.")] = None,
     text_column: TextColumn = None,
     threads: Threads = 1,
@@ -131,8 +138,10 @@ def predict(
     """
     if text and data:
         raise DecoctError("Give texts or --data, not both.")
-    if data and out and data.resolve() == out.resolve():
+    if out and out.resolve() in [path.resolve() for path in data or []]:
         raise DecoctError("--out is the same file as --data. Name another.")
+    if text and len(text) == 1 and os.path.isfile(text[0]):  # noqa: PTH113 (pathlib's raises on a long text)
+        warn(f"{text[0]} is read as a text. For the rows of that file, give --data.")
     if data:
         batches: Any = [decoct.predict(model, data, text_column=text_column, threads=threads)]
     else:
@@ -227,3 +236,9 @@ def main() -> None:
     except DecoctError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except OSError as error:
+        # A full disk, say: no mistake in the command, and nothing that a traceback would explain.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        print(f"error: {error.strerror}. Make room, and repeat the command to resume.", file=sys.stderr)
+        sys.exit(1)

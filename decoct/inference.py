@@ -11,6 +11,7 @@ from compress.runtime.folder import GRAPH, RECIPE, is_model_folder, read_config
 from distill.data.examples import Columns, Source
 from distill.data.labels import UNLABELLED, label_ids
 from distill.data.readers import Table, as_sources, read_examples, stream_examples
+from distill.report.progress import note
 from distill.tasks.classification import Score, score
 
 PathName = str | os.PathLike[str]
@@ -36,7 +37,11 @@ def load(model: PathName, threads: int = 1) -> Classifier:
 def predict(
     model: PathName, data: Source, *, text_column: str | None = None, threads: int = 1
 ) -> Iterator[Prediction]:
-    """Streams a prediction for each row of a file or a table, in order; a blank row gets one too."""
+    """Streams a prediction for each row of a file or a table, in order; a blank row gets one too.
+
+    A string is a file's name if it looks like one, and otherwise a text.
+    """
+    data = [data] if isinstance(data, str) else data
     columns = Columns(text_column, ignore_labels=True)
     streams = [stream_examples(source, columns, keep_empty=True) for source in as_sources(data)]
     return load(model, threads).stream(example.text for stream in streams for example in stream)
@@ -57,8 +62,12 @@ def evaluate(
     columns = Columns(text_column, label_column, ignore_labels)
     examples = [row for source in as_sources(data) for row in read_examples(source, columns).examples]
     classifier = load(model, threads)
-    mapping = _trained_label_map(Path(model).expanduser()) if label_map is None else label_map
-    gold = label_ids(examples, classifier.labels, {str(key): str(value) for key, value in mapping.items()})
+    mapping = label_map
+    if mapping is None and (mapping := _trained_label_map(Path(model).expanduser())):
+        note(f"Labels are read with the map that the model was trained with: {mapping}.")
+    gold = label_ids(
+        examples, classifier.labels, {str(key): str(value) for key, value in (mapping or {}).items()}
+    )
     texts = [example.text for example in examples]
     if teacher is None:
         if (gold == UNLABELLED).all():

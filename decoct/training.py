@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from compress.errors import DecoctError
@@ -21,8 +20,8 @@ def distill(
     out: PathName | None = None,
     *,
     student: PathName | None = None,
-    val: Source | None = None,
-    test: Source | None = None,
+    val: Source | Sequence[Source] | None = None,
+    test: Source | Sequence[Source] | None = None,
     max_params: int | str | None = None,
     max_size: int | str | None = None,
     minutes: float | None = None,
@@ -50,18 +49,12 @@ def distill(
     workspace = Workspace(out, overwrite)
 
     from distill.data.corpus import Inputs
-    from distill.design import student_section
     from distill.pipeline import distil
-    from distill.recipe import Recipe, assign, put, read_recipe
+    from distill.recipe_sources import compose, lasting
 
-    values = read_recipe(recipe)
-    if student is not None:
-        values["student"] = student_section(os.fspath(student))
-    for key, value in (settings or {}).items():
-        assign(values, key, value)
-    flags = {
+    flags: dict[str, Any] = {
         "task": task,
-        "teacher.name": teacher and _lasting(teacher),
+        "teacher.name": teacher and lasting(teacher),
         "budget.max_params": max_params,
         "budget.max_size": max_size,
         "budget.minutes": minutes,
@@ -73,17 +66,15 @@ def distill(
         "tracking.experiment": experiment,
         "tracking.name": name,
     } | {f"tracking.tags.{key}": value for key, value in (tags or {}).items()}
-    for key, value in flags.items():
-        if value is not None:
-            put(values, key, value)
     roles = {"train": data, "val": val, "test": test}
     given = {role: as_sources(source) for role, source in roles.items() if source is not None}
     for role, sources in given.items():
         # Rows given in memory have no path to save, and must be given again to repeat the run.
         in_files = all(isinstance(source, str | os.PathLike) for source in sources)
-        put(values, f"data.{role}", [_lasting(path) for path in sources] if in_files else [])
+        flags[f"data.{role}"] = [lasting(path) for path in sources] if in_files else []
 
-    checked = Recipe.from_data(values)
+    flags = {key: value for key, value in flags.items() if value is not None}
+    checked = compose(recipe, None if student is None else os.fspath(student), settings or {}, flags)
     inputs = Inputs.read(checked.data, *(given.get(role, getattr(checked.data, role)) for role in roles))
     return distil(checked, inputs, workspace, started)
 
@@ -93,9 +84,3 @@ def ui(port: int = 5000) -> None:
     from distill.dashboard import serve
 
     serve(port)
-
-
-def _lasting(name: Any) -> str:
-    """A path made absolute, so that the saved recipe works from any folder. A hub id stays as it is."""
-    path = Path(name).expanduser()
-    return str(path.absolute()) if path.exists() else os.fspath(name)

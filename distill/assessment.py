@@ -1,7 +1,6 @@
 """Measures a student beside its teacher. The teacher's answers here are always its unquantised ones."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,43 +14,41 @@ from compress.runtime.classifier import load_classifier
 from compress.runtime.folder import shipped_bytes
 from compress.vocabulary import plain
 from distill.data.corpus import Corpus, Rows
-from distill.data.tokens import encode
+from distill.data.tokens import Ragged, encode
 from distill.report.progress import warn
 from distill.tasks.classification import score
 from distill.teacher.labelling import Labeller
 from distill.teacher.model import Teacher, torch_classifier
 from distill.teacher.runtimes import TorchRuntime
 
-_TIMED_TOKENS, _TIMED_ROWS = 1200, 4
-# A curve needs no more rows than this, however many `--val` has.
-_CURVE_ROWS = 1000
+_TIMED_TOKENS, _FEWEST_ROWS = 1200, 4
+# A curve needs no more text than this, however much `--val` has.
+_CURVE_TOKENS = 15_000
 
 
-@dataclass(frozen=True)
 class Assessor:
-    teacher: Teacher
-    corpus: Corpus
-    curve_rows: Rows
-    curve_logits: np.ndarray
-    scored_logits: np.ndarray
+    def __init__(self, teacher: Teacher, corpus: Corpus, device: torch.device) -> None:
+        self.teacher, self.corpus = teacher, corpus
+        self._labeller = Labeller(teacher, TorchRuntime(teacher, device))
+        self._tokenizer = plain(teacher.tokenizer, teacher.max_length)
+        self._curve, self._curve_ids = self._sample(corpus.val, _CURVE_TOKENS)
+        self.scored_ids = encode(self._tokenizer, corpus.scored.texts)
 
-    @classmethod
-    def of(cls, teacher: Teacher, corpus: Corpus, device: torch.device) -> "Assessor":
-        labeller = Labeller(teacher, TorchRuntime(teacher, device))
-        tokenizer = plain(teacher.tokenizer, teacher.max_length)
-        curve = corpus.val.take(_spread(len(corpus.val))[:_CURVE_ROWS])
-        logits = labeller.label(
-            encode(tokenizer, curve.texts + corpus.scored.texts), "Scoring the teacher"
-        ).logits
-        _warn_if_guessing(logits[: len(curve)], curve)
-        return cls(teacher, corpus, curve, logits[: len(curve)], logits[len(curve) :])
+    def unread_tokens(self) -> int:
+        """How much the teacher has yet to read in float."""
+        parts = [self.scored_ids, self._curve_ids] if self.corpus.test else [self.scored_ids]
+        return sum(int(ids.lengths[self._labeller.missing(ids)].sum()) for ids in parts)
 
     def validation(self, student: Student, tokenizer: Tokenizer) -> Callable[[], dict[str, float]]:
+        """Has the teacher read the validation rows, and returns what scores the student on them."""
+        if not self._curve:
+            return dict
+        theirs = self._labeller.label(self._curve_ids, "Checking the teacher").logits
+        _warn_if_guessing(theirs, self._curve)
+
         def validate() -> dict[str, float]:
-            if not self.curve_rows:
-                return {}
-            logits = torch_classifier(student, tokenizer, self.teacher.labels).logits(self.curve_rows.texts)
-            result = score(logits, self.curve_rows.labels, self.curve_logits)
+            logits = torch_classifier(student, tokenizer, self.teacher.labels).logits(self._curve.texts)
+            result = score(logits, self._curve.labels, theirs)
             return {"val/agreement": result.agreement or 0.0, f"val/{result.metric}": result.score}
 
         return validate
@@ -59,14 +56,13 @@ class Assessor:
     def figures(self, folder: Path, student: Student, tokenizer: Tokenizer) -> dict[str, Any]:
         """The fields of `Result` that are measurements of the two models."""
         rows, teacher = self.corpus.scored, self.teacher
+        reference = self._labeller.label(self.scored_ids, "Scoring the teacher").logits
         shipped = load_classifier(folder, threads=1)
-        result = score(shipped.logits(rows.texts), rows.labels, self.scored_logits)
+        result = score(shipped.logits(rows.texts), rows.labels, reference)
         in_float = torch_classifier(student, tokenizer, teacher.labels).logits(rows.texts)
 
-        texts = [rows.texts[row] for row in _spread(len(rows))[:_CURVE_ROWS]]
-        ids = encode(plain(teacher.tokenizer, teacher.max_length), texts)
-        timed = texts[: max(_TIMED_ROWS, ids.prefix_within(_TIMED_TOKENS))]
-        length = min(round(ids.tokens / len(ids)), student.config.max_length)
+        timed = self._sample(rows, _TIMED_TOKENS)[0].texts
+        length = min(round(self.scored_ids.tokens / len(rows)), student.config.max_length)
         threads = torch.get_num_threads()
         teacher.network.cpu()
         torch.set_num_threads(1)
@@ -77,7 +73,7 @@ class Assessor:
         return vars(result) | {
             "interval": list(result.interval),
             "scored_on": "test" if self.corpus.test else "validation",
-            "float_score": score(in_float, rows.labels, self.scored_logits).score,
+            "float_score": score(in_float, rows.labels, reference).score,
             "params": cost.parameters(student.config),
             "teacher_params": teacher.parameters,
             "bytes": shipped_bytes(folder),
@@ -91,10 +87,12 @@ class Assessor:
             "teacher_p95_ms": round(theirs.p95_ms, 4),
         }
 
-
-def _spread(rows: int) -> np.ndarray:
-    """An order whose first rows are a fair sample, even of a file that is sorted by label."""
-    return np.random.default_rng(0).permutation(rows)
+    def _sample(self, rows: Rows, tokens: int) -> tuple[Rows, Ragged]:
+        """A fair sample, even of a file that is sorted by label."""
+        rows = rows.take(np.random.default_rng(0).permutation(len(rows))[:tokens])
+        ids = encode(self._tokenizer, rows.texts)
+        kept = np.arange(len(rows))[: max(_FEWEST_ROWS, ids.prefix_within(tokens))]
+        return rows.take(kept), ids.take(kept)
 
 
 def _warn_if_guessing(logits: np.ndarray, rows: Rows) -> None:

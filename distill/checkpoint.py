@@ -35,9 +35,17 @@ def load_checkpoint(path: Path, module: nn.Module) -> tuple[int, dict[int, dict[
     for key, tensor in tensors.items():
         part, _, name = key.rpartition("/")
         parts[part][name] = tensor.clone()
-    module.load_state_dict(parts.pop("weights"))
+    weights = parts.pop("weights")
+    if _shapes(weights) != _shapes(module.state_dict()):
+        warn(f"{path} is of a model with other shapes, so training starts again.")
+        return 0, {}
+    module.load_state_dict(weights)
     run = parts.pop("run")
     torch.set_rng_state(run["random"])
     if (device := next(module.parameters()).device).type == "cuda" and "cuda_random" in run:
         torch.cuda.set_rng_state(run["cuda_random"], device)
     return int(run["step"]), {int(part.removeprefix("optimiser/")): state for part, state in parts.items()}
+
+
+def _shapes(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in weights.items()}

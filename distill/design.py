@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from compress import checkpoints, hub, inherit
+from compress import checkpoints, cost, hub, inherit
 from compress.budget import Budget, Fitter
 from compress.cost import Precision
 from compress.errors import DecoctError, suggestion
@@ -24,6 +24,7 @@ from compress.runtime.folder import is_model_folder, read_config
 from compress.settings import check_keys, keys, parse, plain_data, section
 from compress.vocabulary import Vocabulary, plain, whole_words
 from distill.data.tokens import encode
+from distill.report.progress import count, size
 from distill.teacher.model import Teacher
 
 # A budget that chooses the preset may also spend what is left on a vocabulary up to this much larger.
@@ -64,14 +65,6 @@ class StudentSettings:
         }
 
 
-def student_section(name: str) -> dict[str, str]:
-    """What `--student` means in a recipe."""
-    folder = Path(name).expanduser()
-    if name in PRESETS:
-        return {"preset": name}
-    return {"checkpoint": str(folder.absolute()) if folder.exists() else name}
-
-
 @dataclass(frozen=True)
 class Design:
     """`kept[id]` is a token's id in the source tokenizer; `words` are the whole ones, most useful first."""
@@ -82,6 +75,13 @@ class Design:
     words: list[str]
     settings: StudentSettings
     pretrained: bool
+
+    def description(self) -> str:
+        config, name = self.student.config, self.settings.checkpoint or self.settings.preset
+        return (
+            f"Student: {name}, {count(cost.parameters(config))} parameters; {config.vocab_size:,} tokens, "
+            f"in a tokenizer of {size(len(self.tokenizer.to_str().encode()))}."
+        )
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 files -> examples -> transfer set -> teacher signals -> student -> int8 -> model folder
 """
 
-import hashlib
-import json
 import time
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 
-from compress import cost, hub, inherit
+from compress import hub, inherit
 from compress.errors import DecoctError
 from compress.export.folder import save_student
 from compress.runtime.folder import CARD, CONFIG, METRICS, RECIPE, shipped_bytes
@@ -21,17 +20,20 @@ from compress.vocabulary import plain
 from distill import plan
 from distill.assessment import Assessor
 from distill.data.batches import Batches
-from distill.data.corpus import Corpus, Inputs, split
-from distill.data.tokens import Ragged, align, encode
+from distill.data.corpus import Corpus, DataSettings, Inputs, split
+from distill.data.tokens import align, encode
 from distill.data.transfer import TransferSet, build_transfer_set
 from distill.design import Design, Designer, inherit_weights
 from distill.losses.objective import Objective
-from distill.recipe import Recipe, read_recipe
+from distill.recipe import Recipe
+from distill.recipe_sources import read_recipe
 from distill.report.card import model_card, public_name
 from distill.report.progress import count, note
 from distill.report.result import Result
+from distill.request import request_digest
 from distill.teacher.labelling import Labeller, checked_runtime
 from distill.teacher.model import Teacher, load_teacher
+from distill.teacher.runtimes import has_bf16
 from distill.teacher.signals import Lessons, cacheable, on_line
 from distill.tracking import Run, hardware, track
 from distill.trainer import Trainer, choose_device
@@ -49,12 +51,12 @@ def distil(recipe: Recipe, inputs: Inputs, workspace: Workspace, started: float)
     teacher = load_teacher(name)
     if not on_disk:
         clock.started += time.monotonic() - before
-    request = _request(recipe, inputs, teacher)
+    job = Job.prepare(recipe, inputs, teacher, device, clock)
+    request = request_digest(recipe, inputs, teacher, job.design)
     if workspace.finished(request):
         note(f"{workspace.out.name} already holds this command's model. To train again, add --overwrite.")
         return Result.load(workspace.out)
 
-    job = Job.prepare(recipe, inputs, teacher, device, clock)
     with workspace.open(request):
         run_file = workspace.partial / _RUN_ID
         run_id = run_file.read_text() if run_file.exists() else None
@@ -62,13 +64,18 @@ def distil(recipe: Recipe, inputs: Inputs, workspace: Workspace, started: float)
             write_atomically(run_file, (run.id or "").encode())
             run.tags({f"data.{role}.{table.name}": table.digest for role, table in inputs.by_role()})
             run.tags({"teacher": public_name(name), "teacher.digest": teacher.digest})
-            return job.run(workspace, run, request)
+            try:
+                return job.run(workspace, run, request)
+            except KeyboardInterrupt:
+                note("Stopped. The same command resumes.")
+                raise
 
 
 @dataclass
 class Job:
     """A checked run. Each phase writes into `recipe` what it has settled."""
 
+    asked: Recipe
     recipe: Recipe
     inputs: Inputs
     teacher: Teacher
@@ -80,15 +87,16 @@ class Job:
 
     @classmethod
     def prepare(
-        cls, recipe: Recipe, inputs: Inputs, teacher: Teacher, device: torch.device, clock: plan.Clock
+        cls, asked: Recipe, inputs: Inputs, teacher: Teacher, device: torch.device, clock: plan.Clock
     ) -> "Job":
-        recipe = plan.rows_for_the_clock(recipe, sum(len(table.examples) for table in inputs.train), device)
+        recipe = plan.rows_for_the_clock(asked, sum(len(table.examples) for table in inputs.train), device)
         corpus = split(inputs, teacher.labels, recipe.data)
         torch.manual_seed(recipe.training.seed)
         length, precision = min(recipe.data.max_length, teacher.max_length), recipe.export.precision
-        design = Designer(teacher, corpus.train.texts, recipe.budget, precision, length).design(
-            recipe.student
-        )
+        if length < recipe.data.max_length != DataSettings.max_length:
+            note(f"The teacher reads at most {length} tokens, so data.max_length is lowered to that.")
+        designer = Designer(teacher, corpus.train.texts, recipe.budget, precision, length)
+        design = designer.design(recipe.student)
         inherited = inherit_weights(design, teacher, recipe.inherit)
         dimensions = teacher.dimensions
         components = min(recipe.teacher.components, dimensions.width)
@@ -102,11 +110,7 @@ class Job:
         # Some architectures do not show their attention, and say so only when asked for it.
         ids = torch.ones((1, 3), dtype=torch.int64)
         teacher.network(ids, ids, signals)
-        config = design.student.config
-        note(
-            f"Student: {design.settings.checkpoint or design.settings.preset}, "
-            f"{count(cost.parameters(config))} parameters, {config.vocab_size:,} tokens."
-        )
+        note(design.description())
         recipe = replace(
             recipe,
             teacher=replace(recipe.teacher, components=components),
@@ -114,7 +118,7 @@ class Job:
             student=design.settings,
             inherit=inherited,
         )
-        return cls(recipe, inputs, teacher, corpus, design, objective, device, clock)
+        return cls(asked, recipe, inputs, teacher, corpus, design, objective, device, clock)
 
     def run(self, workspace: Workspace, run: Run, request: str) -> Result:
         if (settled := workspace.partial / RECIPE).exists():
@@ -123,16 +127,19 @@ class Job:
             self.recipe = replace(earlier, teacher=teacher, data=now.data, tracking=now.tracking)
         self.clock.phases["loading"] = self.clock.seconds
         with self.clock.phase("teacher"):
-            assessor = Assessor.of(self.teacher, self.corpus, self.device)
-            lessons, planner = self._lessons()
+            assessor = Assessor(self.teacher, self.corpus, self.device)
+            planner = self._planner(assessor)
+            transfer = self._transfer_set(planner)
+            validate = assessor.validation(self.design.student, self.design.tokenizer)
+            lessons = self._lessons(transfer, planner)
         with self.clock.phase("training"):
             trainer = self._trainer(lessons, planner)
+            self.recipe = self.recipe.settled_from(self.asked)
             write_atomically(settled, self.recipe.to_yaml().encode())
-            run.params(self.recipe.to_data())
-            validate = assessor.validation(self.design.student, self.design.tokenizer)
+            run.params(self.recipe.to_data() | {"settled": {}})
             stages = plan.stages_of(self.recipe, len(trainer.batches))
             trainer.run(stages, workspace.partial / CHECKPOINT, run.metrics, validate)
-        result = self._ship(workspace, assessor, lessons.transfer, run.id, request)
+        result = self._ship(workspace, assessor, transfer, run.id, request)
         figures = result.metrics() | {f"seconds/{name}": s for name, s in result.phase_seconds.items()}
         run.metrics({name: value for name, value in figures.items() if isinstance(value, int | float)})
         run.tags({"metric": result.metric, "scored_on": result.scored_on, "device": result.device})
@@ -140,57 +147,65 @@ class Job:
         run.files(workspace.out / file for file in (CARD, CONFIG, METRICS, RECIPE))
         return result
 
-    def _lessons(self) -> tuple[Lessons, plan.Planner]:
-        """Builds the transfer set, says what it will cost, and has the teacher label it."""
-        teacher, design, train = self.teacher, self.design, self.corpus.train
-        tokenizer = plain(teacher.tokenizer, self.recipe.data.max_length)
-        planner = self._planner(encode(tokenizer, train.texts[:500]))
-        transfer = build_transfer_set(
-            self.recipe.transfer,
-            self.corpus,
-            design.words,
-            tokenizer=tokenizer,
-            table=teacher.table,
-            seed=self.recipe.data.seed,
-            cost=partial(planner.cost, available=planner.available()),
-        )
-        texts, counts = transfer.rows.texts, transfer.settings
-        ids, places = encode(design.tokenizer, texts), align(design.tokenizer, tokenizer, texts)
-        pretrained = design.pretrained or self.recipe.inherit.blocks
-        training = plan.settle_training(self.recipe.training, design.student, pretrained, ids.tokens)
-        self.recipe = replace(self.recipe, transfer=counts, training=training)
+    @property
+    def _teacher_tokenizer(self) -> Tokenizer:
+        return plain(self.teacher.tokenizer, self.recipe.data.max_length)
 
-        sample = f", a seeded sample of all {len(train):,}" if counts.rows else ""
-        note(
-            f"Transfer set: {transfer.probes.start:,} rows{sample}, {counts.probes:,} probes and "
-            f"{counts.augmented:,} augmented rows; {count(transfer.teacher_ids.tokens)} tokens."
-        )
-        epochs = sum(plan.epochs_of(self.recipe, stage) for stage in self.recipe.stages.values())
-        planner.announce(transfer.teacher_ids, epochs)
-        cached = planner.labeller.label(transfer.teacher_ids, "Labelling") if planner.labeller else None
-        return Lessons(transfer, ids, places, teacher, cached, self.device), planner
-
-    def _planner(self, sample: Ragged) -> plan.Planner:
+    def _planner(self, assessor: Assessor) -> plan.Planner:
         """Opens the teacher's runtime, and measures the speeds that the plan rests on."""
         settings, signals = self.recipe.teacher, self.objective.teacher_signals()
-        stored = cacheable(signals, settings.components)
-        checked = checked_runtime(
-            settings if stored else replace(settings, runtime="torch"), self.teacher, self.device, sample
-        )
-        labeller = None
+        stored, minutes = cacheable(signals, settings.components), self.recipe.budget.minutes
+        sample = encode(self._teacher_tokenizer, self.corpus.train.texts[:500])
+        wanted = settings if stored else replace(settings, runtime="torch")
+        checked, labeller = checked_runtime(wanted, self.teacher, self.device, sample), None
+        student = self.design.student.to(self.device)
+        speed = plan.training_speed(student, sample, self.device)
+        student_scoring = assessor.scored_ids.tokens / speed
+
+        def scoring() -> float:
+            return assessor.unread_tokens() / checked.torch_speed + student_scoring
+
+        plan.check_scoring_fits(minutes, scoring(), len(self.corpus.scored))
         if stored:
             name = checked.runtime.name
             against = f", within {checked.drift:.3f} of torch's probabilities" if name != "torch" else ""
             note(f"Teacher: {count(self.teacher.parameters)} parameters, on {name}{against}.")
             labeller = Labeller(self.teacher, checked.runtime, stored.hidden, settings.components)
             self.recipe = replace(self.recipe, teacher=replace(settings, runtime=name))
-        student = self.design.student.to(self.device)
-        speed = plan.training_speed(student, self.device)
-        scored_tokens = len(self.corpus.scored) * sample.tokens // len(sample)
-        finishing = plan.finishing_seconds(student, scored_tokens, speed, checked.torch_speed)
         if on_line(signals, settings.components):
             speed = 1 / (1 / speed + 1 / checked.torch_speed)
-        return plan.Planner(self.clock, self.recipe.budget.minutes, labeller, checked.speed, speed, finishing)
+        export = plan.export_seconds(student, checked.torch_speed)
+        return plan.Planner(self.clock, minutes, labeller, checked.speed, speed, lambda: export + scoring())
+
+    def _transfer_set(self, planner: plan.Planner) -> TransferSet:
+        """Builds it, settles the training to suit it, and says what both will cost."""
+        transfer = build_transfer_set(
+            self.recipe.transfer,
+            self.corpus,
+            self.design.words,
+            tokenizer=self._teacher_tokenizer,
+            table=self.teacher.table,
+            seed=self.recipe.data.seed,
+            cost=partial(planner.cost, available=planner.available()),
+        )
+        counts, tokens = transfer.settings, transfer.teacher_ids.tokens
+        training = plan.settle_training(self.recipe, self.design.student, tokens)
+        self.recipe = replace(self.recipe, transfer=counts, training=training)
+        sample = f", a seeded sample of all {len(self.corpus.train):,}" if counts.rows else ""
+        note(
+            f"Transfer set: {transfer.probes.start:,} rows{sample}, {counts.probes:,} probes and "
+            f"{counts.augmented:,} augmented rows; {count(tokens)} tokens."
+        )
+        epochs = sum(plan.epochs_of(self.recipe, stage) for stage in self.recipe.stages.values())
+        planner.announce(transfer.teacher_ids, epochs)
+        return transfer
+
+    def _lessons(self, transfer: TransferSet, planner: plan.Planner) -> Lessons:
+        texts, tokenizer = transfer.rows.texts, self.design.tokenizer
+        ids, places = encode(tokenizer, texts), align(tokenizer, self._teacher_tokenizer, texts)
+        cached = planner.labeller.label(transfer.teacher_ids, "Labelling") if planner.labeller else None
+        bf16 = has_bf16(self.device) and self.recipe.teacher.runtime != "torch"
+        return Lessons(transfer, ids, places, self.teacher, cached, self.device, bf16)
 
     def _trainer(self, lessons: Lessons, planner: plan.Planner) -> Trainer:
         design, training = self.design, self.recipe.training
@@ -257,13 +272,3 @@ def _check_size(folder: Path, recipe: Recipe) -> None:
             f"The exported model takes {actual:,} bytes, more than the {most:,} that it was sized for. "
             f"Repeat the command with --overwrite and a --max-size of {2 * most - actual:,}."
         )
-
-
-def _request(recipe: Recipe, inputs: Inputs, teacher: Teacher) -> str:
-    """A digest of what decides the model: content, and not where it lies or what the run is called."""
-    settings = recipe.to_data()
-    del settings["tracking"], settings["teacher"]["name"]
-    settings["data"] |= {"train": None, "val": None, "test": None}
-    content = [settings, teacher.digest, [(role, table.digest) for role, table in inputs.by_role()]]
-    # Unsorted, since the order of the stages matters.
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -3,7 +3,7 @@
 import math
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -28,7 +28,7 @@ _RATE_TIMES_WIDTH = {"pre": 0.3, "post": 0.1, "pretrained": 0.04}
 # Under `--minutes`: the rows worth splitting, the epochs to leave time for, and the share of time to plan on.
 _ROWS_A_MINUTE = {"cpu": 20_000, "cuda": 200_000}
 _EPOCHS_UNDER_A_LIMIT, _SAFETY = 4, 0.9
-_LEAST_SECONDS = 5.0
+_LEAST_SECONDS, _MOST_FOR_SCORING = 5.0, 0.7
 # A whole step, with its losses and its optimiser, over the student's forward and backward passes alone.
 _STEP_OVERHEAD = 1.6
 
@@ -53,14 +53,14 @@ class Clock:
 
 @dataclass(frozen=True)
 class Planner:
-    """The speeds are in tokens a second. `finishing` is the seconds that export and scoring will take."""
+    """The speeds are in tokens a second. `finishing` gives the seconds that export and scoring will take."""
 
     clock: Clock
     minutes: float | None
     labeller: Labeller | None
     labelling_speed: float
     training_speed: float
-    finishing: float
+    finishing: Callable[[], float]
 
     def cost(self, rows: Ragged, available: float) -> np.ndarray:
         """The share of `available` seconds that each row takes to label, unless cached, and to learn."""
@@ -73,7 +73,7 @@ class Planner:
         """The seconds left for labelling and training."""
         if self.minutes is None:
             return math.inf
-        return max(_LEAST_SECONDS, (60 * self.minutes - self.clock.seconds - self.finishing) * _SAFETY)
+        return max(_LEAST_SECONDS, (60 * self.minutes - self.clock.seconds - self.finishing()) * _SAFETY)
 
     def announce(self, rows: Ragged, epochs: float) -> None:
         """Says how much time and disk the long work will take, and refuses a disk that is too full."""
@@ -91,17 +91,26 @@ class Planner:
                 f"The teacher has {len(new):,} rows to read ({len(rows) - len(new):,} are cached): "
                 f"about {duration(labelling)}, and {size(disk)} in {home() / 'cache'}."
             )
-        rest = labelling + training + self.finishing
+        rest = labelling + training + self.finishing()
         note(f"Training will take about {duration(training)}; all that is left, about {duration(rest)}.")
         if self.minutes is None and rest > 3600:
             note("To bound it, add --minutes.")
-        if self.minutes is not None and self.available() <= _LEAST_SECONDS:
+        if self.minutes is not None and self.clock.seconds + rest > 60 * self.minutes:
             warn(
-                f"--minutes {self.minutes:g} hardly covers loading and export here. The run will overrun it."
+                f"--minutes {self.minutes:g} hardly covers loading, export and scoring. The run may overrun."
             )
 
     def _missing(self, rows: Ragged) -> np.ndarray:
         return np.zeros(len(rows), bool) if self.labeller is None else self.labeller.missing(rows)
+
+
+def check_scoring_fits(minutes: float | None, seconds: float, rows: int) -> None:
+    """Training can be cut to fit a limit. A score on the rows that the user gave cannot."""
+    if minutes is not None and seconds > max(_LEAST_SECONDS, 60 * minutes * _MOST_FOR_SCORING):
+        raise DecoctError(
+            f"Scoring {rows:,} rows will take about {duration(seconds)}, most of --minutes {minutes:g}.\n"
+            "Allow more minutes, or give fewer rows in --test or --val and use decoct evaluate afterwards."
+        )
 
 
 def rows_for_the_clock(recipe: Recipe, rows: int, device: torch.device) -> Recipe:
@@ -114,15 +123,15 @@ def rows_for_the_clock(recipe: Recipe, rows: int, device: torch.device) -> Recip
     return replace(recipe, data=replace(recipe.data, max_rows=most))
 
 
-def settle_training(
-    settings: TrainingSettings, student: Student, pretrained: bool, tokens: int
-) -> TrainingSettings:
-    config = student.config
-    rate = _RATE_TIMES_WIDTH["pretrained" if pretrained else config.norm] / config.hidden_size
+def settle_training(recipe: Recipe, student: Student, tokens: int) -> TrainingSettings:
+    settings, config = recipe.training, student.config
+    pretrained = recipe.student.checkpoint or recipe.inherit.blocks
+    rate = float(f"{_RATE_TIMES_WIDTH['pretrained' if pretrained else config.norm] / config.hidden_size:.2g}")
+    epochs = round(float(np.clip(TRAINING_TOKENS / tokens, *EPOCHS)), 2)
     return replace(
         settings,
-        epochs=settings.epochs or round(float(np.clip(TRAINING_TOKENS / tokens, *EPOCHS)), 2),
-        learning_rate=settings.learning_rate or float(f"{rate:.2g}"),
+        epochs=settings.epochs or (epochs if recipe.stages_need("epochs") else None),
+        learning_rate=settings.learning_rate or (rate if recipe.stages_need("learning_rate") else None),
         batch_tokens=settings.batch_tokens or int(np.clip(tokens // STEPS_AN_EPOCH, *BATCH_TOKENS)),
     )
 
@@ -156,11 +165,11 @@ def shortened(recipe: Recipe, share: float) -> Recipe:
     )
 
 
-def training_speed(student: Student, device: torch.device) -> float:
-    """Roughly, in tokens a second, before there is anything to train on."""
-    length = min(16, student.config.max_length)
-    small = device.type == "cuda" or cost.flops(student.config, 1) < 2e6
-    ids = torch.zeros((128 if small else 16, length), dtype=torch.int64, device=device)
+def training_speed(student: Student, sample: Ragged, device: torch.device) -> float:
+    """Roughly, in tokens a second, on rows as long as the one that an average token of `sample` is in."""
+    length = min(int((sample.lengths**2).sum() // sample.tokens), student.config.max_length)
+    tokens = 2048 if device.type == "cuda" or cost.flops(student.config, 1) < 2e6 else 256
+    ids = torch.zeros((max(1, tokens // length), length), dtype=torch.int64, device=device)
     seconds = []
     for _ in range(3):
         started = time.perf_counter()
@@ -172,9 +181,7 @@ def training_speed(student: Student, device: torch.device) -> float:
     return ids.numel() / (min(seconds) * _STEP_OVERHEAD)
 
 
-def finishing_seconds(
-    student: Student, scored_tokens: int, training_speed: float, teacher_speed: float
-) -> float:
-    """A generous guess at export, at scoring the student twice, and at timing it beside the teacher."""
-    exporting = 10 + 1.5 * len(student.config.encoder.passes) + cost.parameters(student.config) / 2e6
-    return exporting + scored_tokens / training_speed + min(3000 / teacher_speed + 2, 30)
+def export_seconds(student: Student, teacher_speed: float) -> float:
+    """A generous guess at exporting the student, and at timing it beside the teacher."""
+    exporting = 8 + 1.5 * len(student.config.encoder.passes) + cost.parameters(student.config) / 2e6
+    return exporting + min(3500 / teacher_speed + 2, 30)

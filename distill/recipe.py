@@ -1,11 +1,7 @@
-"""Every setting of a run, checked before any work. Defaults, then a YAML file, then `--set`, then flags."""
+"""Every setting of a run, checked before any work starts."""
 
-import copy
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from importlib.resources import files
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import yaml
@@ -26,8 +22,9 @@ from distill.trainer import StageSettings, TrainingSettings
 
 FORMAT_VERSION = 1
 DEFAULT_LOSSES = {"soft": {"weight": 0.25}, "gold": {"weight": 0.1}, "hidden": {"weight": 1.0}}
-_ROLES = ("train", "val", "test")
-_BUILT_IN = files("distill") / "recipes"
+ROLES = ("train", "val", "test")
+# Under `--minutes` the clock settles these, and no rule could find them again.
+_BY_THE_CLOCK = ("transfer.", "training.epochs")
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,11 @@ class ExportSettings:
 
 @dataclass(frozen=True)
 class Recipe:
-    """`losses` holds only the terms that are on, and each of `stages` names its own."""
+    """`losses` holds only the terms that are on, and each of `stages` names its own.
+
+    In a saved recipe, `settled` repeats the keys that the command left open and a rule filled, so that
+    a later edit of one shows.
+    """
 
     teacher: TeacherSettings
     data: DataSettings
@@ -51,6 +52,30 @@ class Recipe:
     export: ExportSettings
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
     task: Literal["classification"] = "classification"
+    settled: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for key in ("epochs", "learning_rate"):
+            if getattr(self.training, key) and not self.stages_need(key):
+                own = " and ".join(f"stages.{name}.{key}" for name in self.stages)
+                raise DecoctError(f"training.{key} would do nothing, as each stage has its own. Set {own}.")
+
+    def stages_need(self, key: str) -> bool:
+        """Whether any stage takes `key` from `training`."""
+        return any(getattr(stage, key) is None for stage in self.stages.values())
+
+    def settled_from(self, asked: "Recipe") -> "Recipe":
+        """This resolved recipe, with `settled` filled from the one that was asked for."""
+        before, after, found = asked.to_data(), self.to_data(), list(asked.settled)
+        for name in ("teacher", "student", "inherit", "transfer", "training"):
+            for key, value in after[name].items():
+                was = before[name].get(key)
+                was_open = key not in before[name] or (
+                    was != value and (was in (None, "auto") or was is True)
+                )
+                if was_open and not (asked.budget.minutes and f"{name}.{key}".startswith(_BY_THE_CLOCK)):
+                    found.append(f"{name}.{key}")
+        return replace(self, settled=tuple(dict.fromkeys(found)))
 
     @classmethod
     def from_data(cls, values: Mapping[str, Any]) -> "Recipe":
@@ -63,7 +88,7 @@ class Recipe:
         losses = {name: parse(loss_class(name).Settings, s, f"losses.{name}") for name, s in given.items()}
         return cls(
             teacher=parse(TeacherSettings, values.get("teacher"), "teacher"),
-            data=parse(DataSettings, _data(values.get("data")), "data"),
+            data=parse(DataSettings, data_section(values.get("data")), "data"),
             student=StudentSettings.from_data(values.get("student")),
             budget=parse(Budget, _amounts(values.get("budget")), "budget"),
             inherit=parse(InheritSettings, values.get("inherit"), "inherit"),
@@ -75,6 +100,7 @@ class Recipe:
             tracking=parse(
                 TrackingSettings, _with_text(values.get("tracking"), "tracking", "tags"), "tracking"
             ),
+            settled=tuple(map(str, values.get("settled") or ())),
         )
 
     def to_data(self) -> dict[str, Any]:
@@ -85,70 +111,19 @@ class Recipe:
                 content[key] = value.to_data()
             elif isinstance(value, dict):
                 content[key] = {name: plain_data(settings) for name, settings in value.items()}
-            elif key not in content:
+            elif key not in ("task", "settled"):
                 content[key] = plain_data(value)
-        return content
+        places = {key: key.split(".") for key in self.settled}
+        settled = {key: content[name].get(inner) for key, (name, inner) in places.items()}
+        return content | {"settled": settled}
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.to_data(), sort_keys=False, allow_unicode=True)
 
 
-class _Loader(yaml.SafeLoader):
-    """Leaves scalars as text for the settings to convert: 1e-3 is a number, and the label `no` a word."""
-
-
-_Loader.yaml_implicit_resolvers = {
-    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-}
-
-
-def read_recipe(source: str | os.PathLike[str] | Mapping[str, Any] | None) -> dict[str, Any]:
-    """The plain data of a recipe file, of a built-in recipe by name, or of a mapping."""
-    if source is None or isinstance(source, Mapping):
-        return copy.deepcopy(dict(source or {}))
-    path = Path(source).expanduser()
-    built_in = {each.name.removesuffix(".yaml"): each for each in _BUILT_IN.iterdir()}
-    if path.is_file():
-        values = section(_yaml(path.read_bytes(), str(source)), str(source))
-        return values | {"data": _located(_data(values.get("data")), path.parent)}
-    if str(source) in built_in:
-        return _yaml(built_in[str(source)].read_bytes(), str(source))
-    names = ", ".join(sorted(built_in))
-    raise DecoctError(f"There is no recipe file {source}. Give a YAML file, or one of: {names}.")
-
-
-def assign(values: dict[str, Any], key: str, value: object) -> None:
-    """Sets `section.key`. Text is read as on the command line: `[4, 2]` is a list, and `null` is nothing."""
-    if isinstance(value, str) and (value.startswith(("[", "{")) or value in ("", "null")):
-        value = _yaml(value, f"--set {key}")
-    put(values, key, value)
-
-
-def put(values: dict[str, Any], key: str, value: object) -> None:
-    # Only two dots divide, since a label or a tag may hold one.
-    *path, last = key.split(".", 2)
-    if path[:1] == ["losses"]:
-        values.setdefault("losses", copy.deepcopy(DEFAULT_LOSSES))
-    for name in path:
-        values[name] = section(values.get(name), name)
-        values = values[name]
-    values[last] = value
-
-
-def _yaml(text: str | bytes, where: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f" at line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise DecoctError(f"{where} is not valid YAML{line}: {problem}.") from None
-
-
-def _data(values: object) -> dict[str, Any]:
+def data_section(values: object) -> dict[str, Any]:
     data = _with_text(values, "data", "label_map")
-    paths = {role: data.get(role) or [] for role in _ROLES}
+    paths = {role: data.get(role) or [] for role in ROLES}
     return data | {role: [given] if isinstance(given, str) else given for role, given in paths.items()}
 
 
@@ -158,17 +133,6 @@ def _with_text(values: object, where: str, key: str) -> dict[str, Any]:
     return given | {
         key: {name: str(value) for name, value in section(given.get(key), f"{where}.{key}").items()}
     }
-
-
-def _located(data: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A relative path in a recipe is looked for beside the recipe, and then in the working folder."""
-
-    def located(path: Any) -> Any:
-        if isinstance(path, list):
-            return [located(each) for each in path]
-        return str(folder / path) if isinstance(path, str) and (folder / path).exists() else path
-
-    return data | {role: located(data[role]) for role in _ROLES}
 
 
 def _amounts(values: object) -> dict[str, Any]:

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
 import torch
+from annotated_types import Lt
 from torch import Tensor
 
 from compress.errors import DecoctError
@@ -29,7 +30,7 @@ _POINTS_ON_A_CURVE, _VALIDATIONS = 200, 10
 class TrainingSettings:
     """What is left empty is settled by `distill.plan`, from the student and the transfer set."""
 
-    seed: Count = 0
+    seed: Annotated[Count, Lt(2**63)] = 0
     device: str = "auto"
     epochs: Positive | None = None
     learning_rate: Positive | None = None
@@ -171,6 +172,7 @@ def _means(figures: list[Tensor], stage: Stage, step: int) -> dict[str, float]:
     if not math.isfinite(means["loss"]):
         raise DecoctError(
             f"Training diverged: the loss is {means['loss']} at step {step:,}. Lower the learning rate, "
-            f"now {stage.learning_rate:g}, with --set training.learning_rate=... and add --overwrite."
+            f"now {stage.learning_rate:g}, with --set stages.{stage.name}.learning_rate=..., "
+            "and add --overwrite."
         )
     return {f"train/{name}": mean for name, mean in means.items()}

@@ -2,6 +2,8 @@
 
 import hashlib
 import heapq
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -20,6 +22,8 @@ CONTAINED = 1.0
 # After this many rows in succession that would cost too much training data, the search gives up.
 PATIENCE = 50
 
+_ACCENTS = re.compile("[\u0300-\u036f]")
+
 
 def distinct(texts: Sequence[str], labels: ArrayLike) -> Indices:
     """The first copy of each text, or its first labelled copy, in row order. Case and spacing are ignored."""
@@ -32,9 +36,9 @@ def distinct(texts: Sequence[str], labels: ArrayLike) -> Indices:
 
 
 def overlapping(texts: Iterable[str], others: Iterable[str]) -> NDArray[np.bool_]:
-    """Which of `texts` are among `others`. Case and spacing are ignored."""
-    known = set(map(_normal, others))
-    return np.array([_normal(text) in known for text in texts], dtype=np.bool_)
+    """Which of `texts` are among `others`, but for what a tokenizer may ignore: case, spaces and accents."""
+    known = set(map(_bare, others))
+    return np.array([_bare(text) in known for text in texts], dtype=np.bool_)
 
 
 def hold_out(texts: Sequence[str], labels: ArrayLike, rows: int, seed: int) -> tuple[Indices, Indices]:
@@ -54,6 +58,12 @@ def hold_out(texts: Sequence[str], labels: ArrayLike, rows: int, seed: int) -> t
     barred_keys = {keys[row] for row in pool[barred]}
     train = np.array([row for row, key in enumerate(keys) if key not in barred_keys], dtype=np.int64)
     return train, np.sort(pool[chosen])
+
+
+def _bare(text: str) -> str:
+    if not text.isascii():
+        text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+    return "".join(text.casefold().split())
 
 
 def _normal(text: str) -> str:

@@ -5,7 +5,7 @@ of a larger one.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +23,8 @@ from distill.data.tokens import Ragged, encode
 TARGET_TOKENS, MOST_COPIES = 1_550_000, 20
 # Under a limit, the most of it that the probes may take.
 _PROBE_SHARE = 0.2
+# Less of it than this is not worth the search for neighbours.
+_LEAST_SHARE = 0.02
 _FEWEST_ROWS = 100
 
 
@@ -74,50 +76,55 @@ def build_transfer_set(
     row_ids, probe_ids = row_ids.take(np.arange(len(texts))), probe_ids.take(np.arange(len(probes)))
     left -= probe_costs[: len(probes)].sum()
 
-    added: list[str] = []
-    added_ids = Ragged.of([])
+    added, added_ids = list[str](), Ragged.of([])
     tokens = min(TARGET_TOKENS - row_ids.tokens - probe_ids.tokens, MOST_COPIES * row_ids.tokens)
-    if (tokens if settings.augmented is None else settings.augmented) > 0:
+    if (tokens if settings.augmented is None else settings.augmented) > 0 and left > _LEAST_SHARE:
         augmenter = Augmenter(texts, row_ids, tokenizer, table, seed)
-        added, added_ids = _augmented(augmenter, settings, tokens, tokenizer, [*texts, *probes], evaluation)
-        added = added[: _within(cost(added_ids), left)]
+        batches = _new_rows(augmenter, settings, {*texts, *probes}, evaluation)
+
+        def shares(ids: Ragged) -> np.ndarray:
+            wanted = ids.lengths / tokens if settings.augmented is None else 1 / settings.augmented
+            return np.stack(np.broadcast_arrays(wanted, cost(ids) / left))
+
+        added, added_ids = _taken(batches, tokenizer, shares)
 
     labels = np.full(len(texts) + len(probes) + len(added), UNLABELLED)
     labels[: len(texts)] = corpus.train.labels[: len(texts)]
     sampled = len(texts) if len(texts) < len(corpus.train) else None
     return TransferSet(
         Rows([*texts, *probes, *added], labels),
-        Ragged.joined([row_ids, probe_ids, added_ids.take(np.arange(len(added)))]),
+        Ragged.joined([row_ids, probe_ids, added_ids]),
         range(len(texts), len(texts) + len(probes)),
         replace(settings, rows=sampled, probes=len(probes), augmented=len(added)),
     )
 
 
-def _augmented(
-    augmenter: Augmenter,
-    settings: TransferSettings,
-    tokens: int,
-    tokenizer: Tokenizer,
-    present: list[str],
-    evaluation: list[str],
-) -> tuple[list[str], Ragged]:
-    """New rows, as many as the settings ask, or else as hold `tokens`; fewer if the text yields no more."""
-    seen, texts, parts = set(present), list[str](), list[Ragged]()
+def _new_rows(
+    augmenter: Augmenter, settings: TransferSettings, seen: set[str], evaluation: list[str]
+) -> Iterator[list[str]]:
+    """Batches of augmented rows, until the text yields next to no new ones."""
     for number in itertools.count():
         made = dict.fromkeys(augmenter.batch(number, settings.swap_rate, settings.join_rate))
         new = _without([text for text in made if text not in seen], evaluation)
         seen.update(new)
-        texts += new
-        parts.append(encode(tokenizer, new))
-        if settings.augmented is None:
-            enough = sum(part.tokens for part in parts) >= tokens
-        else:
-            enough = len(texts) >= settings.augmented
-        if enough or len(new) < BATCH_ROWS // 100:
+        yield new
+        if len(new) < BATCH_ROWS // 100:
+            return
+
+
+def _taken(batches: Iterator[list[str]], tokenizer: Tokenizer, shares: Cost) -> tuple[list[str], Ragged]:
+    """Rows until one of two limits is used up. `shares` gives [2, rows]: what each row takes of each."""
+    texts, parts, left = list[str](), list[Ragged](), np.full(2, 1 + 1e-9)
+    for batch in batches:
+        ids = encode(tokenizer, batch)
+        taken = shares(ids)
+        fitting = min(map(_within, taken, left))
+        texts += batch[:fitting]
+        parts.append(ids.take(np.arange(fitting)))
+        if fitting < len(batch):
             break
-    ids = Ragged.joined(parts)
-    texts = texts[: ids.prefix_within(tokens) if settings.augmented is None else settings.augmented]
-    return texts, ids.take(np.arange(len(texts)))
+        left -= taken.sum(1)
+    return texts, Ragged.joined(parts)
 
 
 def _without(texts: Sequence[str], evaluation: Sequence[str]) -> list[str]:

@@ -70,11 +70,10 @@ class Adapter(nn.Module):
     @contextmanager
     def _recording(self, records: list[Attention]) -> Iterator[None]:
         from transformers import AttentionInterface, AttentionMaskInterface
-        from transformers.masking_utils import sdpa_mask
 
         AttentionInterface.register(_RECORDING, _record)
         # Without a mask function of the same name, padding is silently attended to.
-        AttentionMaskInterface.register(_RECORDING, sdpa_mask)
+        AttentionMaskInterface.register(_RECORDING, _mask)
         _records.set(records)
         with self.attention_by(_RECORDING):
             yield
@@ -83,6 +82,13 @@ class Adapter(nn.Module):
                 f"A {self.model.config.model_type} teacher does not show its queries and keys, which the "
                 "attention and relations losses need. Leave those out, or choose another teacher."
             )
+
+
+def _mask(*args: Any, **options: Any) -> Any:
+    from transformers.masking_utils import sdpa_mask
+
+    # Asking whether the mask could be left out would make a training step wait for the GPU.
+    return sdpa_mask(*args, **options | {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False})
 
 
 def _record(module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *args: Any, **options: Any) -> Any:

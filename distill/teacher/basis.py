@@ -36,7 +36,7 @@ def basis(teacher: Teacher, runtime: Runtime, components: int) -> Tensor:
 
 
 def _projection(states: Tensor, components: int) -> Tensor:
-    """Each component has variance 1. Otherwise the first, which mostly repeats the logits, is all the loss."""
+    """Each component has variance 1. Or the first, which mostly repeats the logits, is all the loss."""
     axes = principal_axes(states, components)
     spread = (states @ axes).std(0)
     # A norm leaves a direction with no variance, whose rounding errors must not be magnified.

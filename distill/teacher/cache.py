@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from compress.errors import DecoctError
 from distill.data.tokens import Ragged
 from distill.home import home
 
@@ -24,9 +25,14 @@ def cache_folder(identity: Mapping[str, object]) -> Path:
     """The folder for whatever `identity` determines. Its `identity.json` tells a person what is in it."""
     text = json.dumps({"format_version": FORMAT_VERSION, **identity}, sort_keys=True)
     folder = home() / "cache" / hashlib.sha256(text.encode()).hexdigest()[:24]
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / "identity.json").exists():
-        (folder / "identity.json").write_text(text, encoding="utf-8")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / "identity.json").exists():
+            (folder / "identity.json").write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise DecoctError(
+            f"Cannot write the teacher cache in {home()}: {error.strerror}. Set DECOCT_HOME to move it."
+        ) from None
     return folder
 
 

@@ -141,7 +141,7 @@ def checked_runtime(
         try:
             fast = open_runtime(name, teacher, device)
             got, speed = _timed(fast, sample)
-        except OSError:
+        except (OSError, DecoctError):
             raise
         except Exception as error:
             # The exporter and the runtime raise all kinds of errors for an architecture that they lack.

@@ -50,11 +50,7 @@ class Teacher:
     @cached_property
     def digest(self) -> str:
         """Of the content: a teacher that is moved keeps its cache, and one that is changed does not."""
-        digest = hashlib.sha256(f"{self.architecture}\n{self.tokenizer.to_str()}".encode())
-        for name, tensor in sorted(self.network.state_dict().items()):
-            digest.update(name.encode())
-            digest.update(tensor.cpu().contiguous().numpy().data)
-        return digest.hexdigest()
+        return weights_digest(self.network, f"{self.architecture}\n{self.tokenizer.to_str()}")
 
     def classifier(self) -> Classifier:
         return torch_classifier(self.network, plain(self.tokenizer, self.max_length), self.labels)
@@ -105,6 +101,14 @@ def load_teacher(name: str) -> Teacher:
         file_bytes=weights + len(loaded.tokenizer.to_str().encode()),
         architecture=json.dumps(settings, sort_keys=True, default=str),
     )
+
+
+def weights_digest(network: nn.Module, description: str) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name, tensor in sorted(network.state_dict().items()):
+        digest.update(name.encode())
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()
 
 
 def torch_classifier(network: nn.Module, tokenizer: Tokenizer, labels: tuple[str, ...]) -> Classifier:

@@ -16,7 +16,6 @@ from distill.data.tokens import Ragged
 from distill.data.transfer import TransferSet
 from distill.teacher.labelling import Labelled
 from distill.teacher.model import Teacher
-from distill.teacher.runtimes import has_bf16
 
 
 def cacheable(signals: Signals, components: int) -> Signals:
@@ -37,6 +36,7 @@ class Lessons:
     teacher: Teacher
     cached: Labelled | None
     device: torch.device
+    bf16: bool = False
 
     def batch(self, rows: np.ndarray, signals: Signals) -> tuple[Batch, Outputs]:
         ids, mask = self.ids.padded(rows)
@@ -75,7 +75,7 @@ class Lessons:
     @torch.no_grad()
     def _on_line(self, rows: np.ndarray, places: Tensor, signals: Signals) -> Outputs:
         ids, mask = self.transfer.teacher_ids.padded(rows, self.teacher.pad_id)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bf16(self.device)):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             outputs = self.teacher.network(self._sent(ids), self._sent(mask).long(), signals)
         hidden = {n: states.take_along_dim(places[..., None], 1) for n, states in outputs.hidden.items()}
         return Outputs(outputs.logits, hidden, {n: _at(a, places) for n, a in outputs.attention.items()})

@@ -114,6 +114,7 @@ def test_a_transformers_folder_is_a_model_too(teacher_folder, distilled, files):
     ("arguments", "words"),
     [
         ("distill {teacher} --data missing.csv --out new", "missing.csv"),
+        ("distill {teacher} --data {train} --test missing.csv --test {train} --out new", "missing.csv"),
         ("distill {teacher} --data empty.csv --out new", "is empty"),
         ("distill {teacher} --data {train} --text-column txet --out new", "'text'"),
         ("distill {teacher} --data {train} --set training.epoch=2 --out new", "'epochs'"),

@@ -4,7 +4,7 @@ from safetensors.torch import load_file
 
 import decoct
 from distill import trainer
-from distill.recipe import read_recipe
+from distill.recipe_sources import read_recipe
 from tests import toys
 
 pytestmark = pytest.mark.cuda
@@ -28,7 +28,7 @@ def test_a_gpu_is_used_unasked_and_its_student_learns(teacher_folder, files, tmp
     assert decoct.evaluate(result.folder, files / "test.csv").score == result.score
 
 
-@pytest.mark.parametrize("changes", [{}, {"losses.soft.temperature": 2, "student.pooling": "max"}])
+@pytest.mark.parametrize("changes", [{}, EVERY_LOSS])
 def test_a_step_is_in_bf16_and_fused_and_never_waits_for_the_gpu(
     teacher_folder, files, tmp_path, monkeypatch, changes
 ):

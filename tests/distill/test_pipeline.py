@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import decoct
 from compress.runtime.folder import FILES
-from distill import trainer
+from distill import plan, trainer
 from distill.teacher.runtimes import TorchRuntime
 from distill.tracking import tracking_uri
 from tests import toys
@@ -265,6 +265,24 @@ def test_a_loss_from_outside_gets_its_signals_and_trains_its_own_parameters(dist
     assert built[0].matrix.abs().max() > 0.01
     assert saved_recipe(result)["losses"]["first-token"] == {"weight": 1.0, "power": 2}
     assert not any("matrix" in name for name in load_file(result.folder / "model.safetensors"))
+
+    FirstToken.forward = lambda self, student, teacher, batch: self.matrix.sum()
+    with pytest.raises(decoct.DecoctError, match="a different command"):
+        distil({"losses.first-token.power": "2", "inherit.embeddings": "svd"})
+
+
+def test_scoring_that_cannot_fit_the_minutes_is_refused_before_it_starts(distil, monkeypatch, fresh_home):
+    monkeypatch.setattr(plan, "training_speed", lambda *_: 10.0)
+    with pytest.raises(decoct.DecoctError, match="Scoring 100 rows will take"):
+        distil(minutes=1)
+
+    assert not any(path.stat().st_size for path in fresh_home.rglob("values"))
+
+
+def test_a_home_that_cannot_hold_the_cache_is_named(distil, fresh_home):
+    fresh_home.touch()
+    with pytest.raises(decoct.DecoctError, match="Set DECOCT_HOME"):
+        distil()
 
 
 def test_labels_that_contradict_the_teacher_are_warned_of(distil, capsys):

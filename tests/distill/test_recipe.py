@@ -1,14 +1,11 @@
 import pytest
 
 from compress.errors import DecoctError
-from distill.recipe import Recipe, assign, read_recipe
+from distill.recipe_sources import compose
 
 
-def recipe(source=None, settings=None):
-    values = read_recipe(source)
-    for key, value in (settings or {}).items():
-        assign(values, key, value)
-    return Recipe.from_data(values)
+def recipe(source=None, settings=None, student=None):
+    return compose(source, student, settings or {}, {})
 
 
 def from_text(folder, text, encoding="utf-8"):
@@ -99,3 +96,55 @@ def test_a_checkpoints_shape_is_not_silently_kept_against_the_recipe():
 def test_a_missing_recipe_lists_the_built_in_ones():
     with pytest.raises(DecoctError, match="albert, labels-only, tinybert"):
         recipe("tinybret")
+
+
+def test_a_training_setting_that_every_stage_overrides_is_refused():
+    with pytest.raises(DecoctError, match=r"Set stages\.layers\.epochs and stages\.prediction\.epochs"):
+        recipe("tinybert", {"training.epochs": "1"})
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"training.seed": 9}, {"losses.soft.temperature": 2}, {"student.depth": 2}]
+)
+def test_a_saved_recipe_keeps_what_was_settled_while_its_grounds_stand(distilled, changes):
+    saved = recipe(distilled.folder / "recipe.yaml", changes)
+
+    assert (saved.student.shape["hidden_size"], saved.teacher.runtime) == (32, "torch")
+    assert saved.training.learning_rate is not None
+
+
+@pytest.mark.parametrize(
+    ("changes", "student"),
+    [
+        ({"student.preset": "medium"}, None),
+        ({"budget.max_params": "5M"}, None),
+        ({"data.train": "new.csv"}, None),
+        ({}, "a/b"),
+    ],
+)
+def test_a_saved_recipe_opens_what_was_settled_when_its_grounds_change(distilled, changes, student):
+    opened = recipe(distilled.folder / "recipe.yaml", changes, student)
+
+    assert "hidden_size" not in opened.student.shape
+    assert (opened.training.learning_rate, opened.transfer.probes, opened.teacher.runtime) == (
+        None,
+        None,
+        "auto",
+    )
+    # These were asked for, and not settled.
+    assert (opened.training.epochs, opened.transfer.augmented) == (4, 300)
+
+
+def test_a_folder_that_a_preset_hides_is_pointed_out(distilled, monkeypatch, capsys):
+    monkeypatch.chdir(distilled.folder.parent)
+
+    assert recipe(student="tiny").student.preset == "tiny"
+    assert "./tiny" in capsys.readouterr().err
+    assert recipe(student="./tiny").student.checkpoint == str(distilled.folder)
+
+
+def test_a_settled_value_that_is_edited_in_the_file_is_the_users_own(distilled, tmp_path):
+    text = (distilled.folder / "recipe.yaml").read_text()
+    (tmp_path / "edited.yaml").write_text(text.replace("  hidden_size: 32", "  hidden_size: 48"))
+
+    assert recipe(tmp_path / "edited.yaml", {"budget.max_params": "5M"}).student.shape["hidden_size"] == 48

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from distill.checkpoint import load_checkpoint
+from distill.checkpoint import load_checkpoint, save_checkpoint
 from distill.trainer import schedule
 
 
@@ -19,3 +19,12 @@ def test_a_damaged_checkpoint_starts_again_with_a_warning(tmp_path, capsys):
 
     assert load_checkpoint(tmp_path / "checkpoint", torch.nn.Linear(1, 1)) == (0, {})
     assert "damaged" in capsys.readouterr().err
+
+
+def test_a_checkpoint_of_other_shapes_starts_again_with_a_warning(tmp_path, capsys):
+    old = torch.nn.Linear(1, 2)
+    save_checkpoint(tmp_path / "checkpoint", 7, old, torch.optim.AdamW(old.parameters()))
+
+    assert load_checkpoint(tmp_path / "checkpoint", torch.nn.Linear(1, 2))[0] == 7
+    assert load_checkpoint(tmp_path / "checkpoint", torch.nn.Linear(1, 3))[0] == 0
+    assert "other shapes" in capsys.readouterr().err

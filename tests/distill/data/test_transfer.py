@@ -106,6 +106,23 @@ def test_repeats_and_evaluation_rows_are_kept_out_of_training(capsys):
     assert "7 repeats, 30 that are also evaluation rows" in capsys.readouterr().err
 
 
+def test_an_evaluation_row_is_recognised_however_it_is_spaced_or_accented():
+    test = [(text.replace(" ,", ",").replace("e", "é"), label) for text, label in PAIRS[:50]]
+    corpus = corpus_of(PAIRS, test=test)
+
+    assert not {*corpus.train.texts, *corpus.val.texts} & set(TEXTS[:50])
+
+
+def test_a_limit_that_the_rows_use_up_makes_no_augmented_rows_to_throw_away(monkeypatch):
+    made, batch = [], Augmenter.batch
+    monkeypatch.setattr(Augmenter, "batch", lambda self, *given: made.append(given) or batch(self, *given))
+
+    build(TransferSettings(), cost=lambda ids: ids.lengths / 3000)
+    assert not made
+    build(TransferSettings(), cost=lambda ids: ids.lengths / 9000)
+    assert len(made) == 1
+
+
 def test_a_sample_is_of_the_whole_file_whatever_its_order():
     by_label = sorted(PAIRS, key=lambda pair: pair[1])
     sample = corpus_of(by_label, max_rows=100).train

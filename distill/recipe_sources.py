@@ -1,0 +1,138 @@
+"""Gathers a recipe's plain data: a YAML file, then `--student`, then `--set`, then the other flags."""
+
+import copy
+import os
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from compress.errors import DecoctError
+from compress.model.shapes import PRESETS
+from compress.runtime.folder import is_model_folder
+from compress.settings import section
+from distill.recipe import DEFAULT_LOSSES, ROLES, Recipe, data_section
+from distill.report.progress import note, warn
+
+RecipeSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+_BUILT_IN = files("distill") / "recipes"
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves scalars as text for the settings to convert: 1e-3 is a number, and the label `no` a word."""
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+
+
+def compose(
+    source: RecipeSource, student: str | None, settings: Mapping[str, Any], flags: Mapping[str, Any]
+) -> Recipe:
+    """Text in `settings` is read as on the command line: `[4, 2]` is a list, and `null` is nothing."""
+    changes: list[tuple[str, object]] = [("student", _student_section(student))] if student else []
+    changes += [(key, _typed(key, value)) for key, value in settings.items()] + list(flags.items())
+
+    def changed(values: dict[str, Any]) -> Recipe:
+        for key, value in changes:
+            _put(values, key, copy.deepcopy(value))
+        given = [key for key, _ in changes]
+        still = [key for key in values["settled"] if not {key, key.split(".")[0]} & {*given}]
+        return Recipe.from_data(values | {"settled": still})
+
+    values = read_recipe(source)
+    unsettled: dict[str, Any] = copy.deepcopy(values) | {"settled": []}
+    settled = []
+    for key, value in section(values.get("settled"), "settled").items():
+        name, _, inner = key.partition(".")
+        part = unsettled[name] = section(unsettled.get(name), name)
+        # A value that has been edited since is the user's own.
+        if part.get(inner) == value:
+            part.pop(inner, None)
+            settled.append(key)
+    if not settled:
+        return changed(unsettled)
+    saved, opened = Recipe.from_data(values), changed(copy.deepcopy(unsettled))
+    if _grounds(opened, saved) == _grounds(Recipe.from_data(unsettled), saved):
+        return changed(values | {"settled": settled})
+    note("This command differs from the recipe's run, so what that run settled by rule is settled again.")
+    return opened
+
+
+def read_recipe(source: RecipeSource) -> dict[str, Any]:
+    """The plain data of a recipe file, of a built-in recipe by name, or of a mapping."""
+    if source is None or isinstance(source, Mapping):
+        return copy.deepcopy(dict(source or {}))
+    path = Path(source).expanduser()
+    built_in = {each.name.removesuffix(".yaml"): each for each in _BUILT_IN.iterdir()}
+    if path.is_file():
+        values = section(_yaml(path.read_bytes(), str(source)), str(source))
+        return values | {"data": _located(data_section(values.get("data")), path.absolute().parent)}
+    if str(source) in built_in:
+        return _yaml(built_in[str(source)].read_bytes(), str(source))
+    names = ", ".join(sorted(built_in))
+    raise DecoctError(f"There is no recipe file {source}. Give a YAML file, or one of: {names}.")
+
+
+def lasting(name: Any) -> str:
+    """A path made absolute, so that the saved recipe works from any folder. A hub id stays as it is."""
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on an unknown user)
+    return str(path.absolute()) if path.exists() else os.fspath(name)
+
+
+def _grounds(recipe: Recipe, saved: Recipe) -> tuple[object, ...]:
+    """What the rules settle a run from."""
+    device = saved.training.device if recipe.training.device == "auto" else recipe.training.device
+    sections = (recipe.data, recipe.student, recipe.budget, recipe.inherit, recipe.transfer, recipe.export)
+    return (recipe.teacher.name, device, list(recipe.losses), *sections)
+
+
+def _student_section(name: str) -> dict[str, str]:
+    if name not in PRESETS:
+        return {"checkpoint": lasting(name)}
+    if is_model_folder(Path(name)):
+        warn(f"--student {name} is the preset. To start from the folder of that name, give ./{name}.")
+    return {"preset": name}
+
+
+def _typed(key: str, value: object) -> object:
+    if isinstance(value, str) and (value.startswith(("[", "{")) or value in ("", "null")):
+        return _yaml(value, f"--set {key}")
+    return value
+
+
+def _put(values: dict[str, Any], key: str, value: object) -> None:
+    # Only two dots divide, since a label or a tag may hold one.
+    *path, last = key.split(".", 2)
+    if path[:1] == ["losses"]:
+        values.setdefault("losses", copy.deepcopy(DEFAULT_LOSSES))
+    for name in path:
+        values[name] = section(values.get(name), name)
+        values = values[name]
+    values[last] = value
+
+
+def _yaml(text: str | bytes, where: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f" at line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise DecoctError(f"{where} is not valid YAML{line}: {problem}.") from None
+
+
+def _located(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A relative path in a recipe is looked for beside the recipe, and then in the working folder."""
+
+    def located(path: Any) -> Any:
+        if isinstance(path, list):
+            return [located(each) for each in path]
+        return lasting(folder / path if (folder / path).exists() else path) if isinstance(path, str) else path
+
+    return data | {role: located(data[role]) for role in ROLES}

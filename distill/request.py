@@ -1,0 +1,34 @@
+"""The digest by which a command is recognised: all that decides its model, by content and not by path."""
+
+import hashlib
+import inspect
+import json
+from contextlib import suppress
+
+from distill.data.corpus import Inputs
+from distill.design import Design
+from distill.losses.registry import loss_class
+from distill.recipe import ROLES, Recipe
+from distill.teacher.model import Teacher, weights_digest
+
+
+def request_digest(recipe: Recipe, inputs: Inputs, teacher: Teacher, design: Design) -> str:
+    settings = recipe.to_data()
+    del settings["tracking"], settings["settled"], settings["teacher"]["name"]
+    settings["data"] |= dict.fromkeys(ROLES)
+    if design.pretrained:
+        settings["student"]["checkpoint"] = weights_digest(design.student, design.tokenizer.to_str())
+    data = [(role, table.digest) for role, table in inputs.by_role()]
+    # Unsorted, since the order of the stages matters.
+    content = json.dumps([settings, teacher.digest, data, [_outside_code(name) for name in recipe.losses]])
+    return hashlib.sha256(content.encode()).hexdigest()
+
+
+def _outside_code(loss: str) -> list[str]:
+    """A researcher who edits a loss means another run."""
+    kind, sources = loss_class(loss), []
+    if not kind.__module__.startswith("distill."):
+        for method in filter(inspect.isfunction, vars(kind).values()):
+            with suppress(OSError):
+                sources.append(inspect.getsource(method))
+    return sources
