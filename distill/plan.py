@@ -23,7 +23,7 @@ from distill.trainer import Stage, StageSettings, TrainingSettings
 TRAINING_TOKENS, EPOCHS = 4_650_000, (2, 30)
 BATCH_TOKENS, STEPS_AN_EPOCH = (128, 2048), 32
 # Over the hidden size, the learning rate. Inherited weights need less, and so does a post-norm stack.
-_RATE_TIMES_WIDTH = {"pre": 0.3, "post": 0.1, "pretrained": 0.04}
+_RATE_TIMES_WIDTH = {"pre": 0.5, "post": 0.1, "pretrained": 0.04}
 
 # Under `--minutes`: the rows worth splitting, the epochs to leave time for, and the share of time to plan on.
 _ROWS_A_MINUTE = {"cpu": 20_000, "cuda": 200_000}

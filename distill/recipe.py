@@ -21,7 +21,7 @@ from distill.tracking import TrackingSettings
 from distill.trainer import StageSettings, TrainingSettings
 
 FORMAT_VERSION = 1
-DEFAULT_LOSSES = {"soft": {"weight": 0.25}, "gold": {"weight": 0.1}, "hidden": {"weight": 1.0}}
+DEFAULT_LOSSES = {"soft": {"weight": 0.25}, "gold": {"weight": 0.1}, "hidden": {"weight": 3.0}}
 ROLES = ("train", "val", "test")
 # Under `--minutes` the clock settles these, and no rule could find them again.
 _BY_THE_CLOCK = ("transfer.", "training.epochs")

@@ -18,9 +18,14 @@ class Student(nn.Module):
         self.embeddings = Embeddings(config)
         self.encoder = Stack(config.encoder, config)
         self.head = ClassificationHead(config)
-        if config.norm == "post":
+        for module in self.modules():
+            # Large random rows would drown what a rare word learns.
+            if isinstance(module, nn.Embedding):
+                nn.init.normal_(module.weight, std=BERT_INITIAL_STD)
             # A post-norm stack trains only from small weights. A pre-norm one is quicker with torch's own.
-            self.apply(_initialise_as_bert)
+            if isinstance(module, nn.Linear) and config.norm == "post":
+                nn.init.normal_(module.weight, std=BERT_INITIAL_STD)
+                nn.init.zeros_(module.bias)
 
     def forward(
         self, ids: Tensor, mask: Tensor, signals: Signals = LOGITS, segments: Tensor | None = None
@@ -38,10 +43,3 @@ class Student(nn.Module):
     @property
     def token_table(self) -> Tensor:
         return self.embeddings.tokens.get_parameter("weight")
-
-
-def _initialise_as_bert(module: nn.Module) -> None:
-    if isinstance(module, nn.Linear | nn.Embedding):
-        nn.init.normal_(module.weight, std=BERT_INITIAL_STD)
-    if isinstance(module, nn.Linear):
-        nn.init.zeros_(module.bias)
