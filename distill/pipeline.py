@@ -212,6 +212,10 @@ class Job:
         if self.recipe.inherit.embeddings == "generated" and not design.pretrained:
             known, states = lessons.probe_states(design.tokenizer.encode("").ids)
             inherit.generate_embeddings(design.student, self.teacher.table[design.kept], states, known)
+        if lessons.cached is not None:
+            own_rows = lessons.cached.logits[: lessons.transfer.probes.start]
+            self.recipe = plan.settle_temperature(self.recipe, own_rows)
+            self.objective.use(self.recipe.losses)
         self.teacher.network.to(self.device)
         batches = Batches(lessons.ids.lengths, training.batch_tokens or 0, training.seed)
         trainer = Trainer(self.objective.to(self.device), lessons, batches, training)

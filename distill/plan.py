@@ -15,6 +15,7 @@ from compress.errors import DecoctError
 from compress.model.student import Student
 from distill.data.tokens import Ragged
 from distill.home import home
+from distill.losses.labels import SoftLabels, fitting_temperature
 from distill.recipe import Recipe
 from distill.report.progress import duration, note, size, warn
 from distill.teacher.labelling import Labeller
@@ -134,6 +135,15 @@ def settle_training(recipe: Recipe, student: Student, tokens: int) -> TrainingSe
         learning_rate=settings.learning_rate or (rate if recipe.stages_need("learning_rate") else None),
         batch_tokens=settings.batch_tokens or int(np.clip(tokens // STEPS_AN_EPOCH, *BATCH_TOKENS)),
     )
+
+
+def settle_temperature(recipe: Recipe, logits: np.ndarray) -> Recipe:
+    """`logits` are the teacher's, on the user's own rows."""
+    soft = recipe.losses.get("soft")
+    if not isinstance(soft, SoftLabels.Settings) or soft.temperature != "auto":
+        return recipe
+    soft = replace(soft, temperature=fitting_temperature(torch.from_numpy(logits)))
+    return replace(recipe, losses=recipe.losses | {"soft": soft})
 
 
 def epochs_of(recipe: Recipe, stage: StageSettings) -> float:

@@ -21,7 +21,11 @@ from distill.tracking import TrackingSettings
 from distill.trainer import StageSettings, TrainingSettings
 
 FORMAT_VERSION = 1
-DEFAULT_LOSSES = {"soft": {"weight": 0.25}, "gold": {"weight": 0.1}, "hidden": {"weight": 3.0}}
+DEFAULT_LOSSES: dict[str, dict[str, Any]] = {
+    "soft": {"weight": 4.0, "times_t_squared": False},
+    "gold": {"weight": 0.1},
+    "hidden": {"weight": 3.0},
+}
 ROLES = ("train", "val", "test")
 # Under `--minutes` the clock settles these, and no rule could find them again.
 _BY_THE_CLOCK = ("transfer.", "training.epochs")
@@ -66,15 +70,12 @@ class Recipe:
 
     def settled_from(self, asked: "Recipe") -> "Recipe":
         """This resolved recipe, with `settled` filled from the one that was asked for."""
-        before, after, found = asked.to_data(), self.to_data(), list(asked.settled)
-        for name in ("teacher", "student", "inherit", "transfer", "training"):
-            for key, value in after[name].items():
-                was = before[name].get(key)
-                was_open = key not in before[name] or (
-                    was != value and (was in (None, "auto") or was is True)
-                )
-                if was_open and not (asked.budget.minutes and f"{name}.{key}".startswith(_BY_THE_CLOCK)):
-                    found.append(f"{name}.{key}")
+        before, found = _by_key(asked.to_data()), list(asked.settled)
+        for key, value in _by_key(self.to_data()).items():
+            was = before.get(key)
+            was_open = key not in before or (was != value and (was in (None, "auto") or was is True))
+            if was_open and not (asked.budget.minutes and key.startswith(_BY_THE_CLOCK)):
+                found.append(key)
         return replace(self, settled=tuple(dict.fromkeys(found)))
 
     @classmethod
@@ -113,12 +114,18 @@ class Recipe:
                 content[key] = {name: plain_data(settings) for name, settings in value.items()}
             elif key not in ("task", "settled"):
                 content[key] = plain_data(value)
-        places = {key: key.split(".") for key in self.settled}
-        settled = {key: content[name].get(inner) for key, (name, inner) in places.items()}
-        return content | {"settled": settled}
+        values = _by_key(content)
+        return content | {"settled": {key: values.get(key) for key in self.settled}}
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.to_data(), sort_keys=False, allow_unicode=True)
+
+
+def _by_key(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a rule may settle, under their dotted keys."""
+    sections = {name: content[name] for name in ("teacher", "student", "inherit", "transfer", "training")}
+    sections |= {f"losses.{name}": settings for name, settings in content["losses"].items()}
+    return {f"{name}.{key}": value for name, part in sections.items() for key, value in part.items()}
 
 
 def data_section(values: object) -> dict[str, Any]:

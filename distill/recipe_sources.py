@@ -40,7 +40,8 @@ def compose(
 
     def changed(values: dict[str, Any]) -> Recipe:
         for key, value in changes:
-            _put(values, key, copy.deepcopy(value))
+            part, inner = _place(values, key)
+            part[inner] = copy.deepcopy(value)
         given = [key for key, _ in changes]
         still = [key for key in values["settled"] if not {key, key.split(".")[0]} & {*given}]
         return Recipe.from_data(values | {"settled": still})
@@ -49,11 +50,10 @@ def compose(
     unsettled: dict[str, Any] = copy.deepcopy(values) | {"settled": []}
     settled = []
     for key, value in section(values.get("settled"), "settled").items():
-        name, _, inner = key.partition(".")
-        part = unsettled[name] = section(unsettled.get(name), name)
-        # A value that has been edited since is the user's own.
-        if part.get(inner) == value:
-            part.pop(inner, None)
+        part, inner = _place(copy.deepcopy(values), key)
+        # A value that has been edited or removed since is the user's own.
+        if inner in part and part[inner] == value:
+            del _place(unsettled, key)[0][inner]
             settled.append(key)
     if not settled:
         return changed(unsettled)
@@ -106,7 +106,8 @@ def _typed(key: str, value: object) -> object:
     return value
 
 
-def _put(values: dict[str, Any], key: str, value: object) -> None:
+def _place(values: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
+    """The section that holds a dotted key, made if need be, and the key's name within it."""
     # Only two dots divide, since a label or a tag may hold one.
     *path, last = key.split(".", 2)
     if path[:1] == ["losses"]:
@@ -114,7 +115,7 @@ def _put(values: dict[str, Any], key: str, value: object) -> None:
     for name in path:
         values[name] = section(values.get(name), name)
         values = values[name]
-    values[last] = value
+    return values, last
 
 
 def _yaml(text: str | bytes, where: str) -> Any:

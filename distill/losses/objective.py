@@ -25,6 +25,11 @@ class Objective(nn.Module):
             _check_layers(name, "student", loss.student_signals, student.dimensions.depth)
             _check_layers(name, "teacher", loss.teacher_signals, teacher.depth)
 
+    def use(self, losses: Mapping[str, Loss.Settings]) -> None:
+        """Takes settings that could be settled only once the teacher had spoken."""
+        for name, settings in losses.items():
+            self._terms[name].settings = settings
+
     def teacher_signals(self, names: Sequence[str] | None = None) -> Signals:
         return reduce(or_, (self._terms[name].teacher_signals for name in names or self._terms), Signals())
 

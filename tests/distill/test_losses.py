@@ -10,6 +10,7 @@ from compress.model.outputs import Attention, Dimensions, Outputs
 from compress.model.shapes import Shape
 from compress.model.student import Student
 from distill.data.batches import Batch
+from distill.losses.labels import fitting_temperature
 from distill.losses.layers import layer_pairs
 from distill.losses.objective import Objective
 from distill.losses.registry import loss_class
@@ -25,6 +26,7 @@ def sizes(width=2, heads=1, head_size=1, depth=1):
 
 def make(name, student=None, teacher=None, **settings):
     kind = loss_class(name)
+    settings = ({"temperature": 3} if name == "soft" else {}) | settings
     return kind(kind.Settings(**settings), student or sizes(), teacher or sizes())
 
 
@@ -45,6 +47,24 @@ def test_soft_labels():
     divergence = 0.75 * log(0.75 / 0.5) + 0.25 * log(0.25 / 0.5)
 
     assert make("soft", temperature=2)(student, teacher, batch()).item() == pytest.approx(4 * divergence / 2)
+
+
+def test_soft_labels_without_t_squared():
+    teacher, student = Outputs(T([[2 * log(3), 0]])), Outputs(T([[0.0, 0]]))
+    loss = make("soft", temperature=2, times_t_squared=False)
+
+    assert loss(student, teacher, batch()).item() == pytest.approx(0.75 * log(1.5) + 0.25 * log(0.5))
+
+
+@pytest.mark.parametrize(
+    ("labels", "lead", "temperature"), [(2, 8, 4.0), (77, 13, 2.1), (2, 1, 1.0), (2, 40, 16.0)]
+)
+def test_the_fitting_temperature_leaves_the_median_row_at_88_percent(labels, lead, temperature):
+    # 0.88 needs a lead of log(0.88 / 0.12 * (labels - 1)): 1.99 for two labels, and 6.32 for 77.
+    logits = torch.zeros(3, labels)
+    logits[:, 0] = T([0, lead, 100])
+
+    assert fitting_temperature(logits) == temperature
 
 
 def test_gold_labels_skip_rows_without_one():

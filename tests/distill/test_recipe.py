@@ -69,7 +69,7 @@ def test_tinybert_has_the_papers_two_stages_and_none_of_our_extras():
         ("student.hiden_size", "2", "Did you mean 'hidden_size'"),
         ("student.preset", "tinny", "Did you mean 'tiny'"),
         ("losses.sofft.weight", "1", "Did you mean 'soft'"),
-        ("losses.soft.temp", "1", "Did you mean 'temperature'|Choose from: weight, temperature"),
+        ("losses.soft.temp", "1", "temperature"),
         ("losses.hidden.layers", "middle", "'halves'"),
         ("training.epochs", "-1", "training.epochs cannot be '-1': it must be greater than 0"),
         ("training.learning_rate", "nan", "training.learning_rate cannot be"),
@@ -111,6 +111,7 @@ def test_a_saved_recipe_keeps_what_was_settled_while_its_grounds_stand(distilled
 
     assert (saved.student.shape["hidden_size"], saved.teacher.runtime) == (32, "torch")
     assert saved.training.learning_rate is not None
+    assert saved.losses["soft"].temperature != "auto"
 
 
 @pytest.mark.parametrize(
@@ -131,6 +132,7 @@ def test_a_saved_recipe_opens_what_was_settled_when_its_grounds_change(distilled
         None,
         "auto",
     )
+    assert opened.losses["soft"].temperature == "auto"
     # These were asked for, and not settled.
     assert (opened.training.epochs, opened.transfer.augmented) == (4, 300)
 
