@@ -25,6 +25,7 @@ TRAINING_TOKENS, EPOCHS = 4_650_000, (2, 30)
 BATCH_TOKENS, STEPS_AN_EPOCH = (128, 2048), 32
 # Over the hidden size, the learning rate. Inherited weights need less, and so does a post-norm stack.
 _RATE_TIMES_WIDTH = {"pre": 0.5, "post": 0.1, "pretrained": 0.04}
+_HIGHEST_RATE = 0.008
 
 # Under `--minutes`: the rows worth splitting, the epochs to leave time for, and the share of time to plan on.
 _ROWS_A_MINUTE = {"cpu": 20_000, "cuda": 200_000}
@@ -127,7 +128,8 @@ def rows_for_the_clock(recipe: Recipe, rows: int, device: torch.device) -> Recip
 def settle_training(recipe: Recipe, student: Student, tokens: int) -> TrainingSettings:
     settings, config = recipe.training, student.config
     pretrained = recipe.student.checkpoint or recipe.inherit.blocks
-    rate = float(f"{_RATE_TIMES_WIDTH['pretrained' if pretrained else config.norm] / config.hidden_size:.2g}")
+    rate = _RATE_TIMES_WIDTH["pretrained" if pretrained else config.norm] / config.hidden_size
+    rate = float(f"{min(rate, _HIGHEST_RATE):.2g}")
     epochs = round(float(np.clip(TRAINING_TOKENS / tokens, *EPOCHS)), 2)
     return replace(
         settings,
