@@ -22,6 +22,8 @@ from distill.teacher.labelling import Labeller
 from distill.trainer import Stage, StageSettings, TrainingSettings
 
 TRAINING_TOKENS, EPOCHS = 4_650_000, (2, 30)
+# On gold labels alone, a student only overfits after this.
+GOLD_ONLY_TOKENS = 1_500_000
 BATCH_TOKENS, STEPS_AN_EPOCH = (128, 2048), 32
 # Over the hidden size, the learning rate. Inherited weights need less, and so does a post-norm stack.
 _RATE_TIMES_WIDTH = {"pre": 0.5, "post": 0.1, "pretrained": 0.04}
@@ -130,7 +132,8 @@ def settle_training(recipe: Recipe, student: Student, tokens: int) -> TrainingSe
     pretrained = recipe.student.checkpoint or recipe.inherit.blocks
     rate = _RATE_TIMES_WIDTH["pretrained" if pretrained else config.norm] / config.hidden_size
     rate = float(f"{min(rate, _HIGHEST_RATE):.2g}")
-    epochs = round(float(np.clip(TRAINING_TOKENS / tokens, *EPOCHS)), 2)
+    wanted = GOLD_ONLY_TOKENS if list(recipe.losses) == ["gold"] else TRAINING_TOKENS
+    epochs = round(float(np.clip(wanted / tokens, *EPOCHS)), 2)
     return replace(
         settings,
         epochs=settings.epochs or (epochs if recipe.stages_need("epochs") else None),

@@ -117,7 +117,7 @@ def test_the_saved_recipe_repeats_the_run_to_the_bit_and_another_seed_does_not(
 
 @pytest.mark.parametrize("stop", [30, 55])
 def test_an_interrupted_run_resumes_to_the_same_weights(distil, monkeypatch, tmp_path, capsys, stop):
-    stages = {"stages": {"first": {"losses": ["hidden"], "epochs": 1}, "second": {"epochs": 1}}}
+    stages = {"stages": {"first": {"losses": ["hidden"], "epochs": 1}, "second": None}, "training.epochs": 1}
     unbroken, step = distil(stages, out="unbroken"), trainer.Trainer.step
 
     def interrupted(self, number, *arguments):
