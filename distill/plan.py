@@ -21,7 +21,7 @@ from distill.report.progress import duration, note, size, warn
 from distill.teacher.labelling import Labeller
 from distill.trainer import Stage, StageSettings, TrainingSettings
 
-TRAINING_TOKENS, EPOCHS = 4_650_000, (2, 30)
+TRAINING_TOKENS, EPOCHS = 6_200_000, (2, 30)
 # On gold labels alone, a student only overfits after this.
 GOLD_ONLY_TOKENS = 1_500_000
 BATCH_TOKENS, STEPS_AN_EPOCH = (128, 2048), 32

@@ -30,7 +30,7 @@ class Shape:
     vocab_size: Size = 20_000
     embedding_size: Size = 32
     hidden_size: Size = 96
-    depth: Size = 3
+    depth: Size = 2
     heads: Size | tuple[Size, ...] = 4
     head_size: Size | None = None
     ffn_size: Size | tuple[Size, ...] = 192
@@ -111,7 +111,7 @@ _BERT = Shape(
 )
 
 PRESETS = {
-    "nano": Shape(vocab_size=8_000, embedding_size=8, hidden_size=32, ffn_size=64, depth=2),
+    "nano": Shape(vocab_size=8_000, embedding_size=8, hidden_size=32, ffn_size=64),
     "micro": Shape(vocab_size=12_000, embedding_size=12, hidden_size=64, ffn_size=128),
     "mini": Shape(vocab_size=16_000, embedding_size=24),
     "tiny": Shape(),

@@ -1,6 +1,8 @@
 """Text in, label out. Imports numpy, tokenizers and ONNX Runtime; never torch."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import TypedDict
@@ -35,39 +37,42 @@ class Classifier:
 
     def predict(self, texts: str | Iterable[str]) -> list[Prediction]:
         """The likeliest label of each text, and its probability."""
-        return list(self.stream(texts))
+        return [self._one(texts)] if isinstance(texts, str) else list(self.stream(texts))
 
     def stream(self, texts: str | Iterable[str]) -> Iterator[Prediction]:
         """As `predict`, in constant memory."""
         rows = iter([texts] if isinstance(texts, str) else texts)
         while chunk := list(islice(rows, STREAM_ROWS)):
-            logits = self.logits(chunk)
-            scores = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
-            for best, score in zip(logits.argmax(1).tolist(), scores.tolist(), strict=True):
-                yield {"label": self.labels[best], "score": round(score, 6)}
+            if len(chunk) == 1:
+                yield self._one(chunk[0])
+            else:
+                yield from map(self._answer, self.logits(chunk).tolist())
 
     def logits(self, texts: Sequence[str]) -> np.ndarray:
         """One row for each text, one column for each of `labels`."""
-        rows = self._encode(list(texts))
-        if len(rows) == 1:
-            return self._forward(np.array(rows, dtype=np.int64))
+        rows = self._encode(texts)
         logits = np.empty((len(rows), len(self.labels)), dtype=np.float32)
         for batch in equal_length_batches(np.array([len(row) for row in rows]), BATCH_TOKENS):
             logits[batch] = self._forward(np.array([rows[i] for i in batch], dtype=np.int64))
         return logits
 
-    def _encode(self, texts: list[str]) -> list[list[int]]:
+    def _one(self, text: str) -> Prediction:
+        """Next to a tiny network, each call into numpy is a noticeable part of the time."""
+        return self._answer(self._forward(np.array(self._encode([text]), dtype=np.int64)).tolist()[0])
+
+    def _answer(self, logits: list[float]) -> Prediction:
+        best = max(logits)
+        score = 1 / sum([math.exp(logit - best) for logit in logits])
+        return {"label": self.labels[logits.index(best)], "score": round(score, 6)}
+
+    def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         for text in texts:
             if not isinstance(text, str):
                 raise DecoctError(f"A model reads text, and was given {text!r:.60} ({type(text).__name__}).")
         # Half a surrogate pair, as a terminal or a cut-off JSON string leaves, would crash the tokenizer.
         texts = [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]
-        if len(texts) == 1:
-            encodings = [self._tokenizer.encode(texts[0])]
-        else:
-            encodings = self._tokenizer.encode_batch_fast(texts)
         # A tokenizer that adds no special tokens makes nothing of a blank row.
-        return [encoding.ids or [0] for encoding in encodings]
+        return [encoding.ids or [0] for encoding in self._tokenizer.encode_batch_fast(texts)]
 
 
 def load_classifier(folder: Path, threads: int = 1) -> Classifier:
@@ -78,8 +83,10 @@ def load_classifier(folder: Path, threads: int = 1) -> Classifier:
     except Exception as error:
         raise damaged(folder / GRAPH, error) from None
 
+    ones = lru_cache(1024)(partial(np.ones, dtype=np.int64))
+
     def forward(ids: np.ndarray) -> np.ndarray:
-        return session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})[0]
+        return session.run(["logits"], {"input_ids": ids, "attention_mask": ones(ids.shape)})[0]
 
     return Classifier(load_tokenizer(folder), forward, config["labels"])
 

@@ -16,7 +16,7 @@ from compress.runtime.classifier import load_classifier
 from compress.runtime.session import open_session
 from tests import toys
 
-SHARED = Shape(vocab_size=250, embedding_size=8, hidden_size=32, ffn_size=48)
+SHARED = Shape(vocab_size=250, embedding_size=8, hidden_size=32, ffn_size=48, depth=3)
 SHAPES = {
     "shared": SHARED,
     "uneven": replace(
