@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from compress.errors import DecoctError
+from compress.paths import expanded
 from compress.vocabulary import plain
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
@@ -27,7 +27,7 @@ class Pretrained:
 
 def open_config(name: str) -> Any:
     """Quick, so that a model of the wrong kind is refused before its weights are downloaded."""
-    folder = Path(name).expanduser()
+    folder = expanded(name)
     if folder.exists() and not (folder / "config.json").is_file():
         raise DecoctError(f"{name} is not a model folder: there is no config.json in it.")
     if not folder.exists() and not _HUB_ID.fullmatch(name):
@@ -64,7 +64,7 @@ def open_classifier(name: str, config: Any) -> Pretrained:
 def is_on_disk(name: str) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
-    if Path(name).expanduser().exists():
+    if expanded(name).exists():
         return True
     with suppress(ValueError):
         indexes = ("model.safetensors", "model.safetensors.index.json")
@@ -73,7 +73,7 @@ def is_on_disk(name: str) -> bool:
 
 
 def _place(name: str) -> str:
-    folder = Path(name).expanduser()
+    folder = expanded(name)
     return str(folder) if folder.exists() else name
 
 
@@ -108,7 +108,7 @@ def _explanation(name: str, error: Exception) -> str:
             "load it in transformers, call save_pretrained on it and its tokenizer, and give that folder."
         )
     cause = cause.split(". ")[0][:200].rstrip(".")
-    if Path(name).expanduser().exists():
+    if expanded(name).exists():
         return f"Cannot open the model in {name}: {cause}. Save it again with save_pretrained."
     return (
         f"Cannot get {name}: there is no such folder here, and the hub did not give it ({cause}).\n"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from compress.errors import DecoctError
+from compress.paths import PathName, expanded
 from compress.runtime.classifier import Classifier, Prediction, load_classifier
 from compress.runtime.folder import GRAPH, RECIPE, is_model_folder, read_config
 from distill.data.examples import Columns, Source
@@ -14,14 +15,12 @@ from distill.data.readers import Table, as_sources, read_examples, stream_exampl
 from distill.report.progress import note
 from distill.tasks.classification import Score, score
 
-PathName = str | os.PathLike[str]
-
 
 def load(model: PathName, threads: int = 1) -> Classifier:
     """A decoct model folder runs in ONNX Runtime, on `threads` threads. Any other model runs in torch."""
     if threads < 1:
         raise DecoctError(f"--threads must be 1 or more, not {threads}.")
-    folder = Path(model).expanduser()
+    folder = expanded(model)
     if is_model_folder(folder):
         return load_classifier(folder, threads)
     if all((folder / name).exists() for name in (GRAPH, RECIPE)):
@@ -63,7 +62,7 @@ def evaluate(
     examples = [row for source in as_sources(data) for row in read_examples(source, columns).examples]
     classifier = load(model, threads)
     mapping = label_map
-    if mapping is None and (mapping := _trained_label_map(Path(model).expanduser())):
+    if mapping is None and (mapping := _trained_label_map(expanded(model))):
         note(f"Labels are read with the map that the model was trained with: {mapping}.")
     gold = label_ids(
         examples, classifier.labels, {str(key): str(value) for key, value in (mapping or {}).items()}

@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from compress.errors import DecoctError
+from compress.paths import PathName
 from distill.data.examples import Source
 from distill.data.readers import as_sources
 from distill.report.result import Result
 from distill.workspace import Workspace
-
-PathName = str | os.PathLike[str]
 
 
 def distill(

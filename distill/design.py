@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from compress.inherit import InheritSettings
 from compress.model.config import StudentConfig
 from compress.model.shapes import DEFAULT_PRESET, LADDER, PRESETS, Shape
 from compress.model.student import Student
+from compress.paths import expanded
 from compress.runtime.classifier import load_tokenizer
 from compress.runtime.folder import is_model_folder, read_config
 from compress.settings import check_keys, keys, parse, plain_data, section
@@ -164,7 +164,7 @@ def _trimmed(vocabulary: Vocabulary, config: StudentConfig) -> tuple[Tokenizer, 
 
 def _open_checkpoint(name: str) -> tuple[Student, Tokenizer, Sequence[str]]:
     """The model, its tokenizer, and its labels if it has a trained head."""
-    folder = Path(name).expanduser()
+    folder = expanded(name)
     if is_model_folder(folder):
         return load_student(folder), plain(load_tokenizer(folder)), read_config(folder)["labels"]
     try:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import platformdirs
 
+from compress.paths import expanded
+
 
 def home() -> Path:
     """`DECOCT_HOME`, or the platform's data folder for decoct."""
     chosen = os.environ.get("DECOCT_HOME") or platformdirs.user_data_dir("decoct", appauthor=False)
-    return Path(chosen).expanduser().resolve()
+    return expanded(chosen).resolve()

@@ -11,6 +11,7 @@ import yaml
 
 from compress.errors import DecoctError
 from compress.model.shapes import PRESETS
+from compress.paths import expanded
 from compress.runtime.folder import is_model_folder
 from compress.settings import section
 from distill.recipe import DEFAULT_LOSSES, ROLES, Recipe, data_section
@@ -68,7 +69,7 @@ def read_recipe(source: RecipeSource) -> dict[str, Any]:
     """The plain data of a recipe file, of a built-in recipe by name, or of a mapping."""
     if source is None or isinstance(source, Mapping):
         return copy.deepcopy(dict(source or {}))
-    path = Path(source).expanduser()
+    path = expanded(source)
     built_in = {each.name.removesuffix(".yaml"): each for each in _BUILT_IN.iterdir()}
     if path.is_file():
         values = section(_yaml(path.read_bytes(), str(source)), str(source))
@@ -81,7 +82,7 @@ def read_recipe(source: RecipeSource) -> dict[str, Any]:
 
 def lasting(name: Any) -> str:
     """A path made absolute, so that the saved recipe works from any folder. A hub id stays as it is."""
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on an unknown user)
+    path = expanded(name)
     return str(path.absolute()) if path.exists() else os.fspath(name)
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from compress.errors import DecoctError
+from compress.paths import expanded
 from compress.runtime.folder import FILES, is_model_folder
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -30,8 +31,8 @@ class Workspace:
         self._name = os.fspath(out)
         self._overwrite = overwrite
         self._request: str | None = None
-        # Path's own methods raise RuntimeError on a name such as ~tiny, and on a loop of links.
-        self.out = Path(os.path.realpath(os.path.expanduser(out)))  # noqa: PTH111
+        # Path.resolve raises on a loop of links.
+        self.out = Path(os.path.realpath(expanded(out)))
         self.partial = self.out.parent / f"{self.out.name}.partial"
         self._staged = self.partial / ".staged"
         # What `out` held before. Once this exists, publishing is bound to finish, in this run or the next.

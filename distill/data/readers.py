@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from compress.errors import DecoctError
+from compress.paths import expanded
 from distill.data.columns import Layout, find_layout
 from distill.data.decoding import text_file
 from distill.data.delimited import TABLE_SUFFIXES, delimited_grid
@@ -127,7 +128,7 @@ def _open(source: Source, columns: Columns) -> tuple[Grid, Layout]:
 
 
 def _file_grid(source: str | os.PathLike[str], columns: Columns) -> Grid:
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib's raises on an unknown user)
+    path = expanded(source)
     file = text_file(path)
     if path.suffix.lower() in REFUSED_SUFFIXES:
         raise DecoctError(f"{path.name}: {path.suffix} files are not read. Save it as CSV or JSON Lines.")

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from compress.model.config import StudentConfig
+from compress.paths import expanded
 from distill.data.readers import Table
 from distill.report.result import Result
 from distill.report.summary import footnotes, table
@@ -63,7 +63,7 @@ def model_card(
 
 def public_name(model: str) -> str:
     """A hub id as it is; of a folder, only its name."""
-    folder = Path(model).expanduser()
+    folder = expanded(model)
     return folder.resolve().name if folder.exists() else model
 
 

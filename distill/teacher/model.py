@@ -4,7 +4,6 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from compress.errors import DecoctError
 from compress.export.folder import load_student
 from compress.model.outputs import Dimensions
 from compress.model.student import Student
+from compress.paths import expanded
 from compress.runtime.classifier import Classifier, load_tokenizer
 from compress.runtime.folder import is_model_folder, read_config, shipped_bytes
 from compress.vocabulary import plain
@@ -69,7 +69,7 @@ class Teacher:
 
 def load_teacher(name: str) -> Teacher:
     """On the CPU, in float32, with dropout off."""
-    folder = Path(name).expanduser()
+    folder = expanded(name)
     if is_model_folder(folder):
         student = load_student(folder).requires_grad_(False)
         return Teacher(
