@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 from compress import hub, inherit
 from compress.errors import DecoctError
 from compress.export.folder import save_student
+from compress.hardware import hardware
 from compress.runtime.folder import CARD, CONFIG, METRICS, RECIPE, shipped_bytes
 from compress.vocabulary import plain
 from distill import plan
@@ -35,7 +36,7 @@ from distill.teacher.labelling import Labeller, checked_runtime
 from distill.teacher.model import Teacher, load_teacher
 from distill.teacher.runtimes import has_bf16
 from distill.teacher.signals import Lessons, cacheable, on_line
-from distill.tracking import Run, hardware, track
+from distill.tracking import Run, track
 from distill.trainer import Trainer, choose_device
 from distill.workspace import CHECKPOINT, Workspace, write_atomically
 

@@ -1,11 +1,13 @@
 """The losses that a recipe may name: the built-in ones, and those added from outside."""
 
 import re
-from collections.abc import Callable
+import runpy
+from collections.abc import Callable, Iterable
 from importlib.metadata import entry_points
 from typing import TypeVar
 
 from compress.errors import DecoctError, suggestion
+from compress.paths import PathName, expanded
 from distill.losses.base import Loss
 from distill.losses.labels import GoldLabels, SoftLabels
 from distill.losses.layers import AttentionScores, EmbeddingStates, HiddenStates, Relations
@@ -37,6 +39,16 @@ def register_loss(name: str) -> Callable[[LossClass], LossClass]:
         return kind
 
     return register
+
+
+def run_plugins(paths: Iterable[PathName]) -> None:
+    """Runs the user's Python files, which register losses."""
+    for path in map(expanded, paths):
+        if not path.is_file():
+            raise DecoctError(
+                f"--plugin {path} is not a file. Give the Python file that registers your loss."
+            )
+        runpy.run_path(str(path), run_name=f"decoct_plugin_{path.stem}")
 
 
 def loss_class(name: str) -> type[Loss]:

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from compress.errors import DecoctError
+from compress.hardware import hardware
 from distill import tracking
 from distill.tracking import (
     TrackingSettings,
     artifact_root,
-    hardware,
     latest_experiment,
     track,
     tracking_uri,

@@ -1,0 +1,39 @@
+"""The command line. Each command is a thin wrapper over one public function."""
+
+import errno
+import sys
+
+import typer
+
+from compress.errors import DecoctError
+from decoct.cli import inference, training
+
+app = typer.Typer(
+    help="Distil a large Transformer into a tiny one.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(training.distill)
+app.command()(inference.predict)
+app.command()(inference.evaluate)
+app.command()(inference.data)
+app.command()(training.ui)
+
+
+def main() -> None:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="decoct")
+    except DecoctError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        # A full disk, say: no mistake in the command, and nothing that a traceback would explain.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        print(f"error: {error.strerror}. Make room, and repeat the command to resume.", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,53 @@
+"""The arguments and flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from compress.errors import DecoctError
+
+
+def option(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+def flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+Model = Annotated[str, typer.Argument(help="A decoct model folder, a transformers folder or a hub id.")]
+TextColumn = Annotated[str | None, option("NAME", "The text's column, by header or by number from 1.")]
+LabelColumn = Annotated[str | None, option("NAME", "The labels' column, by header or by number from 1.")]
+IgnoreLabels = Annotated[bool, flag("--ignore-labels", "Use only the text.")]
+Threads = Annotated[int, option("N", "CPU threads for a decoct model; 1 by default.")]
+Json = Annotated[bool, flag("--json", "Print JSON.")]
+Overwrite = Annotated[bool, flag("--overwrite", "Replace what is at --out.")]
+
+Teacher = Annotated[str | None, typer.Argument(help="A fine-tuned classifier: hub id or folder.")]
+Data = Annotated[list[Path] | None, option("FILE", "Text to learn from, labelled or not. Repeatable.")]
+Val = Annotated[list[Path] | None, option("FILE", "Validation rows; by default held out of --data.")]
+Test = Annotated[list[Path] | None, option("FILE", "Rows that steer nothing and are scored once.")]
+MaxParams = Annotated[str | None, option("COUNT", "The most parameters, such as 1M.")]
+MaxSize = Annotated[str | None, option("BYTES", "The most bytes that inference opens, such as 1MB.")]
+Minutes = Annotated[float | None, option("N", "A limit on the whole command's time.")]
+RecipeFile = Annotated[str | None, option("FILE", "A YAML file, or tinybert, albert or labels-only.")]
+Settings = Annotated[list[str] | None, option("KEY=VALUE", "A recipe key. Repeatable.", "--set")]
+Plugins = Annotated[list[Path] | None, option("FILE", "A Python file to run, which registers losses.")]
+Seed = Annotated[int | None, option("N", "Seeds the weights, the dropout and the batches.")]
+Device = Annotated[str | None, option("NAME", "cpu, cuda or cuda:N; by default a GPU if there is one.")]
+Task = Annotated[str | None, option("NAME", "classification, the default.")]
+Experiment = Annotated[str | None, option("NAME", "The MLflow experiment.")]
+Name = Annotated[str | None, option("NAME", "The MLflow run's name; by default the folder's.")]
+Tags = Annotated[list[str] | None, option("KEY=VALUE", "An MLflow tag. Repeatable.")]
+
+
+def pairs(items: list[str] | None, name: str) -> dict[str, str]:
+    """`name` is the flag's, for the message."""
+    found = {}
+    for item in items or []:
+        key, equals, value = item.partition("=")
+        if not equals or not key.strip():
+            raise DecoctError(f"{name} takes KEY=VALUE, not {item!r}.")
+        found[key.strip()] = value.strip()
+    return found

@@ -1,0 +1,105 @@
+"""What a study found, which is also its `study.json`. Imports neither torch nor Optuna."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from compress.errors import DecoctError
+
+FORMAT_VERSION = 1
+STUDY = "study.json"
+
+
+@dataclass(frozen=True)
+class Figures:
+    """One model's score beside its costs. Only a model trained in full, or the teacher, has a `test_score`.
+
+    `p50_ms` and `p95_ms` are from text to label, for one row. `gpu` has its keys from `compress.bench.gpu`.
+    """
+
+    val_score: float
+    params: int
+    bytes: int
+    flops: int
+    p50_ms: float
+    p95_ms: float
+    test_score: float | None = None
+    test_interval: list[float] | None = None
+    training_seconds: float | None = None
+    original_rows: int | None = None
+    augmented_rows: int | None = None
+    started_from: str | None = None
+    gpu: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One trial's short run, or its full run under the same `number`. It has `figures` or a `failure`.
+
+    `settings` are the searched recipe keys. `folder` is a full run's model, relative to the study's folder.
+    The frontier is of the full runs, or of the short ones in a study that has no full ones.
+    """
+
+    number: int
+    length: Literal["short", "full"]
+    settings: dict[str, Any]
+    preset: str | None = None
+    figures: Figures | None = None
+    failure: str | None = None
+    on_frontier: bool = False
+    recommended: bool = False
+    folder: str | None = None
+    run_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    """`size` and `cost` name the fields of `Figures` that the study minimised.
+
+    `budget` has those of min_params, max_params, min_size, max_size and max_latency (ms) that were set.
+    `rank_correlation` is Spearman's, between the short and the full runs of the trials that had both.
+    """
+
+    folder: Path
+    teacher_name: str
+    teacher: Figures
+    metric: str
+    size: Literal["params", "bytes"]
+    cost: Literal["p95_ms", "flops"] | None
+    budget: dict[str, float]
+    entries: list[Entry]
+    never_trained: int
+    importances: dict[str, float]
+    rank_correlation: float | None
+    val_rows: int
+    test_rows: int
+    latency_on: str
+    seconds: float
+    hardware: dict[str, str]
+    run_id: str | None
+
+    @property
+    def frontier(self) -> list[Entry]:
+        """Smallest first."""
+        chosen = (entry for entry in self.entries if entry.on_frontier)
+        return sorted(chosen, key=lambda entry: getattr(entry.figures, self.size))
+
+    @property
+    def recommended(self) -> Path | None:
+        """The model folder to ship."""
+        return next((self.folder / e.folder for e in self.entries if e.recommended and e.folder), None)
+
+    def to_json(self) -> str:
+        content = {name: value for name, value in asdict(self).items() if name != "folder"}
+        return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1) + "\n"
+
+    @classmethod
+    def load(cls, folder: Path) -> "Study":
+        stored = json.loads((folder / STUDY).read_bytes())
+        if (version := stored.pop("format_version")) > FORMAT_VERSION:
+            raise DecoctError(f"{folder} is a study in format {version}, unknown here. Upgrade decoct.")
+        entries = [
+            Entry(**e | {"figures": e["figures"] and Figures(**e["figures"])}) for e in stored["entries"]
+        ]
+        return cls(folder, **stored | {"teacher": Figures(**stored["teacher"]), "entries": entries})

@@ -1,0 +1,1 @@
+"""A study of size against score: many short runs over one teacher cache, then the best in full."""
