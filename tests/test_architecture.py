@@ -32,13 +32,19 @@ def test_imports_go_one_way(layer):
 @pytest.mark.parametrize(
     ("library", "files"),
     [
-        ("mlflow", {"distill/tracking.py"}),
         ("onnxruntime", {"compress/runtime/session.py"}),
         ("pickle", set()),
     ],
 )
 def test_a_library_that_needs_care_has_one_importer(library, files):
     assert importers(library) == files
+
+
+@pytest.mark.parametrize(
+    ("library", "package"), [("mlflow", "distill/tracking"), ("optuna", "distill/search")]
+)
+def test_a_heavy_library_stays_in_one_package(library, package):
+    assert {path.rpartition("/")[0] for path in importers(library)} <= {package}
 
 
 def test_every_public_name_loads():

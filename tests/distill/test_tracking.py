@@ -12,7 +12,6 @@ import pytest
 
 from compress.errors import DecoctError
 from compress.hardware import hardware
-from distill import tracking
 from distill.tracking import (
     TrackingSettings,
     artifact_root,
@@ -119,12 +118,12 @@ def test_a_run_holds_what_it_was_given(client, first_use, tmp_path, capfd):
 
 
 def test_points_are_sent_together_while_the_run_goes_on(client, monkeypatch):
-    monkeypatch.setattr(tracking, "FLUSH_EVERY_SECONDS", math.inf)
+    monkeypatch.setattr("distill.tracking.run.FLUSH_EVERY_SECONDS", math.inf)
     with opened() as run:
         for step in range(1100):  # More than MLflow takes in one request.
             run.metrics({"train/loss": step}, step)
         assert curve(client, run, "train/loss") == []
-        monkeypatch.setattr(tracking, "FLUSH_EVERY_SECONDS", 0)
+        monkeypatch.setattr("distill.tracking.run.FLUSH_EVERY_SECONDS", 0)
         run.metrics({"train/loss": 1100}, 1100)
         assert curve(client, run, "train/loss") == [(step, step) for step in range(1101)]
 

@@ -1,0 +1,22 @@
+"""Records runs in MLflow. A store that fails costs one warning, never the run.
+
+The only importer of mlflow, which takes seconds to load and so waits until a run opens.
+"""
+
+from distill.tracking.location import artifact_root, tracking_uri, without_secrets
+from distill.tracking.models import fetch_model
+from distill.tracking.opening import TrackingSettings, amend, attach, latest_experiment, track
+from distill.tracking.run import Run
+
+__all__ = [
+    "Run",
+    "TrackingSettings",
+    "amend",
+    "artifact_root",
+    "attach",
+    "fetch_model",
+    "latest_experiment",
+    "track",
+    "tracking_uri",
+    "without_secrets",
+]

@@ -1,0 +1,47 @@
+"""Where runs and their files are kept, and how to say so without giving away a password."""
+
+import os
+import re
+from pathlib import Path
+
+from distill.home import home
+
+
+def tracking_uri() -> str:
+    """`MLFLOW_TRACKING_URI`, or a SQLite file in decoct's home folder."""
+    if chosen := os.environ.get("MLFLOW_TRACKING_URI"):
+        return chosen
+    path = (home() / "mlflow.db").as_posix()
+    if "%" in path or "?" in path:
+        # Whether these need escaping depends on SQLAlchemy's version.
+        from sqlalchemy import URL
+
+        return URL.create("sqlite", database=path).render_as_string()
+    return f"sqlite:///{path}"
+
+
+def is_database(uri: str) -> bool:
+    return bool(re.match(r"(sqlite|postgresql|mysql|mssql)(\+\w+)?://", uri))
+
+
+def artifact_root() -> Path:
+    """Where a database store keeps its runs' files. MLflow's own choice is the working folder."""
+    from sqlalchemy import make_url
+
+    uri = tracking_uri()
+    database = make_url(uri).database if uri.startswith("sqlite") else None
+    return (Path(database).resolve().parent if database else home()) / "artifacts"
+
+
+def without_secrets(text: str) -> str:
+    """Hides the credentials of any address in the text."""
+    # A third slash starts a file's path, where an @ is only a character.
+    text = re.sub(r"://(?!/)\S*@", "://", text)
+    return re.sub(r"(?i)\b(password|pwd|token)=[^&\s]+", r"\1=***", text)
+
+
+def failure(error: Exception) -> str:
+    cause = without_secrets(str(error).strip()).partition("\n")[0] or type(error).__name__
+    cause = cause if len(cause) <= 200 else f"{cause[:80]} ... {cause[-115:]}"
+    fix = "MLFLOW_TRACKING_URI" if os.environ.get("MLFLOW_TRACKING_URI") else "that file, or set DECOCT_HOME"
+    return f"MLflow at {without_secrets(tracking_uri())} failed: {cause.rstrip('.')}. Check {fix}."
