@@ -1,0 +1,150 @@
+"""Runs a network in torch: eagerly on any device, or as CUDA graphs."""
+
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from compress.bench.runners import Batch
+from compress.bench.timing import milliseconds
+
+PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_LEAST_BUCKET = 16
+
+
+def gpu_runtimes(device: torch.device) -> list[str]:
+    """Before Ampere bf16 is emulated, and its time would say nothing."""
+    has_bf16 = torch.cuda.get_device_capability(device)[0] >= 8
+    precisions = [name for name in PRECISIONS if name != "bf16" or has_bf16]
+    return [f"torch-{precision}-{mode}" for precision in precisions for mode in ("eager", "graph")]
+
+
+def open_runner(network: nn.Module, runtime: str, device: torch.device, max_length: int) -> "EagerRunner":
+    """`runtime` is `torch`, which takes `network` as it is, or one of `gpu_runtimes`, which copies it."""
+    if runtime == "torch":
+        return EagerRunner(network, device)
+    _, precision, mode = runtime.split("-")
+    # Cast whole, as for serving. Autocast would add a kernel launch for each weight to every call.
+    network = copy.deepcopy(network).to(device, PRECISIONS[precision]).eval()
+    return GraphRunner(network, device, max_length) if mode == "graph" else EagerRunner(network, device)
+
+
+def bucket(length: int, max_length: int) -> int:
+    """A graph has one shape, so a server keeps a few: here, the powers of two."""
+    return min(max(_LEAST_BUCKET, 1 << (length - 1).bit_length()), max(length, max_length))
+
+
+class EagerRunner:
+    def __init__(self, network: nn.Module, device: torch.device) -> None:
+        self.network, self.device = network, device
+        self.clock = "cuda-events" if device.type == "cuda" else "wall"
+
+    def width(self, length: int) -> int:
+        return length
+
+    def logits(self, batch: Batch) -> np.ndarray:
+        with torch.inference_mode():
+            return self._staged(batch)().cpu().float().numpy()
+
+    def time(self, batch: Batch) -> float:
+        with torch.inference_mode():
+            run = self._staged(batch)
+            return _between_events(run, self.device) if self.device.type == "cuda" else milliseconds(run)
+
+    def _staged(self, batch: Batch) -> Callable[[], Tensor]:
+        """Puts the batch on the device, and returns what runs the network on it."""
+        ids, mask = (torch.from_numpy(part).to(self.device) for part in batch)
+        return lambda: self.network(ids, mask).logits
+
+
+@dataclass(frozen=True)
+class _Captured:
+    """A graph, and the tensors whose addresses it reads and writes."""
+
+    graph: torch.cuda.CUDAGraph
+    ids: Tensor
+    mask: Tensor
+    logits: Tensor
+
+    def replay(self) -> Tensor:
+        self.graph.replay()
+        return self.logits
+
+
+class GraphRunner(EagerRunner):
+    """Captures a graph the first time that it meets a shape, so show it every shape before timing it."""
+
+    def __init__(self, network: nn.Module, device: torch.device, max_length: int) -> None:
+        super().__init__(network, device)
+        self._max_length = max_length
+        self._graphs: dict[tuple[int, ...], _Captured] = {}
+
+    def width(self, length: int) -> int:
+        return bucket(length, self._max_length)
+
+    def _staged(self, batch: Batch) -> Callable[[], Tensor]:
+        if batch.ids.shape not in self._graphs:
+            self._graphs[batch.ids.shape] = self._capture(batch)
+        captured = self._graphs[batch.ids.shape]
+        captured.ids.copy_(torch.from_numpy(batch.ids))
+        captured.mask.copy_(torch.from_numpy(batch.mask))
+        return captured.replay
+
+    def _capture(self, batch: Batch) -> _Captured:
+        ids, mask = (torch.tensor(part, device=self.device) for part in batch)
+        # Given no padding, transformers takes a short cut in the warm-up that it cannot take in a capture.
+        mask[:, 1:][:, -1:] = 0
+        graph, stream = torch.cuda.CUDAGraph(), _side_stream(self.device)
+        torch.cuda.synchronize(self.device)
+        # After a failed capture `torch.cuda.graph` leaves its stream current; this outer block restores ours.
+        with torch.cuda.device(self.device), torch.cuda.stream(stream):
+            # Libraries make their handles and workspaces on first use, which a capture forbids.
+            for _ in range(3):
+                expected = self.network(ids, mask).logits
+            try:
+                with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                    logits = self.network(ids, mask).logits
+            except Exception:
+                _recover(ids, stream)
+                raise
+        captured = _Captured(graph, ids, mask, logits)
+        if not torch.allclose(captured.replay(), expected, rtol=0.05, atol=0.05):
+            raise RuntimeError("the CUDA graph does not give the logits of the eager network")
+        return captured
+
+
+def _between_events(run: Callable[[], object], device: torch.device) -> float:
+    start, end, stream = *_events(device), torch.cuda.current_stream(device)
+    # From an idle GPU, the time between the events includes every wait for a kernel's launch.
+    torch.cuda.synchronize(device)
+    start.record(stream)
+    run()
+    end.record(stream)
+    end.synchronize()
+    return start.elapsed_time(end)
+
+
+@cache
+def _events(device: torch.device) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+    """An event is created when it is first recorded, which is better not done inside every timing."""
+    return torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all captures, because cuBLAS keeps a workspace of many megabytes for each stream."""
+    return torch.cuda.Stream(device)
+
+
+def _recover(tensor: Tensor, stream: torch.cuda.Stream) -> None:
+    """A failed capture can leave the random generator in capture mode, which breaks any later dropout.
+
+    A capture that succeeds takes it out again.
+    """
+    with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
+        tensor.add_(0)
