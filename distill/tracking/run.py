@@ -11,6 +11,8 @@ from distill.tracking.store import quiet, report
 from distill.tracking.text import PARAM_LENGTH, TAG_LENGTH, as_key, as_text, flattened
 
 FLUSH_EVERY_SECONDS = 5.0
+# A slow store is sent to less often, so that waiting for it takes this share of the time, within a limit.
+SENDING_SHARE, LONGEST_PAUSE_SECONDS = 0.01, 300.0
 
 Status = Literal["FINISHED", "FAILED", "KILLED"]
 
@@ -27,7 +29,7 @@ class Run:
         self._live = self._open = stored is not None
         self._logged_params: set[str] = set(stored.data.params if stored else ())
         self._pending: list[tuple[str, float, int, int]] = []
-        self._flushed = time.monotonic()
+        self._flushed, self._pause = time.monotonic(), 0.0
 
     def params(self, values: Mapping[str, object]) -> None:
         """Nested mappings get dotted keys. MLflow never changes a parameter, so the first value stays."""
@@ -58,7 +60,7 @@ class Run:
         self._pending += [
             (key, float(value), now, step) for key, value in values.items() if value is not None
         ]
-        if time.monotonic() - self._flushed >= FLUSH_EVERY_SECONDS:
+        if time.monotonic() - self._flushed >= max(FLUSH_EVERY_SECONDS, self._pause):
             self.flush()
 
     def files(self, paths: Iterable[Path]) -> None:
@@ -83,11 +85,13 @@ class Run:
         """Sends the metrics that are waiting."""
         points, self._pending = self._pending, []
         if points and self._live:
+            started = time.monotonic()
             with self._guarded():
                 from mlflow.entities import Metric
 
                 metrics = [Metric(as_key(key), value, when, int(step)) for key, value, when, step in points]
                 self._client.log_batch(self.id, metrics=metrics, synchronous=True)
+            self._pause = min((time.monotonic() - started) / SENDING_SHARE, LONGEST_PAUSE_SECONDS)
         self._flushed = time.monotonic()
 
     def close_as(self, status: Status) -> None:

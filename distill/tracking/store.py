@@ -13,13 +13,14 @@ from distill.report.progress import note, warn
 from distill.tracking.location import artifact_root, failure, is_database, tracking_uri
 
 # Set around each call, unless the user has. By default a dead server is retried for four minutes,
-# and links to a run go to stdout.
+# links to a run go to stdout, and a logged model takes along the working folder's uv project.
 _ENVIRONMENT = {
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "5",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_UV_AUTO_DETECT": "false",
     "PGCONNECT_TIMEOUT": "5",
 }
 

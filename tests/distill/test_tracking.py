@@ -14,12 +14,15 @@ from compress.errors import DecoctError
 from compress.hardware import hardware
 from distill.tracking import (
     TrackingSettings,
+    amend,
     artifact_root,
+    attach,
     latest_experiment,
     track,
     tracking_uri,
     without_secrets,
 )
+from tests import servers
 
 ROOT = Path(__file__).parents[2]
 FIRST_RUN = """
@@ -60,8 +63,8 @@ def client(first_use, work, monkeypatch):
     return MlflowClient(tracking_uri(), tracking_uri())
 
 
-def opened(run_id=None, **settings):
-    return track(TrackingSettings(**settings), default_name="tiny", run_id=run_id)
+def opened(run_id=None, parent=None, **settings):
+    return track(TrackingSettings(**settings), default_name="tiny", run_id=run_id, parent=parent)
 
 
 def curve(client, run, key):
@@ -73,6 +76,7 @@ def use_everything(run):
     run.tags({"a": "b"})
     run.metrics({"score": 1.0})
     run.files([Path(__file__)])
+    run.model(ROOT / "tests/released/format-1")
     run.describe("card")
 
 
@@ -126,6 +130,65 @@ def test_points_are_sent_together_while_the_run_goes_on(client, monkeypatch):
         monkeypatch.setattr("distill.tracking.run.FLUSH_EVERY_SECONDS", 0)
         run.metrics({"train/loss": 1100}, 1100)
         assert curve(client, run, "train/loss") == [(step, step) for step in range(1101)]
+
+
+def test_the_pause_after_a_send_follows_its_cost(client, monkeypatch):
+    monkeypatch.setattr("distill.tracking.run.FLUSH_EVERY_SECONDS", 0)
+    monkeypatch.setattr("distill.tracking.run.SENDING_SHARE", 1e-9)
+    with opened() as run:
+        for step in range(3):
+            run.metrics({"train/loss": step}, step)
+        assert curve(client, run, "train/loss") == [(0, 0)]
+    assert len(curve(client, run, "train/loss")) == 3
+
+
+def test_a_child_is_nested_in_its_parents_experiment(client):
+    with opened(experiment="study") as parent, opened(parent=parent.id, experiment="other") as child:
+        pass
+    with opened(parent="0" * 32) as orphan:
+        pass
+    assert client.get_parent_run(child.id).info.run_id == parent.id
+    assert client.get_experiment(client.get_run(child.id).info.experiment_id).name == "study"
+    assert client.get_experiment_by_name("other") is None
+    assert client.get_parent_run(orphan.id) is None
+
+
+def test_adding_to_a_run_leaves_how_it_ended(client):
+    with pytest.raises(KeyboardInterrupt), opened() as run:
+        raise KeyboardInterrupt
+    ended = client.get_run(run.id).info.end_time
+    with amend(run.id) as again:
+        again.tags({"frontier": "true"})
+        again.metrics({"score": 0.5})
+    attach(run.id, {"p95_ms": 2.0}, {"gpu": "H100"}, [Path(__file__)])
+
+    saved = client.get_run(run.id)
+    assert (saved.info.status, saved.info.end_time) == ("KILLED", ended)
+    assert saved.data.metrics == {"score": 0.5, "p95_ms": 2.0}
+    assert (saved.data.tags["frontier"], saved.data.tags["gpu"]) == ("true", "H100")
+    assert [each.path for each in client.list_artifacts(run.id)] == [Path(__file__).name]
+
+
+def test_a_run_can_be_closed_from_outside_or_early(client):
+    abandoned = client.create_run("0").info.run_id
+    with amend(abandoned) as run:
+        run.close_as("KILLED")
+    with opened() as early:
+        early.close_as("FAILED")
+    assert [client.get_run(each).info.status for each in (abandoned, early.id)] == ["KILLED", "FAILED"]
+
+
+def test_only_attach_objects_to_a_missing_run_or_file(client, capfd):
+    for missing in (None, "0" * 32):
+        with amend(missing) as run:
+            use_everything(run)
+            run.close_as("FAILED")
+        assert run.id is None
+    assert capfd.readouterr() == ("", "")
+    with pytest.raises(DecoctError, match="has no run 'abc'"):
+        attach("abc", {"score": 1}, {}, [])
+    with pytest.raises(DecoctError, match=r"absent\.json"):
+        attach(client.create_run("0").info.run_id, {}, {}, [Path("absent.json")])
 
 
 @pytest.mark.parametrize(("error", "status"), [(ValueError, "FAILED"), (KeyboardInterrupt, "KILLED")])
@@ -249,8 +312,12 @@ def test_a_store_that_cannot_open_costs_one_warning(fault, tmp_path, monkeypatch
             monkeypatch.setenv("MLFLOW_TRACKING_URI", uris[fault])
         capfd.readouterr()
         started = time.monotonic()
-        with opened() as run:
-            use_everything(run)
+        for _ in range(3):
+            with opened() as run, amend("0" * 32) as amended:
+                use_everything(run)
+                use_everything(amended)
+        with pytest.raises(DecoctError, match=r"MLflow at .* failed"):
+            attach("0" * 32, {"score": 1}, {}, [])
     assert time.monotonic() - started < 30
     out, err = capfd.readouterr()
     assert (run.id, out) == (None, "")
@@ -269,6 +336,19 @@ def test_a_store_that_fails_midway_costs_one_warning(client, first_use, capfd):
     err = capfd.readouterr().err
     assert err.startswith("warning: MLflow at ") and err.count("\n") == 1
     assert client.get_run(run.id).info.status == "FINISHED"
+    with opened() as later:
+        later.params({"seed": 1})
+    assert client.get_run(later.id).data.params == {"seed": "1"}
+
+
+def test_a_dead_server_is_waited_for_once(monkeypatch):
+    with servers.stub(503) as (uri, requests):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        with opened():
+            first = len(requests)
+        with opened(), amend("0" * 32):
+            pass
+    assert 0 < first == len(requests)
 
 
 def test_an_experiment_needs_a_name():
