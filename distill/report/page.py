@@ -1,0 +1,113 @@
+"""Writes a study's report: three pictures, and one page that holds them and needs no network."""
+
+import base64
+import math
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from distill.report import plots
+from distill.report.progress import count, duration, size
+from distill.report.standings import Scored, budget_text, contenders, milliseconds, scored, staircase
+from distill.report.study import Figures, Study
+from distill.workspace import write_atomically
+
+PAGE = "report.html"
+PICTURES = {
+    "frontier.png": plots.frontier,
+    "latency.png": plots.latency,
+    "importances.png": plots.importances,
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A model on the frontier, and the points and bytes that it adds to the one before."""
+
+    run: Scored
+    points: float | None = None
+    bytes: int | None = None
+
+
+def write_report(study: Study) -> list[Path]:
+    """Writes every one of `PICTURES` and `PAGE` into the study's folder, however little has finished."""
+    files = {name: draw(study) for name, draw in PICTURES.items()}
+    sources = {name: (_inline(files[name]), _inline(draw(study, True))) for name, draw in PICTURES.items()}
+    files[PAGE] = _page(study, sources).encode(errors="replace")
+    for name, content in files.items():
+        write_atomically(study.folder / name, content)
+    return [study.folder / name for name in files]
+
+
+def _page(study: Study, pictures: dict[str, tuple[str, str]]) -> str:
+    environment = Environment(
+        loader=PackageLoader("distill.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters: dict[str, Callable[..., Any]] = {
+        "compact": count,
+        "size": size,
+        "duration": duration,
+        "ms": milliseconds,
+        "percent": "{:.1%}".format,
+        "thousands": "{:,}".format,
+        "shell": shlex.quote,
+        "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,
+        "gpu": _fastest_on_each_gpu,
+    }
+    environment.filters.update(filters)
+    short, full, final = scored(study, "short"), scored(study, "full"), contenders(study)
+    figures = [study.teacher, *(run.figures for run in short + full)]
+    correlation = study.rank_correlation
+    return environment.get_template(PAGE).render(
+        study=study,
+        pictures=pictures,
+        short=short,
+        full=full,
+        best=next((run for run in final if run.entry.recommended), None),
+        steps=_steps(final),
+        failed=[entry for entry in study.entries if entry.failure is not None],
+        trials=len({entry.number for entry in study.entries}),
+        pairs=len({run.entry.number for run in short} & {run.entry.number for run in full}),
+        correlation=correlation if correlation is not None and math.isfinite(correlation) else None,
+        noise=_noise(study, final),
+        budget=budget_text(study),
+        gpus=sorted({name for each in figures for name in _fastest_on_each_gpu(each)}),
+    )
+
+
+def _steps(runs: list[Scored]) -> list[Step]:
+    rising = staircase([run for run in runs if run.entry.on_frontier], "bytes")
+    return [Step(run) for run in rising[:1]] + [
+        Step(run, 100 * (run.score - before.score), run.figures.bytes - before.figures.bytes)
+        for before, run in pairwise(rising)
+    ]
+
+
+def _noise(study: Study, runs: list[Scored]) -> float | None:
+    """Half the 95% interval of the best score, in points, where the score is a share of the rows."""
+    if not runs or not study.val_rows or study.metric not in ("accuracy", "agreement"):
+        return None
+    return 196 * math.sqrt(runs[0].score * (1 - runs[0].score) / study.val_rows)
+
+
+def _fastest_on_each_gpu(figures: Figures) -> dict[str, tuple[float, str]]:
+    """The median and its runtime, from keys such as latency/GPU/RUNTIME/batch-1/network/p50_ms."""
+    fastest: dict[str, tuple[float, str]] = {}
+    for key, value in sorted(figures.gpu.items(), key=lambda pair: pair[1]):
+        match key.split("/"):
+            case ["latency", gpu, runtime, "batch-1", *_, "p50_ms"]:
+                fastest.setdefault(gpu, (value, runtime))
+    return fastest
+
+
+def _inline(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
