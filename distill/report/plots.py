@@ -54,7 +54,7 @@ def latency(study: Study, narrow: bool = False) -> bytes:
 
 def importances(study: Study, narrow: bool = False) -> bytes:
     shares = sorted((share, name) for name, share in study.importances.items() if math.isfinite(share))
-    detail = "Each setting's share of the effect on the short runs' scores"
+    detail = "How much each setting set the best short runs apart from the rest"
     figure = _figure(1.3 + 0.29 * max(len(shares), 3), "Which settings mattered", detail, narrow)
     axes = figure.add_subplot()
     _style(axes)

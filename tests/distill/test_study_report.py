@@ -146,7 +146,7 @@ AGREEMENT = {
     ("changes", "said", "unsaid"),
     [
         ({"full": 0}, "No trial has been trained in full", "Leaderboard: trained in full"),
-        ({"trials": 1}, "1 trial in", "further megabyte"),
+        ({"trials": 1, "budget": {"max_latency": 0.1}}, "over the latency budget", "further megabyte"),
         ({"entries": [Entry(0, "short", {}, failure="Out of memory.")]}, "Out of memory.", "Leaderboard"),
         (AGREEMENT, "up to 2 MB, up to 1.5 ms at p95", "Spearman"),
     ],
