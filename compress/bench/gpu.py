@@ -1,16 +1,14 @@
 """A quick measurement of a network on a GPU, for a run to log unasked."""
 
-import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
+from functools import partial
 
-import numpy as np
 import torch
 from torch import nn
 
+from compress.bench.devices import gpu_hardware
 from compress.bench.keys import metric_prefix
-from compress.bench.runners import Batch, Runner, padded
+from compress.bench.runners import padded, rehearse, timer
 from compress.bench.timing import Timer, even_order, take_turns
 from compress.bench.torch_runners import gpu_runtimes, open_runner
 
@@ -27,7 +25,8 @@ def gpu_latency(
     """
     if device.type != "cuda":
         raise ValueError(f"GPU latency is measured on a GPU, not on {device}.")
-    tags = {f"hardware.{key}": value for key, value in gpu_hardware(device).items()}
+    described = gpu_hardware(torch.cuda.get_device_name(device)) | {"cuda": str(torch.version.cuda)}
+    tags = {f"hardware.{key}": value for key, value in described.items()}
     rows = [ids[i] for i in even_order([len(row) for row in ids])[:_ROWS]]
     timers, metrics, left_out = {}, dict[str, float](), []
     with torch.cuda.device(device):
@@ -41,18 +40,9 @@ def gpu_latency(
                 left_out.append(runtime)
         taken = take_turns(list(timers.values()), _SECONDS) if timers else []
     for prefix, times in zip(timers, taken, strict=True):
-        figures = times.figures(batch=1)
+        figures = times.network.figures(batch=1)
         metrics |= {f"{prefix}/network/{name}": figures[name] for name in ("p50_ms", "p95_ms", "p99_ms")}
     return metrics, tags | ({"latency.left_out": ", ".join(left_out)} if left_out else {})
-
-
-def gpu_hardware(device: torch.device) -> dict[str, str]:
-    return {
-        "gpu": torch.cuda.get_device_name(device),
-        "gpu_memory": f"{torch.cuda.get_device_properties(device).total_memory / 1e9:.1f} GB",
-        "gpu_driver": _driver(),
-        "cuda": str(torch.version.cuda),
-    }
 
 
 def _ready(
@@ -61,23 +51,12 @@ def _ready(
     """A timer that has met every shape, and the most bytes that its copy of the network has held."""
     longest = max(rows, key=len)
     # A throwaway copy goes first, so that no runtime is charged for the workspace that cuBLAS gives all.
-    runner: Runner = open_runner(network, runtime, device, len(longest))
-    runner.logits(padded([longest], runner))
+    runner = open_runner(network, runtime, device, len(longest))
+    runner.run(padded([longest], runner))
     del runner
     before = torch.cuda.memory_allocated(device)
     runner = open_runner(network, runtime, device, len(longest))
     torch.cuda.reset_peak_memory_stats(device)
-    batches: list[Batch] = [padded([row], runner) for row in rows]
-    if not all(np.isfinite(runner.logits(batch)).all() for batch in batches):
-        raise OverflowError(f"The logits overflow in {runtime}.")
+    rehearse(runner, [padded([row], runner) for row in rows])
     peak = torch.cuda.max_memory_allocated(device) - before
-    return lambda number: runner.time(batches[number % len(batches)]), peak
-
-
-@cache
-def _driver() -> str:
-    """Torch does not tell it. A machine's GPUs all have the same one."""
-    with suppress(OSError, subprocess.SubprocessError, IndexError):
-        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-        return subprocess.check_output(command, text=True, timeout=10, stderr=subprocess.DEVNULL).split()[0]
-    return "unknown"
+    return timer(runner, [partial(padded, [row], runner) for row in rows]), peak

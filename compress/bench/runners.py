@@ -1,11 +1,12 @@
 """What a benchmark asks of a way to run a network, and ONNX Runtime's answer. Never imports torch."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from compress.bench.timing import milliseconds
+from compress.bench.timing import Lap, Timer, milliseconds_since
 from compress.runtime.session import Session
 
 
@@ -15,17 +16,14 @@ class Batch(NamedTuple):
 
 
 class Runner(Protocol):
-    # What `time` reads: "wall" or "cuda-events".
+    # What times the network: "wall" or "cuda-events".
     clock: str
 
     def width(self, length: int) -> int:
         """The length to which a batch is padded, given that of its longest row."""
 
-    def logits(self, batch: Batch) -> np.ndarray:
-        """From the host's memory to the host's memory, so it returns only when the device has finished."""
-
-    def time(self, batch: Batch) -> float:
-        """The milliseconds of the network alone."""
+    def run(self, batch: Batch) -> tuple[np.ndarray, float]:
+        """The logits, on the host, so the device has finished; and the milliseconds of the network alone."""
 
 
 class OnnxRunner:
@@ -38,11 +36,10 @@ class OnnxRunner:
     def width(self, length: int) -> int:
         return length
 
-    def logits(self, batch: Batch) -> np.ndarray:
-        return self._session.run(["logits"], {"input_ids": batch.ids, "attention_mask": batch.mask})[0]
-
-    def time(self, batch: Batch) -> float:
-        return milliseconds(self.logits, batch)
+    def run(self, batch: Batch) -> tuple[np.ndarray, float]:
+        started = time.perf_counter()
+        (logits,) = self._session.run(["logits"], {"input_ids": batch.ids, "attention_mask": batch.mask})
+        return logits, milliseconds_since(started)
 
 
 def padded(rows: Sequence[Sequence[int]], runner: Runner, pad_id: int = 0) -> Batch:
@@ -52,3 +49,22 @@ def padded(rows: Sequence[Sequence[int]], runner: Runner, pad_id: int = 0) -> Ba
         ids[number, : len(row)] = row
         mask[number, : len(row)] = 1
     return Batch(ids, mask)
+
+
+def timer(runner: Runner, batches: Sequence[Callable[[], Batch]]) -> Timer:
+    """Making a batch is timed as part of the call, and not as part of the network."""
+
+    def lap(number: int) -> Lap:
+        make = batches[number % len(batches)]
+        started = time.perf_counter()
+        _, network = runner.run(make())
+        return milliseconds_since(started), network
+
+    return lap
+
+
+def rehearse(runner: Runner, batches: Sequence[Batch]) -> None:
+    """Runs each shape once: a GPU picks its kernels, and a graph is captured, on first meeting one."""
+    for batch in {batch.ids.shape: batch for batch in batches}.values():
+        if not np.isfinite(runner.run(batch)[0]).all():
+            raise OverflowError("its logits are not finite")

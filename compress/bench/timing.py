@@ -8,79 +8,94 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-# Runs the input of that number, modulo their count, and gives the milliseconds that it took.
-Timer = Callable[[int], float]
+# The milliseconds of a whole call, and of the network within it.
+Lap = tuple[float, float]
+# Runs the input of that number, modulo their count.
+Timer = Callable[[int], Lap]
 
 # Much shorter than a machine's slow spells, so that each falls on every model alike.
 TURN_SECONDS = 0.01
 LEAST_ROUNDS = 3
 _LEAD_IN_SECONDS = 0.002
 _WARM_UP_SHARE = 0.1
+# Of the slowest timer's time. With one turn a round, a student would get as few calls as its teacher.
+_LEAST_SHARE = 0.25
 _RESAMPLES = 200
 _PERCENTILES = {"p50_ms": 50, "p95_ms": 95, "p99_ms": 99}
 
 
 @dataclass(frozen=True)
 class Times:
-    """One timer's milliseconds, turn by turn.
+    """One timer's milliseconds, round by round.
 
-    A spread is half the width of a 95 % bootstrap interval. Whole turns are resampled, because the calls
-    of one turn share the machine's state and are not independent.
+    A spread is half the width of a 95 % bootstrap interval. Whole rounds are resampled, because the calls
+    of one round share the machine's state and are not independent.
     """
 
-    turns: Sequence[Sequence[float]]
+    rounds: Sequence[np.ndarray]
 
     def figures(self, batch: int) -> dict[str, float]:
-        values = _statistics(np.concatenate(self.turns)) * [1, 1, 1, batch]
+        values = _statistics(np.concatenate(self.rounds)) * [1, 1, 1, batch]
         spreads = _spread(self._resampled) * [1, 1, 1, batch]
         figures: dict[str, float] = {}
         for name, value, spread in zip([*_PERCENTILES, "rows_per_second"], values, spreads, strict=True):
             figures |= {name: _rounded(value), f"{name}_spread": _rounded(spread)}
-        return figures | {"calls": sum(map(len, self.turns))}
+        return figures
+
+    @property
+    def calls(self) -> int:
+        return sum(map(len, self.rounds))
 
     def ratio_to(self, other: "Times") -> dict[str, float]:
         """Of the medians. Both resample the same rounds, so noise that they shared cancels."""
-        ratio = np.median(np.concatenate(self.turns)) / np.median(np.concatenate(other.turns))
+        ratio = np.median(np.concatenate(self.rounds)) / np.median(np.concatenate(other.rounds))
         spread = _spread(self._resampled[:, 0] / other._resampled[:, 0])
         return {"ratio": _rounded(ratio), "ratio_spread": _rounded(spread)}
 
     @cached_property
     def _resampled(self) -> np.ndarray:
-        turns = [np.array(turn) for turn in self.turns]
-        draws = np.random.default_rng(0).integers(len(turns), size=(_RESAMPLES, len(turns)))
-        return np.array([_statistics(np.concatenate([turns[i] for i in draw])) for draw in draws])
+        rounds = self.rounds
+        draws = np.random.default_rng(0).integers(len(rounds), size=(_RESAMPLES, len(rounds)))
+        return np.array([_statistics(np.concatenate([rounds[i] for i in draw])) for draw in draws])
+
+
+class Timing(NamedTuple):
+    whole: Times
+    network: Times
 
 
 def take_turns(
     timers: Sequence[Timer], seconds: float, clock: Callable[[], float] = time.perf_counter
-) -> list[Times]:
-    """Warms the timers up, then gives each one turn a round, in a new order every round.
+) -> list[Timing]:
+    """Warms the timers up, then gives each its turns, round by round, in a new order each time.
 
     Ends with the round in which `seconds` run out, but not before `LEAST_ROUNDS`.
     """
     deadline = clock() + seconds
     warm_up = seconds * _WARM_UP_SHARE / len(timers)
-    quick = [min(_repeat(timer, itertools.count(), warm_up, clock)) < 1000 * TURN_SECONDS for timer in timers]
-    numbers = [itertools.count() for _ in timers]
-    turns: list[list[list[float]]] = [[] for _ in timers]
-    order, shuffler = list(range(len(timers))), random.Random(0)
+    costs = [min(_repeat(timer, itertools.count(), warm_up, clock))[0] / 1000 for timer in timers]
+    shares = [max(1, round(_LEAST_SHARE * max(costs) / max(cost, TURN_SECONDS))) for cost in costs]
+    order = [place for place, share in enumerate(shares) for _ in range(share)]
+    numbers, shuffler = [itertools.count() for _ in timers], random.Random(0)
+    rounds: list[list[list[Lap]]] = []
     with _no_collection():
-        while len(turns[0]) < LEAST_ROUNDS or clock() < deadline:
+        while len(rounds) < LEAST_ROUNDS or clock() < deadline:
             shuffler.shuffle(order)
+            rounds.append([[] for _ in timers])
             for place in order:
                 # The model before has emptied the processor's caches. A slow one never fitted in them.
-                if quick[place]:
+                if costs[place] < TURN_SECONDS:
                     _repeat(timers[place], itertools.count(-1, -1), _LEAD_IN_SECONDS, clock)
-                turns[place].append(_repeat(timers[place], numbers[place], TURN_SECONDS, clock))
-    return [Times(each) for each in turns]
+                rounds[-1][place] += _repeat(timers[place], numbers[place], TURN_SECONDS, clock)
+    laps = [[np.array(each[place]) for each in rounds] for place in range(len(timers))]
+    return [Timing(Times([each[:, 0] for each in own]), Times([each[:, 1] for each in own])) for own in laps]
 
 
-def milliseconds(call: Callable[..., object], *arguments: object) -> float:
-    started = time.perf_counter()
-    call(*arguments)
+def milliseconds_since(started: float) -> float:
     return 1000 * (time.perf_counter() - started)
 
 
@@ -91,8 +106,8 @@ def even_order(sizes: Sequence[int]) -> list[int]:
     return np.argsort(sizes, kind="stable")[points.argsort().argsort()].tolist()
 
 
-def _repeat(timer: Timer, numbers: Iterator[int], seconds: float, clock: Callable[[], float]) -> list[float]:
-    until, taken = clock() + seconds, list[float]()
+def _repeat(timer: Timer, numbers: Iterator[int], seconds: float, clock: Callable[[], float]) -> list[Lap]:
+    until, taken = clock() + seconds, list[Lap]()
     while not taken or clock() < until:
         taken.append(timer(next(numbers)))
     return taken

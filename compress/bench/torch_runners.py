@@ -1,6 +1,7 @@
 """Runs a network in torch: eagerly on any device, or as CUDA graphs."""
 
 import copy
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from compress.bench.runners import Batch
-from compress.bench.timing import milliseconds
+from compress.bench.timing import milliseconds_since
 
 PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _LEAST_BUCKET = 16
@@ -47,14 +48,11 @@ class EagerRunner:
     def width(self, length: int) -> int:
         return length
 
-    def logits(self, batch: Batch) -> np.ndarray:
+    def run(self, batch: Batch) -> tuple[np.ndarray, float]:
+        timed = _between_events if self.device.type == "cuda" else _by_the_wall_clock
         with torch.inference_mode():
-            return self._staged(batch)().cpu().float().numpy()
-
-    def time(self, batch: Batch) -> float:
-        with torch.inference_mode():
-            run = self._staged(batch)
-            return _between_events(run, self.device) if self.device.type == "cuda" else milliseconds(run)
+            logits, milliseconds = timed(self._staged(batch), self.device)
+            return logits.cpu().float().numpy(), milliseconds
 
     def _staged(self, batch: Batch) -> Callable[[], Tensor]:
         """Puts the batch on the device, and returns what runs the network on it."""
@@ -118,15 +116,20 @@ class GraphRunner(EagerRunner):
         return captured
 
 
-def _between_events(run: Callable[[], object], device: torch.device) -> float:
+def _by_the_wall_clock(run: Callable[[], Tensor], device: torch.device) -> tuple[Tensor, float]:
+    started = time.perf_counter()
+    return run(), milliseconds_since(started)
+
+
+def _between_events(run: Callable[[], Tensor], device: torch.device) -> tuple[Tensor, float]:
     start, end, stream = *_events(device), torch.cuda.current_stream(device)
     # From an idle GPU, the time between the events includes every wait for a kernel's launch.
     torch.cuda.synchronize(device)
     start.record(stream)
-    run()
+    logits = run()
     end.record(stream)
     end.synchronize()
-    return start.elapsed_time(end)
+    return logits, start.elapsed_time(end)
 
 
 @cache

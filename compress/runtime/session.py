@@ -1,6 +1,8 @@
 """Opens ONNX Runtime sessions. Import the runtime only from here, where its telemetry is turned off."""
 
 import os
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +11,44 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 Session = Any
+_CUDA = "CUDAExecutionProvider"
 
 
-def open_session(graph: Path | bytes, threads: int) -> Session:
+def open_session(graph: Path | bytes, threads: int, gpu: int | None = None) -> Session:
+    """On the CPU, or on the GPU of that number or not at all."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     # Idle threads that spin take the cores from torch and numpy, which work between our calls.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    if gpu is None:
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    if not has_cuda_provider():
+        raise RuntimeError("ONNX Runtime has no CUDA provider here; install onnxruntime-gpu")
+    # Finds the CUDA and cuDNN that pip installed. Its complaints would go to stdout, among the results.
+    with redirect_stdout(sys.stderr):
+        onnxruntime.preload_dlls()
+    # Torch leaves TF32 off too, so that fp32 means the same in both.
+    providers = [(_CUDA, {"device_id": gpu, "use_tf32": 0})]
+    session = onnxruntime.InferenceSession(graph, options, providers=providers, enable_fallback=0)
+    # A provider whose libraries are missing is dropped with only a log line, and the CPU takes over.
+    if _CUDA not in session.get_providers():
+        raise RuntimeError("ONNX Runtime's CUDA provider did not start; check its CUDA and cuDNN versions")
+    return session
+
+
+def has_cuda_provider() -> bool:
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+def runtime_version() -> str:
+    """Its distributions have several names, so the package metadata cannot be asked."""
+    return onnxruntime.__version__
+
+
+def quantise_dynamically(model: Any, path: Path) -> None:
+    """Writes what the runtime's own tool makes of an `onnx.ModelProto`: int8 with one scale a batch."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    # A scale for each output, and 7 bits, cost no time, and keep the answers sound on every x86.
+    quantize_dynamic(model, path, per_channel=True, reduce_range=True)

@@ -1,0 +1,47 @@
+"""What the models are timed on: batches of real text, or of random tokens. Never imports torch."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from compress.bench.runners import Batch, Runner, padded
+from compress.bench.timing import even_order
+
+_RANDOM_BATCHES = 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`batch` rows at a time: of `texts`, or else of `length` random tokens."""
+
+    batch: int
+    length: int | None = None
+    texts: Sequence[str] = ()
+
+    def batches(self, tokenizer: Tokenizer, pad_id: int, runner: Runner) -> list[Callable[[], Batch]]:
+        """Each, when called, does the work that a server does before the network."""
+        if self.length is not None:
+            return [partial(Batch, *ready) for ready in self._random(self.length, tokenizer, pad_id, runner)]
+        return [partial(_tokenised, texts, tokenizer, pad_id, runner) for texts in self._groups()]
+
+    def _groups(self) -> list[list[str]]:
+        """Rows share a batch as they come, like requests. Sorting by length would flatter the figures."""
+        rows = len(self.texts)
+        starts = range(0, math.ceil(rows / self.batch) * self.batch, self.batch)
+        groups = [[self.texts[(start + i) % rows] for i in range(self.batch)] for start in starts]
+        return [groups[i] for i in even_order([max(map(len, group)) for group in groups])]
+
+    def _random(self, length: int, tokenizer: Tokenizer, pad_id: int, runner: Runner) -> list[Batch]:
+        # Some families find the padding, or the end of a row, by its id.
+        ordinary = np.setdiff1d(np.arange(tokenizer.get_vocab_size(with_added_tokens=False)), [pad_id])
+        drawn = np.random.default_rng(0).choice(ordinary, (_RANDOM_BATCHES, self.batch, length))
+        return [padded(rows, runner, pad_id) for rows in drawn.tolist()]
+
+
+def _tokenised(texts: Sequence[str], tokenizer: Tokenizer, pad_id: int, runner: Runner) -> Batch:
+    # Given several rows the tokenizer would take every core, whatever the threads of the network.
+    return padded([tokenizer.encode_batch_fast([text])[0].ids or [0] for text in texts], runner, pad_id)
