@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 TEACHER := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: demo test setup
+.PHONY: demo test gpu setup
 
 demo: $(READY)
 	$(BIN)/decoct distill $(TEACHER) --data examples/reviews.csv --test examples/reviews-test.csv \
@@ -23,6 +23,10 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q
+
+gpu: $(READY)
+	$(BIN)/pytest -q -m cuda
+	$(BIN)/python -m experiments.latency --device cuda $(ARGS)
 
 setup: $(READY)
 

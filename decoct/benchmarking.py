@@ -1,0 +1,87 @@
+"""The functions that measure latency. On decoct model folders in ONNX Runtime they import no torch."""
+
+import math
+import os
+import random
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from compress.bench.devices import gpu_number
+from compress.bench.workloads import Workload
+from compress.errors import DecoctError
+from compress.paths import PathName, expanded
+from distill.bench.attach import attach_file
+from distill.bench.measure import measure
+from distill.data.examples import Columns, Source
+from distill.data.readers import as_sources, stream_examples
+
+_BATCHES, _LENGTH = (1, 16), 32
+_READ_ROWS, _KEPT_ROWS = 50_000, 1024
+
+
+def bench(
+    models: PathName | Sequence[PathName],
+    data: Source | None = None,
+    *,
+    batch: int | Sequence[int] | None = None,
+    length: int | Sequence[int] | None = None,
+    runtime: str | Sequence[str] | None = None,
+    device: str = "cpu",
+    threads: int = 1,
+    seconds: float = 20.0,
+    text_column: str | None = None,
+) -> list[dict[str, Any]]:
+    """Times models against one another, on the text of `data` or else on random tokens of each `length`.
+
+    Gives one entry for each batch size (1 is always among them), length, model and runtime, as
+    `decoct bench --json` prints them. `seconds` is the time for all the timing, loading apart.
+    """
+    names = [os.fspath(each) for each in ([models] if isinstance(models, str | os.PathLike) else models)]
+    if not names:
+        raise DecoctError("Name one or more models, as in: decoct bench tiny --data reviews.csv")
+    if not 0 < seconds < math.inf:
+        raise DecoctError(f"--seconds must be more than 0, not {seconds:g}.")
+    if data is not None and length:
+        raise DecoctError("--length is for random tokens, and real text has its own. Give it or --data.")
+    _counts(threads, "--threads")
+    batches = sorted({1, *(_counts(batch, "--batch") or _BATCHES)})
+    lengths = _counts(length, "--length") or [_LENGTH]
+    gpu = gpu_number(device)
+    if data is None:
+        workloads = [Workload(rows, tokens) for rows in batches for tokens in lengths]
+    else:
+        texts = _sample(data, text_column)
+        workloads = [Workload(rows, texts=texts) for rows in batches]
+    runtimes = [runtime] if isinstance(runtime, str) else runtime or []
+    return measure(
+        names, workloads, runtimes=runtimes, gpu=gpu, threads=threads, seconds=seconds, shorten=not length
+    )
+
+
+def attach_bench(file: PathName, run: str | None = None) -> dict[str, str]:
+    """Logs a `bench --json` file to its models' MLflow runs, or to `run`. Gives each run's model."""
+    return attach_file(expanded(file), run)
+
+
+def _counts(given: int | Sequence[int] | None, flag: str) -> list[int]:
+    numbers = [] if given is None else [given] if isinstance(given, int) else list(given)
+    if numbers and min(numbers) < 1:
+        raise DecoctError(f"{flag} must be 1 or more, not {min(numbers)}.")
+    return sorted(set(numbers))
+
+
+def _sample(data: Source, text_column: str | None) -> list[str]:
+    """Shuffled, since a file that is sorted by length would need no padding."""
+    columns = Columns(text_column, ignore_labels=True)
+    streams = [
+        stream_examples(each, columns) for each in as_sources([data] if isinstance(data, str) else data)
+    ]
+    texts = [example.text for stream in streams for example in islice(stream, _READ_ROWS)]
+    if not texts:
+        raise DecoctError(
+            "The data has no text to time. Give other --data, or leave it out for random tokens."
+        )
+    chosen = random.Random(0).sample(texts, min(len(texts), _KEPT_ROWS))
+    # Half a surrogate pair would crash the tokenizer.
+    return [text.encode(errors="replace").decode() for text in chosen]

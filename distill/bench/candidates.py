@@ -1,0 +1,175 @@
+"""Finds the ways in which a model can be run, and opens one. A decoct folder's ONNX needs no torch."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from compress.bench.runners import OnnxRunner, Runner
+from compress.errors import DecoctError, suggestion
+from compress.paths import expanded
+from compress.runtime.classifier import load_tokenizer
+from compress.runtime.folder import GRAPH, METRICS, damaged, is_model_folder, read_config
+from compress.runtime.session import has_cuda_provider, open_session
+from distill.report.progress import note
+
+_FOLDER_ONNX, _TEACHER_ONNX = ("onnx",), ("onnx-fp32", "onnx-int8")
+_GPU_TORCH = tuple(f"torch-{bits}-{mode}" for bits in ("fp32", "fp16", "bf16") for mode in ("eager", "graph"))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One model in one runtime. Plain data, so that another process can open it too."""
+
+    model: str
+    runtime: str
+    gpu: int | None
+    threads: int
+    tokenizer_json: str
+    max_length: int
+    pad_id: int = 0
+    graph: str | None = None
+
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self.tokenizer_json)
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(self.max_length)
+        return tokenizer
+
+    def open(self, network: Any = None) -> Runner:
+        """`network` is the model in torch, where that is loaded already."""
+        if self.graph is not None:
+            return OnnxRunner(open_session(Path(self.graph), self.threads, self.gpu))
+
+        import torch
+
+        from compress.bench.torch_runners import open_runner
+
+        device = torch.device("cpu") if self.gpu is None else torch.device("cuda", self.gpu)
+        return open_runner(network or _network(self.model), self.runtime, device, self.max_length)
+
+
+def plan(model: str, wanted: Sequence[str], gpu: int | None) -> list[str]:
+    """The runtimes in which to time `model`, the one that it usually runs in first. Loads no model."""
+    torch = ("torch",) if gpu is None else _GPU_TORCH
+    # The CUDA provider would hand int8 products back to the CPU.
+    teacher_onnx = _TEACHER_ONNX if gpu is None else _TEACHER_ONNX[:1]
+    for name in wanted:
+        if not any(_selects(name, each) for each in (*torch, *teacher_onnx)):
+            known = dict.fromkeys(["torch", "onnx", *torch, *teacher_onnx])
+            raise DecoctError(f"There is no runtime {name!r} on this device. {suggestion(name, known)}")
+    if is_model_folder(expanded(model)):
+        read_config(expanded(model))
+        offered = (*_FOLDER_ONNX, *torch)
+    else:
+        _check_teacher(model)
+        offered = (*torch, *teacher_onnx)
+    chosen = [each for each in offered if not wanted or any(_selects(name, each) for name in wanted)]
+    if not chosen:
+        raise DecoctError(f"{model} runs in {', '.join(offered)}. Add one of those with --runtime.")
+    obstacles = {each: _obstacle(each, gpu) for each in chosen}
+    reasons = list(dict.fromkeys(filter(None, obstacles.values())))
+    if all(obstacles.values()):
+        raise DecoctError(f"Cannot time {model}: {'; '.join(reasons)}.")
+    for reason in reasons:
+        note(f"{model}: skipping {', '.join(k for k in chosen if obstacles[k] == reason)}: {reason}.")
+    return [each for each in chosen if not obstacles[each]]
+
+
+def opened(
+    model: str, runtimes: Sequence[str], gpu: int | None, threads: int
+) -> list[tuple[Candidate, Runner]]:
+    folder, teacher = expanded(model), None
+    if is_model_folder(folder):
+        base = Candidate(
+            model, "", gpu, threads, load_tokenizer(folder).to_str(), read_config(folder)["max_length"]
+        )
+    else:
+        from distill.teacher.model import load_teacher
+
+        teacher = load_teacher(model)
+        base = Candidate(
+            model, "", gpu, threads, teacher.tokenizer.to_str(), teacher.max_length, teacher.pad_id
+        )
+    found = []
+    for runtime in runtimes:
+        candidate = replace(base, runtime=runtime)
+        with left_out_if_failing(candidate):
+            if runtime in _FOLDER_ONNX:
+                candidate = replace(candidate, graph=str(folder / GRAPH))
+            elif teacher and runtime in _TEACHER_ONNX:
+                from distill.bench.graphs import serving_graph
+
+                candidate = replace(candidate, graph=str(serving_graph(teacher, int8=runtime == "onnx-int8")))
+            found.append((candidate, candidate.open(teacher and teacher.network)))
+    return found
+
+
+@contextmanager
+def left_out_if_failing(candidate: Candidate, what: str = "") -> Iterator[None]:
+    """Not every model can be exported, captured or run in 16 bits, and the other runtimes still count."""
+    try:
+        yield
+    except DecoctError:
+        raise
+    except Exception as error:
+        if candidate.runtime in _FOLDER_ONNX and candidate.gpu is None and not what:
+            raise damaged(expanded(candidate.model) / GRAPH, error) from None
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
+        note(f"{candidate.model}: skipping {candidate.runtime}{what}: {cause}.")
+
+
+def run_id(model: str) -> str | None:
+    with suppress(OSError, ValueError, AttributeError):
+        return json.loads((expanded(model) / METRICS).read_bytes()).get("run_id")
+    return None
+
+
+def _selects(name: str, runtime: str) -> bool:
+    return f"{runtime}-".startswith(f"{name}-")
+
+
+def _check_teacher(model: str) -> None:
+    if not (_installed("torch") and _installed("transformers")):
+        raise DecoctError(
+            f"{model} is not a decoct model folder. For any other, install torch and transformers."
+        )
+
+    from compress import hub
+
+    hub.open_config(model)
+
+
+def _obstacle(runtime: str, gpu: int | None) -> str | None:
+    if runtime.startswith("onnx"):
+        return None if gpu is None or has_cuda_provider() else "on a GPU, ONNX needs onnxruntime-gpu"
+    if not _installed("torch"):
+        return "torch is not installed"
+    if gpu is None:
+        return None
+
+    import torch
+
+    from compress.bench.torch_runners import gpu_runtimes
+
+    if not torch.cuda.is_available():
+        return "this build of torch cannot use the GPU; install one for its CUDA version"
+    return None if runtime in gpu_runtimes(torch.device("cuda", gpu)) else "this GPU has no bf16"
+
+
+def _installed(package: str) -> bool:
+    try:
+        return find_spec(package) is not None
+    except ImportError:
+        return False
+
+
+def _network(model: str) -> Any:
+    from distill.teacher.model import load_teacher
+
+    return load_teacher(model).network
