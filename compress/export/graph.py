@@ -40,7 +40,7 @@ def trace(model: nn.Module, layers: Sequence[int] = ()) -> onnx.ModelProto:
     ids = torch.ones((2, 3), dtype=torch.int64)
     mask = torch.tensor([[1, 1, 1], [1, 1, 0]])
     free = {0: "rows", 1: "length"}
-    with _quiet(), torch.no_grad():
+    with quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
             _Flat(model, layers).eval(),
             (ids, mask),
@@ -60,7 +60,7 @@ def student_graph(student: Student, precision: Precision) -> onnx.ModelProto:
     model = trace(student)
     if precision == "int8":
         store_in_int8(model)
-    with _quiet():
+    with quiet_exporter():
         model = optimizer.optimize(model, input_size_limit=_FOLD_LIMIT, output_size_limit=_FOLD_LIMIT)
     strip(model)
     return model
@@ -88,7 +88,7 @@ def strip(model: onnx.ModelProto) -> None:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_exporter() -> Iterator[None]:
     """The exporter logs and warns about its own internals, which a user can do nothing about."""
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)

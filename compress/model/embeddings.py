@@ -27,7 +27,7 @@ class Embeddings(nn.Module):
         if self.positions is not None:
             vectors = vectors + self.positions(places)
         elif self.sinusoidal:
-            vectors = vectors + sinusoids(places, vectors.shape[-1])
+            vectors = vectors + sinusoids(places, vectors.shape[-1]).to(vectors.dtype)
         return self.dropout(self.projection(self.norm(vectors)))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 from onnxscript import optimizer
 
-from compress.export.graph import _quiet, strip, trace
+from compress.export.graph import quiet_exporter, strip, trace
 from compress.runtime.session import quantise_dynamically
 from distill.report.progress import note
 from distill.teacher.adapter import Adapter
@@ -42,7 +42,7 @@ def _exported(teacher: Teacher) -> bytes:
     with network.attention_by("eager") if isinstance(network, Adapter) else nullcontext():
         model = trace(network)
     # A weight that is left behind a Transpose is silently not quantised, so all are folded.
-    with _quiet():
+    with quiet_exporter():
         model = optimizer.optimize(
             model, input_size_limit=_MOST_PARAMETERS, output_size_limit=_MOST_PARAMETERS
         )
@@ -51,6 +51,6 @@ def _exported(teacher: Teacher) -> bytes:
 
 
 def _quantised(graph: Path) -> bytes:
-    with tempfile.TemporaryDirectory(dir=graph.parent) as folder, _quiet():
+    with tempfile.TemporaryDirectory(dir=graph.parent) as folder, quiet_exporter():
         quantise_dynamically(onnx.load(graph), Path(folder) / "int8.onnx")
         return (Path(folder) / "int8.onnx").read_bytes()
