@@ -16,6 +16,7 @@ from compress.vocabulary import Vocabulary
 _COUNTS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 _BYTES = {"": 1, "b": 1, "k": 10**3, "m": 10**6, "g": 10**9, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _BYTES |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
+_NANOSECONDS = {"": 10**6, "us": 10**3, "ms": 10**6, "s": 10**9}
 _AMOUNT = re.compile(r"((?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(e\+?\d{1,2})?\s*([a-z]*)")
 
 # A larger body is not worth having at the price of more of its vocabulary than this leaves.
@@ -24,21 +25,32 @@ _LEAST_VOCABULARY = 0.75
 
 @dataclass(frozen=True)
 class Budget:
+    """`max_latency` is in milliseconds, on `latency_device` with `threads` threads."""
+
     max_params: Size | None = None
     max_size: Size | None = None
     minutes: Positive | None = None
+    max_latency: Positive | None = None
+    threads: Size = 1
+    latency_device: str = "cpu"
 
     @property
     def limits_size(self) -> bool:
         return self.max_params is not None or self.max_size is not None
 
 
-def parse_count(text: object) -> int:
-    return _amount(text, _COUNTS, "--max-params", "1M, 250k or 1500000")
+def parse_count(text: object, flag: str = "--max-params") -> int:
+    return _amount(text, _COUNTS, flag, "1M, 250k or 1500000")
 
 
-def parse_bytes(text: object) -> int:
-    return _amount(text, _BYTES, "--max-size", "1MB, 500kB or 2.5MB")
+def parse_bytes(text: object, flag: str = "--max-size") -> int:
+    return _amount(text, _BYTES, flag, "1MB, 500kB or 2.5MB")
+
+
+def parse_milliseconds(text: object) -> float:
+    """A bare number is in milliseconds."""
+    typed = str(text).replace("µ", "u").replace("μ", "u")
+    return _amount(typed, _NANOSECONDS, "--max-latency", "5ms, 0.5ms or 300us") / 10**6
 
 
 def _amount(text: object, units: dict[str, int], flag: str, examples: str) -> int:

@@ -22,8 +22,8 @@ from distill.teacher.model import Teacher, torch_classifier
 from distill.teacher.runtimes import TorchRuntime
 
 _TIMED_TOKENS, _FEWEST_ROWS = 1200, 4
-# A curve needs no more text than this, however much `--val` has.
-_CURVE_TOKENS = 15_000
+# A curve, and a choice among students, need no more text than this, however much `--val` has.
+_CURVE_TOKENS, _JUDGED_TOKENS = 15_000, 200_000
 
 
 class Assessor:
@@ -53,10 +53,19 @@ class Assessor:
 
         return validate
 
+    def judged_rows(self) -> tuple[Rows, np.ndarray]:
+        """The validation rows on which students are compared, and the teacher's logits for them."""
+        rows, ids = self._sample(self.corpus.val, _JUDGED_TOKENS)
+        return rows, self._labeller.label(ids, "Checking the teacher").logits
+
+    def teacher_logits(self) -> np.ndarray:
+        """For the scored rows."""
+        return self._labeller.label(self.scored_ids, "Scoring the teacher").logits
+
     def figures(self, folder: Path, student: Student, tokenizer: Tokenizer) -> dict[str, Any]:
         """The fields of `Result` that are measurements of the two models."""
         rows, teacher = self.corpus.scored, self.teacher
-        reference = self._labeller.label(self.scored_ids, "Scoring the teacher").logits
+        reference = self.teacher_logits()
         shipped = load_classifier(folder, threads=1)
         result = score(shipped.logits(rows.texts), rows.labels, reference)
         in_float = torch_classifier(student, tokenizer, teacher.labels).logits(rows.texts)

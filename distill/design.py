@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ from distill.teacher.model import Teacher
 # A budget that chooses the preset may also spend what is left on a vocabulary up to this much larger.
 _MOST_GROWTH = 1.5
 _COUNTED_ROWS = 200_000
-_CHANGEABLE_IN_A_CHECKPOINT = ("vocab_size", "dropout", "embedding_dropout")
+_CHANGEABLE_IN_A_CHECKPOINT = ("vocab_size", "max_length", "dropout", "embedding_dropout")
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,6 @@ class Design:
     kept: torch.Tensor
     words: list[str]
     settings: StudentSettings
-    pretrained: bool
 
     def description(self) -> str:
         config, name = self.student.config, self.settings.checkpoint or self.settings.preset
@@ -84,57 +84,71 @@ class Design:
         )
 
 
-@dataclass(frozen=True)
 class Designer:
-    teacher: Teacher
-    texts: Sequence[str]
-    budget: Budget
-    precision: Precision
-    max_length: int
+    """Ranks the teacher's vocabulary on `texts` once, for any number of students."""
 
-    def design(self, settings: StudentSettings) -> Design:
-        return self._from_checkpoint(settings) if settings.checkpoint else self._from_preset(settings)
+    def __init__(self, teacher: Teacher, texts: Sequence[str], max_length: int) -> None:
+        self.teacher, self.texts, self.max_length = teacher, texts, max_length
+        self._words: dict[int, list[str]] = {}
 
-    def _from_preset(self, settings: StudentSettings) -> Design:
-        fitter = self._fitter(self.teacher.tokenizer)
-        chosen = settings.preset is None and self.budget.limits_size
+    def design(self, settings: StudentSettings, budget: Budget, precision: Precision) -> Design:
+        if settings.checkpoint:
+            return self._from_checkpoint(settings, budget, precision)
+        return self._from_preset(settings, self.fitter(budget, precision))
+
+    def fitter(self, budget: Budget, precision: Precision) -> Fitter:
+        return Fitter(budget, self.vocabulary, self.teacher.labels, precision)
+
+    def config(self, shape: Shape) -> StudentConfig:
+        return shape.config(outputs=len(self.teacher.labels), max_length=self.max_length)
+
+    def words(self, vocab_size: int) -> list[str]:
+        """As `Design.words`, for a student with so many of the teacher's tokens."""
+        if vocab_size not in self._words:
+            fitting = min(max(vocab_size, self.vocabulary.smallest), self.vocabulary.largest)
+            self._words[vocab_size] = _trimmed(self.vocabulary, self.config(Shape(fitting)))[2]
+        return self._words[vocab_size]
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return self._ranked(self.teacher.tokenizer)
+
+    def _from_preset(self, settings: StudentSettings, fitter: Fitter) -> Design:
+        chosen = settings.preset is None and fitter.budget.limits_size
         name = self._largest_preset(fitter, settings) if chosen else settings.preset or DEFAULT_PRESET
         shape = PRESETS[name]
         if chosen:
             shape = replace(shape, vocab_size=round(shape.vocab_size * _MOST_GROWTH))
         shape = replace(shape, **settings.shape)
         described = "the smallest student" if chosen and not settings.shape else f"the {name} student"
-        config = fitter.trim(self._config(shape), described)
+        config = fitter.trim(self.config(shape), described)
         resolved = StudentSettings(name, None, vars(replace(shape, vocab_size=config.vocab_size)))
-        return Design(Student(config), *_trimmed(fitter.vocabulary, config), resolved, pretrained=False)
+        return Design(Student(config), *_trimmed(fitter.vocabulary, config), resolved)
 
     def _largest_preset(self, fitter: Fitter, settings: StudentSettings) -> str:
         configs = {}
         for name in LADDER:
             # A list of heads, say, suits only the presets with that many blocks.
             with suppress(DecoctError):
-                configs[name] = self._config(replace(PRESETS[name], **settings.shape))
+                configs[name] = self.config(replace(PRESETS[name], **settings.shape))
         return list(configs)[fitter.choose(list(configs.values()))] if configs else DEFAULT_PRESET
 
-    def _from_checkpoint(self, settings: StudentSettings) -> Design:
+    def _from_checkpoint(self, settings: StudentSettings, budget: Budget, precision: Precision) -> Design:
         source, tokenizer, labels = _open_checkpoint(str(settings.checkpoint))
         longest = source.config.max_length if source.config.positions == "learned" else self.max_length
-        config = replace(source.config, outputs=len(self.teacher.labels), **settings.shape)
-        fitter = self._fitter(tokenizer)
-        config = fitter.trim(replace(config, max_length=min(longest, self.max_length)), "this checkpoint")
+        length = min(longest, self.max_length, settings.shape.get("max_length") or longest)
+        changes: dict[str, Any] = settings.shape | {"outputs": len(self.teacher.labels), "max_length": length}
+        fitter = Fitter(budget, self._ranked(tokenizer), self.teacher.labels, precision)
+        config = fitter.trim(replace(source.config, **changes), "this checkpoint")
         tokenizer, kept, words = _trimmed(fitter.vocabulary, config)
         same_labels = [name.casefold() for name in labels] == [n.casefold() for n in self.teacher.labels]
         student = checkpoints.cut_down(source, config, kept, keep_head=same_labels)
         resolved = replace(settings, shape=settings.shape | {"vocab_size": config.vocab_size})
-        return Design(student, tokenizer, kept, words, resolved, pretrained=True)
+        return Design(student, tokenizer, kept, words, resolved)
 
-    def _config(self, shape: Shape) -> StudentConfig:
-        return shape.config(outputs=len(self.teacher.labels), max_length=self.max_length)
-
-    def _fitter(self, tokenizer: Tokenizer) -> Fitter:
+    def _ranked(self, tokenizer: Tokenizer) -> Vocabulary:
         ids = encode(plain(tokenizer, self.max_length), self.texts[:_COUNTED_ROWS]).values
-        vocabulary = Vocabulary(tokenizer, np.bincount(ids, minlength=tokenizer.get_vocab_size()))
-        return Fitter(self.budget, vocabulary, self.teacher.labels, self.precision)
+        return Vocabulary(tokenizer, np.bincount(ids, minlength=tokenizer.get_vocab_size()))
 
 
 def inherit_weights(design: Design, teacher: Teacher, settings: InheritSettings) -> InheritSettings:

@@ -39,9 +39,10 @@ _STEP_OVERHEAD = 1.6
 
 @dataclass
 class Clock:
-    """The time that a command has taken, in all and by phase."""
+    """The time that a command has taken, in all and by phase. `reserved` seconds are for what follows."""
 
     started: float
+    reserved: float = 0.0
     phases: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -77,13 +78,13 @@ class Planner:
         """The seconds left for labelling and training."""
         if self.minutes is None:
             return math.inf
-        return max(_LEAST_SECONDS, (60 * self.minutes - self.clock.seconds - self.finishing()) * _SAFETY)
+        left = 60 * self.minutes - self.clock.seconds - self.clock.reserved - self.finishing()
+        return max(_LEAST_SECONDS, left * _SAFETY)
 
-    def announce(self, rows: Ragged, epochs: float) -> None:
-        """Says how much time and disk the long work will take, and refuses a disk that is too full."""
+    def announce_labelling(self, rows: Ragged) -> float:
+        """Says how much time and disk the teacher will take, and refuses a full disk. Returns the seconds."""
         new = rows.lengths[self._missing(rows)]
-        labelling = new.sum() / self.labelling_speed
-        training = min(epochs * rows.tokens / self.training_speed, max(1.0, self.available() - labelling))
+        labelling = float(new.sum() / self.labelling_speed)
         if self.labeller is not None:
             disk, free = self.labeller.disk_bytes(new), shutil.disk_usage(home()).free
             if disk > free:
@@ -95,6 +96,12 @@ class Planner:
                 f"The teacher has {len(new):,} rows to read ({len(rows) - len(new):,} are cached): "
                 f"about {duration(labelling)}, and {size(disk)} in {home() / 'cache'}."
             )
+        return labelling
+
+    def announce(self, rows: Ragged, epochs: float) -> None:
+        """Says how long the long work will take."""
+        labelling = self.announce_labelling(rows)
+        training = min(epochs * rows.tokens / self.training_speed, max(1.0, self.available() - labelling))
         rest = labelling + training + self.finishing()
         note(f"Training will take about {duration(training)}; all that is left, about {duration(rest)}.")
         if self.minutes is None and rest > 3600:
@@ -127,11 +134,15 @@ def rows_for_the_clock(recipe: Recipe, rows: int, device: torch.device) -> Recip
     return replace(recipe, data=replace(recipe.data, max_rows=most))
 
 
-def settle_training(recipe: Recipe, student: Student, tokens: int) -> TrainingSettings:
-    settings, config = recipe.training, student.config
+def learning_rate(recipe: Recipe, student: Student) -> float:
+    """By rule. `recipe.inherit` must be settled."""
     pretrained = recipe.student.checkpoint or recipe.inherit.blocks
-    rate = _RATE_TIMES_WIDTH["pretrained" if pretrained else config.norm] / config.hidden_size
-    rate = float(f"{min(rate, _HIGHEST_RATE):.2g}")
+    rate = _RATE_TIMES_WIDTH["pretrained" if pretrained else student.config.norm] / student.config.hidden_size
+    return float(f"{min(rate, _HIGHEST_RATE):.2g}")
+
+
+def settle_training(recipe: Recipe, student: Student, tokens: int) -> TrainingSettings:
+    settings, rate = recipe.training, learning_rate(recipe, student)
     wanted = GOLD_ONLY_TOKENS if list(recipe.losses) == ["gold"] else TRAINING_TOKENS
     epochs = round(float(np.clip(wanted / tokens, *EPOCHS)), 2)
     return replace(
@@ -153,6 +164,10 @@ def settle_temperature(recipe: Recipe, logits: np.ndarray) -> Recipe:
 
 def epochs_of(recipe: Recipe, stage: StageSettings) -> float:
     return stage.epochs or recipe.training.epochs or 0.0
+
+
+def epochs_in_all(recipe: Recipe) -> float:
+    return sum(epochs_of(recipe, stage) for stage in recipe.stages.values())
 
 
 def stages_of(recipe: Recipe, steps_an_epoch: int) -> list[Stage]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import yaml
 
-from compress.budget import Budget, parse_bytes, parse_count
+from compress.budget import Budget, parse_bytes, parse_count, parse_milliseconds
 from compress.cost import Precision
 from compress.errors import DecoctError
 from compress.inherit import InheritSettings
@@ -80,6 +80,8 @@ class Recipe:
 
     @classmethod
     def from_data(cls, values: Mapping[str, Any]) -> "Recipe":
+        if "search" in values:
+            raise DecoctError("The recipe's `search` section is for decoct search. Use that, or remove it.")
         check_keys(values, ["format_version", *keys(cls)], "")
         if str(version := values.get("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
             raise DecoctError(f"This recipe is in format {version}, which is unknown here. Upgrade decoct.")
@@ -143,7 +145,9 @@ def _with_text(values: object, where: str, key: str) -> dict[str, Any]:
 
 
 def _amounts(values: object) -> dict[str, Any]:
-    given, parsers = section(values, "budget"), {"max_params": parse_count, "max_size": parse_bytes}
+    given = section(values, "budget")
+    parsers: dict[str, Any] = {"max_params": parse_count, "max_size": parse_bytes}
+    parsers["max_latency"] = parse_milliseconds
     return given | {key: read(given[key]) for key, read in parsers.items() if given.get(key) is not None}
 
 

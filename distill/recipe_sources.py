@@ -11,13 +11,13 @@ import yaml
 
 from compress.errors import DecoctError
 from compress.model.shapes import PRESETS
-from compress.paths import expanded
+from compress.paths import PathName, expanded
 from compress.runtime.folder import is_model_folder
 from compress.settings import section
 from distill.recipe import DEFAULT_LOSSES, ROLES, Recipe, data_section
 from distill.report.progress import note, warn
 
-RecipeSource = str | os.PathLike[str] | Mapping[str, Any] | None
+RecipeSource = PathName | Mapping[str, Any] | None
 
 _BUILT_IN = files("distill") / "recipes"
 
@@ -37,7 +37,7 @@ def compose(
 ) -> Recipe:
     """Text in `settings` is read as on the command line: `[4, 2]` is a list, and `null` is nothing."""
     changes: list[tuple[str, object]] = [("student", _student_section(student))] if student else []
-    changes += [(key, _typed(key, value)) for key, value in settings.items()] + list(flags.items())
+    changes += [(key, typed(key, value)) for key, value in settings.items()] + list(flags.items())
 
     def changed(values: dict[str, Any]) -> Recipe:
         for key, value in changes:
@@ -48,14 +48,7 @@ def compose(
         return Recipe.from_data(values | {"settled": still})
 
     values = read_recipe(source)
-    unsettled: dict[str, Any] = copy.deepcopy(values) | {"settled": []}
-    settled = []
-    for key, value in section(values.get("settled"), "settled").items():
-        part, inner = _place(copy.deepcopy(values), key)
-        # A value that has been edited or removed since is the user's own.
-        if inner in part and part[inner] == value:
-            del _place(unsettled, key)[0][inner]
-            settled.append(key)
+    unsettled, settled = without_settled(values)
     if not settled:
         return changed(unsettled)
     saved, opened = Recipe.from_data(values), changed(copy.deepcopy(unsettled))
@@ -65,6 +58,19 @@ def compose(
     return opened
 
 
+def without_settled(values: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """A saved recipe as it was asked for, and the keys that were taken out since a rule had filled them."""
+    unsettled: dict[str, Any] = copy.deepcopy(values) | {"settled": []}
+    settled = []
+    for key, value in section(values.get("settled"), "settled").items():
+        part, inner = _place(copy.deepcopy(values), key)
+        # A value that has been edited or removed since is the user's own.
+        if inner in part and part[inner] == value:
+            del _place(unsettled, key)[0][inner]
+            settled.append(key)
+    return unsettled, settled
+
+
 def read_recipe(source: RecipeSource) -> dict[str, Any]:
     """The plain data of a recipe file, of a built-in recipe by name, or of a mapping."""
     if source is None or isinstance(source, Mapping):
@@ -72,10 +78,10 @@ def read_recipe(source: RecipeSource) -> dict[str, Any]:
     path = expanded(source)
     built_in = {each.name.removesuffix(".yaml"): each for each in _BUILT_IN.iterdir()}
     if path.is_file():
-        values = section(_yaml(path.read_bytes(), str(source)), str(source))
-        return values | {"data": _located(data_section(values.get("data")), path.absolute().parent)}
+        values = section(read_yaml(path.read_bytes(), str(source)), str(source))
+        return values | {"data": located(data_section(values.get("data")), path.absolute().parent)}
     if str(source) in built_in:
-        return _yaml(built_in[str(source)].read_bytes(), str(source))
+        return read_yaml(built_in[str(source)].read_bytes(), str(source))
     names = ", ".join(sorted(built_in))
     raise DecoctError(f"There is no recipe file {source}. Give a YAML file, or one of: {names}.")
 
@@ -101,9 +107,9 @@ def _student_section(name: str) -> dict[str, str]:
     return {"preset": name}
 
 
-def _typed(key: str, value: object) -> object:
+def typed(key: str, value: object) -> object:
     if isinstance(value, str) and (value.startswith(("[", "{")) or value in ("", "null")):
-        return _yaml(value, f"--set {key}")
+        return read_yaml(value, f"--set {key}")
     return value
 
 
@@ -119,7 +125,7 @@ def _place(values: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
     return values, last
 
 
-def _yaml(text: str | bytes, where: str) -> Any:
+def read_yaml(text: str | bytes, where: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
@@ -129,12 +135,17 @@ def _yaml(text: str | bytes, where: str) -> Any:
         raise DecoctError(f"{where} is not valid YAML{line}: {problem}.") from None
 
 
-def _located(data: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A relative path in a recipe is looked for beside the recipe, and then in the working folder."""
+def located(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The `data` section of a file in `folder`, with its paths found."""
 
-    def located(path: Any) -> Any:
+    def found(path: Any) -> Any:
         if isinstance(path, list):
-            return [located(each) for each in path]
-        return lasting(folder / path if (folder / path).exists() else path) if isinstance(path, str) else path
+            return [found(each) for each in path]
+        return beside(folder, path) if isinstance(path, str) else path
 
-    return data | {role: located(data[role]) for role in ROLES}
+    return data | {role: found(data[role]) for role in ROLES}
+
+
+def beside(folder: Path, name: PathName) -> str:
+    """A relative path in a file is looked for beside that file, and then in the working folder."""
+    return lasting(folder / name if (folder / name).exists() else name)

@@ -11,12 +11,23 @@ from distill.losses.registry import loss_class
 from distill.recipe import ROLES, Recipe
 from distill.teacher.model import Teacher, weights_digest
 
+# A run that was stored before these keys existed must still be recognised, so their defaults leave no trace.
+_LATER_KEYS = (
+    ("budget", "max_latency", None),
+    ("budget", "threads", 1),
+    ("budget", "latency_device", "cpu"),
+    ("transfer", "probe_vocabulary", None),
+)
+
 
 def request_digest(recipe: Recipe, inputs: Inputs, teacher: Teacher, design: Design) -> str:
     settings = recipe.to_data()
     del settings["tracking"], settings["settled"], settings["teacher"]["name"]
     settings["data"] |= dict.fromkeys(ROLES)
-    if design.pretrained:
+    for part, key, default in _LATER_KEYS:
+        if settings[part][key] == default:
+            del settings[part][key]
+    if design.settings.checkpoint:
         settings["student"]["checkpoint"] = weights_digest(design.student, design.tokenizer.to_str())
     data = [(role, table.digest) for role, table in inputs.by_role()]
     # Unsorted, since the order of the stages matters.

@@ -57,6 +57,17 @@ class Stage:
     learning_rate: float
 
 
+class Diverged(DecoctError):
+    """`finding` is without the advice, which suits only a single run."""
+
+    def __init__(self, loss: float, step: int, stage: Stage) -> None:
+        self.finding = f"Training diverged: the loss is {loss} at step {step:,}."
+        super().__init__(
+            f"{self.finding} Lower the learning rate, now {stage.learning_rate:g}, with "
+            f"--set stages.{stage.name}.learning_rate=..., and add --overwrite."
+        )
+
+
 class Source(Protocol):
     @property
     def device(self) -> torch.device: ...
@@ -74,14 +85,14 @@ class Trainer:
     def run(
         self,
         stages: Sequence[Stage],
-        checkpoint: Path,
+        checkpoint: Path | None,
         log: Callable[[dict[str, float], int], None],
         validate: Callable[[], dict[str, float]],
     ) -> None:
         """Steps are numbered through all stages. Only logging and checkpoints wait for a GPU."""
         total = sum(stage.steps for stage in stages)
         log_every, validate_every = (math.ceil(total / n) for n in (_POINTS_ON_A_CURVE, _VALIDATIONS))
-        step, saved_state = load_checkpoint(checkpoint, self.objective)
+        step, saved_state = load_checkpoint(checkpoint, self.objective) if checkpoint else (0, {})
         if step:
             note(f"Resuming from step {step:,} of {total:,}.")
         end, saved_at = 0, time.monotonic()
@@ -104,7 +115,8 @@ class Trainer:
                         log(validate(), step)
                         self.objective.train()
                     if saving:
-                        save_checkpoint(checkpoint, step, self.objective, optimiser)
+                        if checkpoint:
+                            save_checkpoint(checkpoint, step, self.objective, optimiser)
                         saved_at = time.monotonic()
                     advance(1)
         self.objective.eval()
@@ -170,9 +182,5 @@ def choose_device(name: str) -> torch.device:
 def _means(figures: list[Tensor], stage: Stage, step: int) -> dict[str, float]:
     means = dict(zip(("loss", *stage.losses), torch.stack(figures).mean(0).tolist(), strict=True))
     if not math.isfinite(means["loss"]):
-        raise DecoctError(
-            f"Training diverged: the loss is {means['loss']} at step {step:,}. Lower the learning rate, "
-            f"now {stage.learning_rate:g}, with --set stages.{stage.name}.learning_rate=..., "
-            "and add --overwrite."
-        )
+        raise Diverged(means["loss"], step, stage)
     return {f"train/{name}": mean for name, mean in means.items()}

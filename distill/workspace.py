@@ -80,6 +80,11 @@ class Workspace:
                 self._request = None
                 self._finish_publishing()
 
+    def left_by(self, request: str, name: str) -> Path | None:
+        """The file `name`, if an unfinished run of this request wrote it."""
+        path = self.partial / name
+        return path if path.exists() and self._unfinished_request() == request else None
+
     def staging(self) -> Path:
         """A new empty folder to write the model in."""
         self._open_request()
@@ -111,7 +116,7 @@ class Workspace:
 
     def _move_in(self) -> None:
         """Only renames, each safe to repeat after a kill."""
-        if self.out.exists() and (self.out.is_file() or _names(self.out)):
+        if self.out.exists() and (self.out.is_file() or names_in(self.out)):
             raise DecoctError(
                 f"A model was being moved to {self._name}, which now holds other files. "
                 f"Move them away and repeat the command; the earlier files are safe in {self.partial}."
@@ -119,7 +124,7 @@ class Workspace:
         try:
             if self.out.exists():
                 shutil.rmtree(self.out)
-            for name in _names(self._replaced) - _names(self._staged):
+            for name in names_in(self._replaced) - names_in(self._staged):
                 (self._replaced / name).rename(self._staged / name)
             shutil.copymode(self._replaced, self._staged)
             self._staged.rename(self.out)
@@ -138,7 +143,7 @@ class Workspace:
     def _clear(self) -> None:
         # Blank first, so that no request resumes from a half-cleared folder.
         (self.partial / _REQUEST).write_text("")
-        for name in sorted(_names(self.partial) - {_LOCK, _REQUEST}, key=self._replaced.name.__eq__):
+        for name in sorted(names_in(self.partial) - {_LOCK, _REQUEST}, key=self._replaced.name.__eq__):
             path = self.partial / name
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
@@ -164,7 +169,7 @@ class Workspace:
         finally:
             spent = False
             with suppress(OSError):
-                if spent := _names(self.partial) <= {_LOCK, _REQUEST}:
+                if spent := names_in(self.partial) <= {_LOCK, _REQUEST}:
                     for name in (_REQUEST, *_CLUTTER, _LOCK):
                         (self.partial / name).unlink(missing_ok=True)
             lock.release()
@@ -223,7 +228,7 @@ class Workspace:
             return
         if not self.out.is_dir():
             raise DecoctError(f"--out {self._name} is a file. Name a new or empty folder.")
-        if (names := _names(self.out)) and not is_model_folder(self.out):
+        if (names := names_in(self.out)) and not is_model_folder(self.out):
             raise DecoctError(
                 f"--out {self._name} holds other files (such as {min(names)}) and no decoct model. "
                 "Name a new or empty folder; --overwrite replaces only a decoct model."
@@ -232,7 +237,9 @@ class Workspace:
     def _check_partial(self) -> None:
         if not self.partial.exists():
             return
-        if not self.partial.is_dir() or (_REQUEST not in (names := _names(self.partial)) and names - {_LOCK}):
+        if not self.partial.is_dir() or (
+            _REQUEST not in (names := names_in(self.partial)) and names - {_LOCK}
+        ):
             raise DecoctError(
                 f"{self.partial} is where unfinished work goes, but decoct did not make it. "
                 "Move it away, or choose another --out."
@@ -255,7 +262,7 @@ def write_atomically(path: Path, data: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def _names(folder: Path) -> set[str]:
+def names_in(folder: Path) -> set[str]:
     return {path.name for path in folder.iterdir()} - _CLUTTER
 
 

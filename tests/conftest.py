@@ -45,6 +45,18 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def ground(teacher_folder, files):
+    """The toy teacher and data, laid out for any student."""
+    from distill.data.corpus import Inputs
+    from distill.groundwork import Groundwork
+    from distill.plan import Clock
+    from distill.recipe_sources import compose
+
+    recipe = compose(None, None, {"teacher.name": teacher_folder, "training.device": "cpu"}, {})
+    return Groundwork.lay(recipe, Inputs.read(recipe.data, [files / "train.csv"], [], []), Clock(0))
+
+
+@pytest.fixture(scope="session")
 def distilled(teacher_folder, files, tmp_path_factory):
     """One tracked run, which many tests read and none changes."""
     import decoct

@@ -1,7 +1,9 @@
 """The few settings by which people describe a student, and the presets. They generate a config."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
+
+from annotated_types import Ge
 
 from compress.errors import DecoctError
 from compress.model.config import (
@@ -25,7 +27,10 @@ _BIASES = (DistanceBias(1.5, -1), DistanceBias(1.5, 1), DistanceBias(0.25, ahead
 
 @dataclass(frozen=True)
 class Shape:
-    """`heads` and `ffn_size` take one number, or one for each stored block. `vocab_size` is a limit."""
+    """`heads` and `ffn_size` take one number, or one for each stored block. `vocab_size` is a limit.
+
+    `max_length` has the student read less of a row than the teacher did, which leaves the cache as it is.
+    """
 
     vocab_size: Size = 20_000
     embedding_size: Size = 32
@@ -43,13 +48,14 @@ class Shape:
     pooler: Pooler = "none"
     dropout: Dropout = 0.0
     embedding_dropout: Dropout = 0.1
+    max_length: Annotated[int, Ge(4)] | None = None
 
     def config(self, *, outputs: int, max_length: int) -> StudentConfig:
         return StudentConfig(
             vocab_size=self.vocab_size,
             embedding_size=self.embedding_size,
             hidden_size=self.hidden_size,
-            max_length=max_length,
+            max_length=min(max_length, self.max_length or max_length),
             outputs=outputs,
             stacks={"encoder": self._stack()},
             positions=self.positions,

@@ -17,7 +17,7 @@ from distill.data.splits import distinct, hold_out, overlapping
 from distill.report.progress import note
 
 # Held-out rows are lost to training, so few are taken when they only draw curves.
-_VAL_ROWS, _VAL_ROWS_BESIDE_TEST = 500, 200
+VAL_ROWS, _VAL_ROWS_BESIDE_TEST = 500, 200
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def split(inputs: Inputs, names: Sequence[str], settings: DataSettings) -> Corpu
         dropped["outside a seeded sample of the whole"] = len(train) - settings.max_rows
         train = train.take(np.arange(settings.max_rows))
     if not val:
-        wanted = settings.val_rows or (_VAL_ROWS_BESIDE_TEST if test else _VAL_ROWS)
+        wanted = settings.val_rows or (_VAL_ROWS_BESIDE_TEST if test else VAL_ROWS)
         kept, held = hold_out(train.texts, train.labels, wanted, settings.seed)
         dropped["that resemble validation rows"] = len(train) - len(kept) - len(held)
         train, val = train.take(np.sort(kept)), train.take(np.sort(held))

@@ -30,13 +30,18 @@ _FEWEST_ROWS = 100
 
 @dataclass(frozen=True)
 class TransferSettings:
-    """A count left empty means all rows, all probes, and augmentation up to `TARGET_TOKENS`."""
+    """A count left empty means all rows, all probes, and augmentation up to `TARGET_TOKENS`.
+
+    The probes are the words of the student's vocabulary, or of one with `probe_vocabulary` tokens. With
+    that set, the transfer set does not depend on the student.
+    """
 
     rows: Size | None = None
     probes: Count | None = None
     augmented: Count | None = None
     swap_rate: Share = 0.4
     join_rate: Share = 0.33
+    probe_vocabulary: Size | None = None
 
 
 @dataclass(frozen=True)

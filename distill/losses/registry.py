@@ -51,6 +51,11 @@ def run_plugins(paths: Iterable[PathName]) -> None:
         runpy.run_path(str(path), run_name=f"decoct_plugin_{path.stem}")
 
 
+def registered_by_hand(name: str) -> bool:
+    """Whether another process would need a plugin to know this loss."""
+    return name in _added
+
+
 def loss_class(name: str) -> type[Loss]:
     if found := _BUILT_IN.get(name) or _added.get(name):
         return found

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -12,12 +13,26 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 LOG_EVERY_SECONDS = 20.0
 
 
+_silent = ContextVar("silent", default=False)
+
+
 def note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if not _silent.get():
+        print(message, file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
-    note(f"warning: {message}")
+    print(f"warning: {message}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """Hides notes and bars, and not warnings."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
 
 
 def duration(seconds: float) -> str:
@@ -46,7 +61,7 @@ def _scaled(number: float, units: tuple[str, ...]) -> str:
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Shows the time left. Yields a function to call with each amount of work finished."""
-    if not sys.stderr.isatty():
+    if _silent.get() or not sys.stderr.isatty():
         yield _log_lines(title, total, done)
         return
     columns = (

@@ -1,7 +1,7 @@
 """The figures of a finished run, which are also its `metrics.json`. Imports no torch."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +41,16 @@ class Result:
     hardware: dict[str, str]
     run_id: str | None
     request: str
+    original_rows: int | None = None
+    augmented_rows: int | None = None
+    started_from: str | None = None
+    budget_p95_ms: float | None = None
+    gpu: dict[str, float] = field(default_factory=dict)
+    # Under `--baseline`. It has a folder of its own, and is not stored in this one.
+    baseline: "Result | None" = None
 
     def metrics(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "folder"}
+        return {name: value for name, value in asdict(self).items() if name not in ("folder", "baseline")}
 
     def save(self, folder: Path) -> None:
         (folder / METRICS).write_text(json.dumps(self.metrics(), indent=2) + "\n", encoding="utf-8")
@@ -52,6 +59,6 @@ class Result:
     def load(cls, folder: Path) -> "Result":
         try:
             stored = json.loads((folder / METRICS).read_bytes())
-            return cls(folder, **{field.name: stored[field.name] for field in fields(cls)[1:]})
-        except (OSError, ValueError, KeyError) as error:
+            return cls(folder, **{f.name: stored[f.name] for f in fields(cls)[1:] if f.name in stored})
+        except (OSError, ValueError, TypeError) as error:
             raise damaged(folder / METRICS, error) from None

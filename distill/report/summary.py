@@ -10,6 +10,9 @@ def table(result: Result) -> list[tuple[str, str, str, str]]:
     if r.metric != "agreement":
         kept = f"{r.score / r.teacher_score:.1%} kept" if r.teacher_score else ""
         rows.append((r.metric, f"{r.teacher_score:.1%}", f"{r.score:.1%}", kept))
+    if r.baseline is not None:
+        gain = f"distilling adds {100 * (r.score - r.baseline.score):+.1f} points"
+        rows.append(("on labels alone", "", f"{r.baseline.score:.1%}", gain))
     return [
         *rows,
         ("agreement", "", f"{r.agreement:.1%}", ""),
@@ -44,11 +47,12 @@ def footnotes(result: Result) -> list[str]:
     r = result
     in_float = f"; {r.float_score:.1%} before quantising" if r.precision != "float32" else ""
     phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in r.phase_seconds.items())
+    budget = f" As --max-latency counts it, p95 is {r.budget_p95_ms:.3g} ms." if r.budget_p95_ms else ""
     return [
         f"Scored as shipped, in {r.precision}, on {r.rows:,} {r.scored_on} rows "
         f"(95% interval {r.interval[0]:.1%} to {r.interval[1]:.1%}{in_float}).",
         f"Latency is the median from text to label, one row, one CPU thread; the teacher runs in torch. "
-        f"FLOPs are for {r.flops_length} tokens.",
+        f"FLOPs are for {r.flops_length} tokens.{budget}",
         f"Took {duration(r.seconds)} on {r.device}: {phases}.",
     ]
 

@@ -1,0 +1,89 @@
+"""The part of a run that does not depend on the student. It is done once, however many students follow."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+
+from compress import hub
+from compress.errors import DecoctError
+from compress.vocabulary import plain
+from distill import plan
+from distill.assessment import Assessor
+from distill.data.corpus import Corpus, DataSettings, Inputs, split
+from distill.data.tokens import Ragged, encode
+from distill.data.transfer import Cost, TransferSet, TransferSettings, build_transfer_set
+from distill.design import Designer
+from distill.recipe import Recipe
+from distill.report.card import public_name
+from distill.report.progress import note
+from distill.teacher.labelling import CheckedRuntime, TeacherSettings, checked_runtime
+from distill.teacher.model import Teacher, load_teacher
+from distill.trainer import choose_device
+
+
+class Groundwork:
+    """`data` is the recipe's section as settled, and `tokenizer` the teacher's at that maximum length."""
+
+    def __init__(self, recipe: Recipe, inputs: Inputs, teacher: Teacher, device: torch.device) -> None:
+        self.inputs, self.teacher, self.device = inputs, teacher, device
+        rows = sum(len(table.examples) for table in inputs.train)
+        data = plan.rows_for_the_clock(recipe, rows, device).data
+        self.corpus = split(inputs, teacher.labels, data)
+        length = min(data.max_length, teacher.max_length)
+        if length < data.max_length != DataSettings.max_length:
+            note(f"The teacher reads at most {length} tokens, so data.max_length is lowered to that.")
+        self.data = replace(data, max_length=length)
+        self.tokenizer = plain(teacher.tokenizer, length)
+        self.designer = Designer(teacher, self.corpus.train.texts, length)
+        self._runtimes: dict[str, CheckedRuntime] = {}
+        self._transfer_sets: dict[tuple[TransferSettings, int, int], TransferSet] = {}
+
+    @classmethod
+    def lay(cls, recipe: Recipe, inputs: Inputs, clock: plan.Clock) -> "Groundwork":
+        """Loads the teacher too. The clock does not count its download."""
+        if not (name := recipe.teacher.name):
+            raise DecoctError("Name a teacher: a hub id or a model folder, as in decoct distill TEACHER ...")
+        device = choose_device(recipe.training.device)
+        on_disk, before = hub.is_on_disk(name), time.monotonic()
+        teacher = load_teacher(name)
+        if not on_disk:
+            clock.started += time.monotonic() - before
+        return cls(recipe, inputs, teacher, device)
+
+    @cached_property
+    def assessor(self) -> Assessor:
+        return Assessor(self.teacher, self.corpus, self.device)
+
+    @cached_property
+    def sample(self) -> Ragged:
+        """Training rows to check a runtime on, and to measure speeds."""
+        return encode(self.tokenizer, self.corpus.train.texts[:500])
+
+    def tags(self) -> dict[str, str]:
+        """What says, in MLflow, that two runs had the same teacher and data."""
+        data = {f"data.{role}.{table.name}": table.digest for role, table in self.inputs.by_role()}
+        return data | {"teacher": public_name(self.teacher.name), "teacher.digest": self.teacher.digest}
+
+    def runtime(self, settings: TeacherSettings) -> CheckedRuntime:
+        if settings.runtime not in self._runtimes:
+            checked = checked_runtime(settings, self.teacher, self.device, self.sample)
+            self._runtimes[settings.runtime] = self._runtimes[checked.runtime.name] = checked
+        return self._runtimes[settings.runtime]
+
+    def transfer_set(
+        self, settings: TransferSettings, corpus: Corpus, words: Sequence[str], cost: Cost
+    ) -> TransferSet:
+        """`words` are the student's, for the probes. A set is found again by the counts it was settled to."""
+        if settings.probe_vocabulary:
+            words = self.designer.words(settings.probe_vocabulary)
+        sizes = (len(corpus.train), len(words))
+        if (built := self._transfer_sets.get((settings, *sizes))) is None:
+            table, seed = self.teacher.table, self.data.seed
+            built = build_transfer_set(
+                settings, corpus, words, tokenizer=self.tokenizer, table=table, seed=seed, cost=cost
+            )
+            self._transfer_sets = {(built.settings, *sizes): built}
+        return built

@@ -1,0 +1,258 @@
+"""One student's distillation, in the order that its data flows.
+
+files -> examples -> transfer set -> teacher signals -> student -> int8 -> model folder
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from compress import inherit
+from compress.bench.gpu import gpu_latency
+from compress.errors import DecoctError
+from compress.export.folder import save_student
+from compress.hardware import hardware
+from compress.runtime.folder import CARD, CONFIG, METRICS, RECIPE, shipped_bytes
+from distill import plan
+from distill.data.batches import Batches
+from distill.data.corpus import Corpus
+from distill.data.tokens import align, encode
+from distill.data.transfer import TransferSet
+from distill.design import Design, StudentSettings, inherit_weights
+from distill.groundwork import Groundwork
+from distill.losses.objective import Objective
+from distill.recipe import Recipe
+from distill.recipe_sources import read_recipe
+from distill.report.card import model_card, public_name
+from distill.report.progress import count, note, warn
+from distill.report.result import Result
+from distill.teacher.labelling import Labeller
+from distill.teacher.runtimes import has_bf16
+from distill.teacher.signals import Lessons, cacheable, on_line
+from distill.timing import Stopwatch
+from distill.tracking import Run
+from distill.trainer import Trainer
+from distill.workspace import CHECKPOINT, Workspace, write_atomically
+
+
+@dataclass
+class Job:
+    """A checked run. Each phase writes into `recipe` what it has settled."""
+
+    asked: Recipe
+    recipe: Recipe
+    ground: Groundwork
+    corpus: Corpus
+    design: Design
+    objective: Objective
+    clock: plan.Clock
+
+    @classmethod
+    def prepare(
+        cls, asked: Recipe, ground: Groundwork, clock: plan.Clock, student: StudentSettings | None = None
+    ) -> "Job":
+        """Makes every check, and writes nothing. `student` replaces the recipe's."""
+        recipe, teacher, corpus = asked, ground.teacher, ground.corpus
+        torch.manual_seed(recipe.training.seed)
+        design = ground.designer.design(student or recipe.student, recipe.budget, recipe.export.precision)
+        inherited = inherit_weights(design, teacher, recipe.inherit)
+        dimensions = teacher.dimensions
+        components = min(recipe.teacher.components, dimensions.width)
+        reduced = replace(dimensions, width=components or dimensions.width)
+        objective = Objective(design.student, recipe.losses, reduced)
+        if not (signals := objective.teacher_signals()):
+            corpus = replace(corpus, train=corpus.train.take(np.flatnonzero(corpus.train.labelled)))
+            if not corpus.train:
+                raise DecoctError("These losses learn only from gold labels, and --data has none.")
+            recipe = replace(recipe, transfer=replace(recipe.transfer, probes=0, augmented=0))
+        # Some architectures do not show their attention, and say so only when asked for it.
+        ids = torch.ones((1, 3), dtype=torch.int64, device=next(teacher.network.parameters()).device)
+        teacher.network(ids, ids, signals)
+        recipe = replace(
+            recipe,
+            teacher=replace(recipe.teacher, components=components),
+            data=ground.data,
+            student=design.settings,
+            inherit=inherited,
+        )
+        return cls(asked, recipe, ground, corpus, design, objective, clock)
+
+    def run(self, workspace: Workspace, run: Run, request: str) -> Result:
+        """Trains, and publishes the model folder. `workspace` is open."""
+        transfer = self.train(run, workspace.partial)
+        result = self._ship(workspace, transfer, run, request)
+        figures = result.metrics() | {f"seconds/{name}": s for name, s in result.phase_seconds.items()}
+        run.metrics({name: value for name, value in figures.items() if isinstance(value, int | float)})
+        run.tags({"metric": result.metric, "scored_on": result.scored_on, "device": result.device})
+        run.describe((workspace.out / CARD).read_text(encoding="utf-8").split("---\n\n", 1)[1])
+        run.files(workspace.out / file for file in (CARD, CONFIG, METRICS, RECIPE))
+        run.model(workspace.out)
+        return result
+
+    def train(self, run: Run, saves: Path | None) -> TransferSet:
+        """Leaves `design.student` trained. `saves` is a folder to resume from, and to save to."""
+        if saves and (saves / RECIPE).exists():
+            earlier, now = Recipe.from_data(read_recipe(saves / RECIPE)), self.recipe
+            teacher = replace(now.teacher, runtime=earlier.teacher.runtime)
+            self.recipe = replace(earlier, teacher=teacher, data=now.data, tracking=now.tracking)
+        run.tags(self.ground.tags())
+        self.clock.phases["loading"] = self.clock.seconds
+        with self.clock.phase("teacher"):
+            planner = self.planner()
+            transfer = self.transfer_set(planner)
+            planner.announce(transfer.teacher_ids, plan.epochs_in_all(self.recipe))
+            validate = self.ground.assessor.validation(self.design.student, self.design.tokenizer)
+            lessons = self._lessons(transfer, planner)
+        with self.clock.phase("training"):
+            trainer = self._trainer(lessons, planner)
+            self.recipe = self.recipe.settled_from(self.asked)
+            if saves:
+                write_atomically(saves / RECIPE, self.recipe.to_yaml().encode())
+            run.params(self.recipe.to_data() | {"settled": {}})
+            stages = plan.stages_of(self.recipe, len(trainer.batches))
+            trainer.run(stages, saves and saves / CHECKPOINT, run.metrics, validate)
+        inherit.fold_embeddings(self.design.student)
+        return transfer
+
+    def log_gpu_latency(self, run: Run) -> dict[str, float]:
+        """Of the trained student, on whichever GPU there is, even if training was on the CPU."""
+        if not torch.cuda.is_available():
+            return {}
+        device = self.ground.device if self.ground.device.type == "cuda" else torch.device("cuda")
+        rows = encode(self.design.tokenizer, (self.corpus.val or self.corpus.train).texts[:50])
+        figures, tags = gpu_latency(self.design.student, [row.tolist() for row in rows], device)
+        run.metrics(figures)
+        run.tags(tags)
+        return figures
+
+    def planner(self) -> plan.Planner:
+        """Opens the teacher's runtime, and measures the speeds that the plan rests on."""
+        settings, signals = self.recipe.teacher, self.objective.teacher_signals()
+        stored, minutes = cacheable(signals, settings.components), self.recipe.budget.minutes
+        assessor, teacher, sample = self.ground.assessor, self.ground.teacher, self.ground.sample
+        checked = self.ground.runtime(settings if stored else replace(settings, runtime="torch"))
+        student, labeller = self.design.student.to(self.ground.device), None
+        speed = plan.training_speed(student, sample, self.ground.device)
+        student_scoring = assessor.scored_ids.tokens / speed
+
+        def scoring() -> float:
+            return assessor.unread_tokens() / checked.torch_speed + student_scoring
+
+        plan.check_scoring_fits(minutes, scoring(), len(self.corpus.scored))
+        if stored:
+            name = checked.runtime.name
+            against = f", within {checked.drift:.3f} of torch's probabilities" if name != "torch" else ""
+            note(f"Teacher: {count(teacher.parameters)} parameters, on {name}{against}.")
+            labeller = Labeller(teacher, checked.runtime, stored.hidden, settings.components)
+            self.recipe = replace(self.recipe, teacher=replace(settings, runtime=name))
+        if on_line(signals, settings.components):
+            speed = 1 / (1 / speed + 1 / checked.torch_speed)
+        export = plan.export_seconds(student, checked.torch_speed)
+        return plan.Planner(self.clock, minutes, labeller, checked.speed, speed, lambda: export + scoring())
+
+    def transfer_set(self, planner: plan.Planner) -> TransferSet:
+        """Builds it, and settles the training to suit it."""
+        cost = partial(planner.cost, available=planner.available())
+        transfer = self.ground.transfer_set(self.recipe.transfer, self.corpus, self.design.words, cost)
+        counts, tokens = transfer.settings, transfer.teacher_ids.tokens
+        training = plan.settle_training(self.recipe, self.design.student, tokens)
+        self.recipe = replace(self.recipe, transfer=counts, training=training)
+        sample = f", a seeded sample of all {len(self.corpus.train):,}" if counts.rows else ""
+        note(
+            f"Transfer set: {transfer.probes.start:,} rows{sample}, {counts.probes:,} probes and "
+            f"{counts.augmented:,} augmented rows; {count(tokens)} tokens."
+        )
+        return transfer
+
+    def _lessons(self, transfer: TransferSet, planner: plan.Planner) -> Lessons:
+        texts, tokenizer = transfer.rows.texts, self.design.tokenizer
+        ids, places = encode(tokenizer, texts), align(tokenizer, self.ground.tokenizer, texts)
+        cached = planner.labeller.label(transfer.teacher_ids, "Labelling") if planner.labeller else None
+        bf16 = has_bf16(self.ground.device) and self.recipe.teacher.runtime != "torch"
+        return Lessons(transfer, ids, places, self.ground.teacher, cached, self.ground.device, bf16)
+
+    def _trainer(self, lessons: Lessons, planner: plan.Planner) -> Trainer:
+        design, training = self.design, self.recipe.training
+        if self.recipe.inherit.embeddings == "generated" and not design.settings.checkpoint:
+            known, states = lessons.probe_states(design.tokenizer.encode("").ids)
+            inherit.generate_embeddings(design.student, self.ground.teacher.table[design.kept], states, known)
+        if lessons.cached is not None:
+            own_rows = lessons.cached.logits[: lessons.transfer.probes.start]
+            self.recipe = plan.settle_temperature(self.recipe, own_rows)
+            self.objective.use(self.recipe.losses)
+        self.ground.teacher.network.to(self.ground.device)
+        batches = Batches(lessons.ids.lengths, training.batch_tokens or 0, training.seed)
+        trainer = Trainer(self.objective.to(self.ground.device), lessons, batches, training)
+        if planner.minutes is not None:
+            stages = plan.stages_of(self.recipe, len(batches))
+            needed = sum(stage.steps * trainer.seconds_a_step(stage.losses) for stage in stages)
+            if (share := planner.available() / needed) < 1:
+                note(
+                    f"To end within --minutes {planner.minutes:g}, training takes {share:.0%} of its epochs."
+                )
+                self.recipe = plan.shortened(self.recipe, share)
+            # The clock has become counts, which a repeat of the saved recipe must not shorten again.
+            self.recipe = replace(self.recipe, budget=replace(self.recipe.budget, minutes=None))
+        return trainer
+
+    def _ship(self, workspace: Workspace, transfer: TransferSet, run: Run, request: str) -> Result:
+        recipe, student, tokenizer = self.recipe, self.design.student, self.design.tokenizer
+        folder, teacher, device = workspace.staging(), self.ground.teacher, self.ground.device
+        note("Exporting and scoring.")
+        with self.clock.phase("export and scoring"):
+            gpu = self.log_gpu_latency(run)
+            save_student(folder, student, tokenizer, teacher.labels, recipe.export.precision)
+            _check_size(folder, recipe)
+            figures = self.ground.assessor.figures(folder, student, tokenizer)
+            budget_p95 = self._check_latency(folder)
+        result = Result(
+            folder=workspace.out,
+            **figures,
+            precision=recipe.export.precision,
+            seconds=round(self.clock.seconds, 1),
+            phase_seconds={name: round(seconds, 1) for name, seconds in self.clock.phases.items()},
+            transfer_rows=len(transfer.rows),
+            transfer_tokens=transfer.teacher_ids.tokens,
+            device=torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU",
+            hardware=hardware(),
+            run_id=run.id,
+            request=request,
+            original_rows=transfer.probes.start,
+            augmented_rows=len(transfer.rows) - transfer.probes.stop,
+            started_from=recipe.student.checkpoint and public_name(recipe.student.checkpoint),
+            budget_p95_ms=budget_p95,
+            gpu=gpu,
+        )
+        result.save(folder)
+        (folder / RECIPE).write_text(recipe.to_yaml(), encoding="utf-8")
+        start, tables = recipe.student.checkpoint, self.ground.inputs.by_role()
+        card = model_card(result, student.config, teacher.labels, teacher.name, start, tables)
+        (folder / CARD).write_text(card, encoding="utf-8", errors="replace")
+        workspace.publish()
+        return result
+
+    def _check_latency(self, folder: Path) -> float | None:
+        """A busy machine only ever adds time, so a miss is measured again. It costs no trained model."""
+        if not (limit := self.recipe.budget.max_latency):
+            return None
+        watch, taken = Stopwatch(self.ground, self.recipe.budget), list[float]()
+        while len(taken) < 3 and not (taken and taken[-1] <= limit):
+            taken.append(watch.time(folder).p95_ms)
+        if min(taken) > limit:
+            warn(
+                f"The model takes {min(taken):.3g} ms at p95, over --max-latency {limit:g}ms, which it met "
+                "before training. If the machine was busy, time it again with decoct bench."
+            )
+        return round(min(taken), 4)
+
+
+def _check_size(folder: Path, recipe: Recipe) -> None:
+    """The student was sized by an upper bound; this holds that bound to the real files."""
+    if (most := recipe.budget.max_size) and (actual := shipped_bytes(folder)) > most:
+        raise DecoctError(
+            f"The exported model takes {actual:,} bytes, more than the {most:,} that it was sized for. "
+            f"Repeat the command with --overwrite and a --max-size of {2 * most - actual:,}."
+        )
