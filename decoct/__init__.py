@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from compress.errors import DecoctError
     from compress.model.outputs import Signals
+    from decoct.benchmarking import attach_bench, bench
     from decoct.inference import data, evaluate, load, predict
-    from decoct.training import distill, ui
+    from decoct.training import distill, search, sweep, ui
     from distill.losses.base import Loss
     from distill.losses.registry import register_loss
 
@@ -19,20 +20,25 @@ __all__ = [
     "DecoctError",
     "Loss",
     "Signals",
+    "attach_bench",
+    "bench",
     "data",
     "distill",
     "evaluate",
     "load",
     "predict",
     "register_loss",
+    "search",
+    "sweep",
     "ui",
 ]
 
 _HOMES = {
     "compress.errors": ("DecoctError",),
     "compress.model.outputs": ("Signals",),
+    "decoct.benchmarking": ("attach_bench", "bench"),
     "decoct.inference": ("data", "evaluate", "load", "predict"),
-    "decoct.training": ("distill", "ui"),
+    "decoct.training": ("distill", "search", "sweep", "ui"),
     "distill.losses.base": ("Loss",),
     "distill.losses.registry": ("register_loss",),
 }

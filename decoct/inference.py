@@ -13,6 +13,7 @@ from distill.data.examples import Columns, Source
 from distill.data.labels import UNLABELLED, label_ids
 from distill.data.readers import Table, as_sources, read_examples, stream_examples
 from distill.report.progress import note
+from distill.report.study import STUDY, Study
 from distill.tasks.classification import Score, score
 
 
@@ -25,6 +26,10 @@ def load(model: PathName, threads: int = 1) -> Classifier:
         return load_classifier(folder, threads)
     if all((folder / name).exists() for name in (GRAPH, RECIPE)):
         read_config(folder)
+    if (folder / STUDY).exists():
+        best = Study.load(folder).recommended
+        hint = f", such as the recommended {Path(model, best.relative_to(folder))}" if best else ""
+        raise DecoctError(f"{model} is a study. Name one of its models{hint}.")
     if not folder.exists() and Path(f"{folder}.partial").exists():
         raise DecoctError(f"{model} is not finished. Repeat its decoct distill command to resume it.")
 

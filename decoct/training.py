@@ -3,27 +3,57 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from compress.errors import DecoctError
-from compress.paths import PathName
+from compress.paths import PathName, expanded
+from distill.collection import Collection
 from distill.data.examples import Source
 from distill.data.readers import as_sources
+from distill.report.ablation import Ablation
 from distill.report.result import Result
+from distill.report.study import Study
 from distill.workspace import Workspace
+
+if TYPE_CHECKING:
+    from distill.data.corpus import Inputs
+    from distill.recipe import Recipe
+
+Sources = Source | Sequence[Source] | None
+
+# The arguments that are short for a recipe key.
+_KEYS = {
+    "task": "task",
+    "max_params": "budget.max_params",
+    "max_size": "budget.max_size",
+    "max_latency": "budget.max_latency",
+    "threads": "budget.threads",
+    "minutes": "budget.minutes",
+    "seed": "training.seed",
+    "device": "training.device",
+    "text_column": "data.text_column",
+    "label_column": "data.label_column",
+    "experiment": "tracking.experiment",
+    "name": "tracking.name",
+}
+_STUDY_FILES = ("study.json", "study.db", "study.db.locks", "report.html")
+_STUDY_PLOTS = ("frontier.png", "latency.png", "importances.png")
 
 
 def distill(
     teacher: PathName | None = None,
-    data: Source | Sequence[Source] | None = None,
+    data: Sources = None,
     out: PathName | None = None,
     *,
     student: PathName | None = None,
-    val: Source | Sequence[Source] | None = None,
-    test: Source | Sequence[Source] | None = None,
+    val: Sources = None,
+    test: Sources = None,
     max_params: int | str | None = None,
     max_size: int | str | None = None,
+    max_latency: float | str | None = None,
+    threads: int | None = None,
     minutes: float | None = None,
+    baseline: bool = False,
     recipe: PathName | Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int | None = None,
@@ -42,40 +72,99 @@ def distill(
     `data`, `val` and `test` are paths, lists, a DataFrame or a Dataset. `settings` maps recipe keys, such as
     "training.epochs", to values. The other arguments are the flags of `decoct distill`.
     """
-    started = time.monotonic()
+    arguments, started = dict(locals()), time.monotonic()
     if out is None:
         raise DecoctError('Name the folder to write the model in, as in out="tiny".')
     workspace = Workspace(out, overwrite)
+    beside = Workspace(f"{workspace.out}-baseline", overwrite) if baseline else None
 
-    from distill.data.corpus import Inputs
     from distill.pipeline import distil
-    from distill.recipe_sources import compose, lasting
 
-    flags: dict[str, Any] = {
-        "task": task,
-        "teacher.name": teacher and lasting(teacher),
-        "budget.max_params": max_params,
-        "budget.max_size": max_size,
-        "budget.minutes": minutes,
-        "training.seed": seed,
-        "training.device": device,
-        "data.text_column": text_column,
-        "data.label_column": label_column,
-        "data.ignore_labels": ignore_labels or None,
-        "tracking.experiment": experiment,
-        "tracking.name": name,
-    } | {f"tracking.tags.{key}": value for key, value in (tags or {}).items()}
-    roles = {"train": data, "val": val, "test": test}
-    given = {role: as_sources(source) for role, source in roles.items() if source is not None}
-    for role, sources in given.items():
-        # Rows given in memory have no path to save, and must be given again to repeat the run.
-        in_files = all(isinstance(source, str | os.PathLike) for source in sources)
-        flags[f"data.{role}"] = [lasting(path) for path in sources] if in_files else []
+    return distil(*_recipe_and_inputs(arguments), workspace, started, beside)
 
-    flags = {key: value for key, value in flags.items() if value is not None}
-    checked = compose(recipe, None if student is None else os.fspath(student), settings or {}, flags)
-    inputs = Inputs.read(checked.data, *(given.get(role, getattr(checked.data, role)) for role in roles))
-    return distil(checked, inputs, workspace, started)
+
+def search(
+    teacher: PathName | None = None,
+    data: Sources = None,
+    out: PathName | None = None,
+    *,
+    student: PathName | None = None,
+    val: Sources = None,
+    test: Sources = None,
+    min_params: int | str | None = None,
+    max_params: int | str | None = None,
+    min_size: int | str | None = None,
+    max_size: int | str | None = None,
+    max_latency: float | str | None = None,
+    threads: int | None = None,
+    objective: str | None = None,
+    trials: int | None = None,
+    minutes: float | None = None,
+    workers: int = 1,
+    storage: str | None = None,
+    recipe: PathName | Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    plugins: Sequence[PathName] = (),
+    seed: int | None = None,
+    device: str | None = None,
+    task: str | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    ignore_labels: bool = False,
+    experiment: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> Study:
+    """Searches size against score, into the folder `out`. The result has `frontier` and `recommended`.
+
+    `plugins` are Python files that register losses, which each worker runs. The rest is as for `distill`.
+    """
+    arguments, started = dict(locals()), time.monotonic()
+    if out is None:
+        raise DecoctError('Name the folder to write the study in, as in out="study".')
+    if workers < 1:
+        raise DecoctError(f"--workers must be 1 or more, not {workers}.")
+    folder = Collection(out, "study", _STUDY_FILES + _STUDY_PLOTS, overwrite)
+
+    from distill.losses.registry import run_plugins
+    from distill.search.command import Search
+    from distill.search.sources import split_search
+
+    run_plugins(plugins)
+    flags = {"min_params": min_params, "min_size": min_size, "objective": objective, "trials": trials}
+    values, others, wanted, fixed = split_search(recipe, settings or {}, flags)
+    checked, inputs = _recipe_and_inputs(arguments | {"recipe": values, "settings": others})
+    files = [str(expanded(path).absolute()) for path in plugins]
+    return Search(checked, wanted, fixed, storage, workers, files).run(inputs, folder, started)
+
+
+def sweep(
+    file: PathName | Mapping[str, Any],
+    out: PathName,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    experiment: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> Ablation:
+    """Runs each variant on each data set with each seed, into the folder `out`. The result has `rows`.
+
+    `file` is a YAML file, or its content. `overwrite` trains again the runs whose settings have changed.
+    """
+    folder = Collection(out, "sweep", (), overwrite=False)
+
+    from distill.recipe_sources import typed
+    from distill.sweep.cells import read_cells
+    from distill.sweep.command import run_sweep
+
+    flags = {"training.device": device, "tracking.experiment": experiment}
+    changes = {key: typed(key, value) for key, value in (settings or {}).items()}
+    changes |= {key: value for key, value in flags.items() if value is not None}
+    changes |= {f"tracking.tags.{key}": value for key, value in (tags or {}).items()}
+    return run_sweep(read_cells(file, changes), folder, name, overwrite)
 
 
 def ui(port: int = 5000) -> None:
@@ -83,3 +172,27 @@ def ui(port: int = 5000) -> None:
     from distill.dashboard import serve
 
     serve(port)
+
+
+def _recipe_and_inputs(arguments: Mapping[str, Any]) -> tuple["Recipe", "Inputs"]:
+    """From the arguments that `distill` and `search` share."""
+    from distill.data.corpus import Inputs
+    from distill.recipe_sources import compose, lasting
+
+    teacher, student = arguments["teacher"], arguments["student"]
+    flags = {key: arguments[name] for name, key in _KEYS.items()}
+    flags |= {
+        "teacher.name": teacher and lasting(teacher),
+        "data.ignore_labels": arguments["ignore_labels"] or None,
+    }
+    flags |= {f"tracking.tags.{key}": value for key, value in (arguments["tags"] or {}).items()}
+    roles = {"train": arguments["data"], "val": arguments["val"], "test": arguments["test"]}
+    given = {role: as_sources(source) for role, source in roles.items() if source is not None}
+    for role, sources in given.items():
+        # Rows given in memory have no path to save, and must be given again to repeat the run.
+        in_files = all(isinstance(source, str | os.PathLike) for source in sources)
+        flags[f"data.{role}"] = [lasting(path) for path in sources] if in_files else []
+
+    flags = {key: value for key, value in flags.items() if value is not None}
+    recipe = compose(arguments["recipe"], student and os.fspath(student), arguments["settings"] or {}, flags)
+    return recipe, Inputs.read(recipe.data, *(given.get(role, getattr(recipe.data, role)) for role in roles))

@@ -1,6 +1,7 @@
 """Real servers for tests, on loopback. Each ends with its block, and so do the processes that it started."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,10 +9,13 @@ import tempfile
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import psutil
+import pytest
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
@@ -44,6 +48,32 @@ def model_server(model_uri, folder, environment=None):
     arguments = ["models", "serve", "--model-uri", model_uri, "--env-manager", "local"]
     with _mlflow(arguments, folder, environment or {}) as address:
         yield address
+
+
+@contextmanager
+def postgresql():
+    """Yields a new database's address. Without PostgreSQL it skips, unless DECOCT_TEST_ALL=1."""
+    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
+    if not (initdb := next(filter(None, found), None)):
+        give_up = pytest.fail if os.environ.get("DECOCT_TEST_ALL") == "1" else pytest.skip
+        give_up("needs PostgreSQL's initdb (Debian: apt-get install postgresql)")
+    programs, port = Path(initdb).resolve().parent, free_port()
+    # PostgreSQL refuses to run as root.
+    user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        data, run = f"{folder}/data", partial(subprocess.run, user=user, cwd=folder, check=True)
+        run(
+            [programs / "initdb", data, "-U", "decoct", "-A", "trust", "-E", "UTF8", "-N"],
+            capture_output=True,
+        )
+        options = f"-h {HOST} -p {port} -k '' -F"
+        run([programs / "pg_ctl", "start", "-s", "-D", data, "-l", f"{folder}/log", "-o", options])
+        try:
+            yield f"postgresql://decoct@{HOST}:{port}/postgres"
+        finally:
+            run([programs / "pg_ctl", "stop", "-s", "-D", data, "-m", "immediate"])
 
 
 @contextmanager

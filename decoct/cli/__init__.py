@@ -6,7 +6,7 @@ import sys
 import typer
 
 from compress.errors import DecoctError
-from decoct.cli import inference, training
+from decoct.cli import bench, inference, training
 
 app = typer.Typer(
     help="Distil a large Transformer into a tiny one.",
@@ -17,8 +17,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(training.distill)
+app.command()(training.search)
+app.command()(training.sweep)
 app.command()(inference.predict)
 app.command()(inference.evaluate)
+app.command()(bench.bench)
 app.command()(inference.data)
 app.command()(training.ui)
 

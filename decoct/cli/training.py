@@ -1,10 +1,13 @@
 """The commands that train and track."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 import decoct
 from decoct.cli import options
-from decoct.cli.options import option
+from decoct.cli.options import flag, option
 
 
 def distill(
@@ -15,10 +18,13 @@ def distill(
     test: options.Test = None,
     max_params: options.MaxParams = None,
     max_size: options.MaxSize = None,
+    max_latency: options.MaxLatency = None,
+    threads: options.LatencyThreads = None,
     minutes: options.Minutes = None,
-    student: Annotated[
-        str | None, option("NAME", "A preset, or a pretrained checkpoint to start from.")
-    ] = None,
+    student: options.Student = None,
+    baseline: Annotated[
+        bool, flag("--baseline", "Also train it on labels alone, into DIR-baseline.")
+    ] = False,
     recipe: options.RecipeFile = None,
     settings: options.Settings = None,
     plugin: options.Plugins = None,
@@ -37,36 +43,92 @@ def distill(
 
     Example: decoct distill owner/model --data reviews.csv --max-size 1MB --out tiny
     """
+    arguments = _arguments(locals())
     from distill.losses.registry import run_plugins
     from distill.report.summary import as_text
 
-    run_plugins(plugin or [])
-    result = decoct.distill(
-        teacher,
-        data or None,
-        out,
-        student=student,
-        val=val or None,
-        test=test or None,
-        max_params=max_params,
-        max_size=max_size,
-        minutes=minutes,
-        recipe=recipe,
-        settings=options.pairs(settings, "--set"),
-        seed=seed,
-        device=device,
-        task=task,
-        text_column=text_column,
-        label_column=label_column,
-        ignore_labels=ignore_labels,
-        experiment=experiment,
-        name=name,
-        tags=options.pairs(tag, "--tag"),
-        overwrite=overwrite,
-    )
-    print(f"{as_text(result)}\nThe model is in {out}.")
+    run_plugins(arguments.pop("plugins"))
+    print(f"{as_text(decoct.distill(**arguments))}\nThe model is in {out}.")
+
+
+def search(
+    out: Annotated[str, option("DIR", "The folder for the study, its report and its models.")],
+    teacher: options.Teacher = None,
+    data: options.Data = None,
+    val: options.Val = None,
+    test: options.Test = None,
+    min_params: Annotated[str | None, option("COUNT", "The small end of the range, such as 150k.")] = None,
+    max_params: options.MaxParams = None,
+    min_size: Annotated[str | None, option("BYTES", "The same, for a study of bytes.")] = None,
+    max_size: options.MaxSize = None,
+    max_latency: options.MaxLatency = None,
+    threads: options.LatencyThreads = None,
+    objective: Annotated[str | None, option("NAME", "latency or flops, to minimise as well as size.")] = None,
+    trials: Annotated[int | None, option("N", "Short runs; 24, or as many as --minutes allows.")] = None,
+    minutes: options.Minutes = None,
+    workers: Annotated[int, option("N", "Processes, which share the cores or the GPUs; 1 by default.")] = 1,
+    storage: Annotated[
+        str | None, option("URL", "postgresql://..., to share a study among machines.")
+    ] = None,
+    student: options.Student = None,
+    recipe: options.RecipeFile = None,
+    settings: options.Settings = None,
+    plugin: options.Plugins = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    task: options.Task = None,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    ignore_labels: options.IgnoreLabels = False,
+    experiment: options.Experiment = None,
+    name: options.Name = None,
+    tag: options.Tags = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Find the best student at each size, and train those in full.
+
+    Example: decoct search owner/model --data reviews.csv --max-size 2MB --out study
+    """
+    arguments = _arguments(locals())
+    from distill.report.leaderboard import as_text
+
+    study = decoct.search(**arguments)
+    print(f"{as_text(study)}\nThe report is {Path(out, 'report.html')}.")
+    if study.recommended:
+        print(f"The recommended model is in {Path(out, study.recommended.relative_to(study.folder))}.")
+
+
+def sweep(
+    file: Annotated[Path, typer.Argument(help="A YAML file of data sets, variants and seeds.")],
+    out: Annotated[str, option("DIR", "The folder for the tables and the models.")],
+    settings: options.Settings = None,
+    plugin: options.Plugins = None,
+    device: options.Device = None,
+    experiment: options.Experiment = None,
+    name: options.Name = None,
+    tag: options.Tags = None,
+    overwrite: Annotated[bool, flag("--overwrite", "Train again the runs whose settings changed.")] = False,
+) -> None:
+    """Make an ablation table: variants by data sets by seeds.
+
+    Example: decoct sweep examples/sweep.yaml --out ablation
+    """
+    arguments = _arguments(locals())
+    from distill.losses.registry import run_plugins
+
+    run_plugins(arguments.pop("plugins"))
+    ablation = decoct.sweep(**arguments)
+    print(f"{ablation.markdown()}The table is {Path(out, 'results.md')}, and beside it in CSV and LaTeX.")
 
 
 def ui(port: Annotated[int, option("N", "5000 by default.")] = 5000) -> None:
     """Show every run in MLflow's dashboard, on this machine only."""
     decoct.ui(port)
+
+
+def _arguments(flags: dict[str, Any]) -> dict[str, Any]:
+    """A command's flags as its function's arguments, which have the same names but for two."""
+    given = {name: None if value == [] else value for name, value in flags.items()}
+    given["settings"] = options.pairs(given["settings"], "--set")
+    given["tags"], given["plugins"] = options.pairs(given.pop("tag"), "--tag"), given.pop("plugin") or []
+    return given

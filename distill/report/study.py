@@ -96,7 +96,11 @@ class Study:
 
     @classmethod
     def load(cls, folder: Path) -> "Study":
-        stored = json.loads((folder / STUDY).read_bytes())
+        return cls.from_data(folder, json.loads((folder / STUDY).read_bytes()))
+
+    @classmethod
+    def from_data(cls, folder: Path, data: dict[str, Any]) -> "Study":
+        stored = dict(data)
         if (version := stored.pop("format_version")) > FORMAT_VERSION:
             raise DecoctError(f"{folder} is a study in format {version}, unknown here. Upgrade decoct.")
         entries = [

@@ -1,0 +1,56 @@
+"""A study's closing table: the frontier beside the teacher. The terminal and MLflow show the same one."""
+
+from distill.report.progress import count, duration, size
+from distill.report.study import Entry, Figures, Study
+
+
+def table(study: Study) -> list[list[str]]:
+    def row(name: str, figures: Figures | None, remark: str) -> list[str]:
+        assert figures is not None
+        f, tested = figures, figures.test_score is not None
+        scores = [f"{f.val_score:.1%}", *[f"{f.test_score:.1%}" if tested else ""] * bool(study.test_rows)]
+        costs = [count(f.params), size(f.bytes), count(f.flops), f"{f.p95_ms:.3g} ms"]
+        return [name, *scores, *costs, duration(f.training_seconds) if f.training_seconds else "", remark]
+
+    def remark(entry: Entry) -> str:
+        return "recommended" if entry.recommended else "" if entry.on_frontier else "off the frontier"
+
+    shown = [e for e in study.entries if e.figures and (e.on_frontier or e.length == "full")]
+    shown.sort(key=lambda entry: getattr(entry.figures, study.size))
+    header = ["", "validation", *["test"] * bool(study.test_rows), "parameters", "bytes", "FLOPs", "p95"]
+    rows = [row(e.folder or f"trial {e.number}, {e.length}", e.figures, remark(e)) for e in shown]
+    return [[*header, "training", ""], *rows, row("teacher", study.teacher, "")]
+
+
+def footnotes(study: Study) -> list[str]:
+    shorts = [entry for entry in study.entries if entry.length == "short"]
+    failed = sum(entry.failure is not None for entry in study.entries)
+    fulls = sum(entry.length == "full" and entry.figures is not None for entry in study.entries)
+    tested = f"; the {study.test_rows:,} test rows steered nothing" if study.test_rows else ""
+    lines = [
+        f"Scores are {study.metric}. Choices rest on {study.val_rows:,} validation rows{tested}.",
+        f"Latency is from text to label, for one row, on {study.latency_on}; the teacher runs in torch.",
+        f"{len(shorts)} short runs and {fulls} full ones took {duration(study.seconds)}; {failed} failed, "
+        f"and {study.never_trained} more shapes were ruled out untrained.",
+    ]
+    if study.rank_correlation is not None:
+        lines.append(
+            f"Short and full runs rank those {fulls} alike by {study.rank_correlation:.2f} (Spearman)."
+        )
+    return lines
+
+
+def as_text(study: Study) -> str:
+    rows = table(study)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "   ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), remark]).rstrip()
+        for name, *figures, remark in rows
+    ]
+    return "\n".join([*lines, "", *footnotes(study)])
+
+
+def as_markdown(study: Study) -> str:
+    header, *rows = table(study)
+    lines = [f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * len(header[2:]), "---"], *rows)]
+    return "\n".join([*lines, "", " ".join(footnotes(study))])

@@ -1,0 +1,90 @@
+"""All that a worker is told, as plain data that crosses a pipe."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from compress.settings import plain_data
+from distill.data.corpus import Inputs
+from distill.data.examples import Example
+from distill.data.readers import Table
+from distill.recipe import ROLES, Recipe
+from distill.search import axes
+from distill.search.settings import DEFAULT_TRIALS, SearchSettings, Sizes
+from distill.search.space import Space
+
+
+@dataclass(frozen=True)
+class Brief:
+    """One command's part in a study. `recipe` has its transfer set settled, which holds `tokens`.
+
+    `command` names this command among those that share the study. `deadline` is on the wall clock.
+    """
+
+    recipe: Recipe
+    search: SearchSettings
+    space: Space
+    tokens: int
+    short_share: float
+    inputs: Inputs
+    plugins: list[str]
+    storage: str
+    study: str
+    command: str
+    out: str
+    workers: int
+    minutes: float | None
+    deadline: float | None
+    run_id: str | None
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes.of(self.search, self.recipe.budget)
+
+    @property
+    def trials(self) -> int | None:
+        return self.search.trials or (None if self.minutes else DEFAULT_TRIALS)
+
+    @property
+    def bounds(self) -> str:
+        return bounds_of(self.search, self.minutes)
+
+    def to_json(self) -> str:
+        parts = {
+            "recipe": self.recipe.to_data(),
+            "search": plain_data(self.search),
+            "space": {key: axes.as_data(axis) for key, axis in self.space.items()},
+            "inputs": asdict(self.inputs),
+        }
+        return json.dumps(vars(self) | parts)
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Brief":
+        """The plugins must have run."""
+        tables = (
+            [
+                Table(**t | {"examples": [Example(**row) for row in t["examples"]]})
+                for t in data["inputs"][role]
+            ]
+            for role in ROLES
+        )
+        parts: dict[str, Any] = {
+            "recipe": Recipe.from_data(data["recipe"]),
+            "search": SearchSettings.from_data(data["search"]),
+            "space": {key: axes.from_data(axis) for key, axis in data["space"].items()},
+            "inputs": Inputs(*tables),
+        }
+        return cls(**data | parts)
+
+
+def bounds_of(search: SearchSettings, minutes: float | None) -> str:
+    """What a later command may change, to take a finished study further."""
+    return f"trials {search.trials}, minutes {minutes}, finalists {search.finalists}"
+
+
+def objectives_of(search: SearchSettings, sizes: Sizes) -> list[str]:
+    return ["val_score", sizes.measure, *filter(None, [search.cost])]
+
+
+def model_name(number: int) -> str:
+    return f"trial-{number:02d}"

@@ -1,0 +1,221 @@
+"""`decoct search`: check, have the teacher read once, set the workers going, and report."""
+
+import hashlib
+import json
+import time
+import uuid
+from collections.abc import Collection as Keys
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+from compress.errors import DecoctError
+from compress.settings import parse, plain_data
+from distill import plan
+from distill.collection import Collection
+from distill.data.corpus import VAL_ROWS, Inputs
+from distill.data.transfer import TransferSettings
+from distill.groundwork import Groundwork
+from distill.job import Job
+from distill.losses.registry import registered_by_hand
+from distill.pipeline import resumable
+from distill.recipe import Recipe
+from distill.report.leaderboard import as_markdown
+from distill.report.page import write_report
+from distill.report.progress import count, note, silence, size
+from distill.report.study import STUDY, Study
+from distill.request import request_digest
+from distill.search import axes
+from distill.search.address import storage_url
+from distill.search.brief import Brief, bounds_of, objectives_of
+from distill.search.crew import run_workers
+from distill.search.findings import conclude, show_in_mlflow
+from distill.search.judge import Judge
+from distill.search.schedule import SHORT_TIME
+from distill.search.settings import DEFAULT_TRIALS, SearchSettings, Sizes
+from distill.search.space import VOCABULARY, Space, preset_points, space_of
+from distill.search.store import Store, open_store
+from distill.timing import Stopwatch
+from distill.tracking import Run, track
+from distill.workspace import write_atomically
+
+# Under `--minutes`, the transfer set is one that a single run could have in this share of them.
+_ONE_RUN = 1 / 3
+_MOST_PRESETS, _LEAST_SHORT_SHARE = 6, 1 / 40
+_REPORT_SECONDS = 12
+
+
+@dataclass(frozen=True)
+class Search:
+    """What was asked for. `fixed` are the recipe keys that the user set."""
+
+    recipe: Recipe
+    settings: SearchSettings
+    fixed: Keys[str]
+    storage: str | None
+    workers: int
+    plugins: list[str]
+
+    def run(self, inputs: Inputs, folder: Collection, started: float) -> Study:
+        """Every check comes before `folder.open`. `started` is on the monotonic clock."""
+        sizes, clock, minutes = self._sizes, plan.Clock(started), self.recipe.budget.minutes
+        url = storage_url(self.storage, folder.out)
+        if not self.plugins and (own := [name for name in self.recipe.losses if registered_by_hand(name)]):
+            raise DecoctError(
+                f"Trials run in other processes, which do not know the loss {own[0]!r}. "
+                "Register it in a file, and name that in plugins=[...]."
+            )
+        ground = Groundwork.lay(self._base(minutes and minutes * _ONE_RUN), inputs, clock)
+        job = Job.prepare(self._base(None), ground, clock)
+        space = space_of(job, self.settings, sizes, self.fixed)
+        request, bounds = self._request(job, space), bounds_of(self.settings, minutes)
+        name = f"{self.recipe.tracking.name or 'decoct'}-{request[:12]}"
+        state = f"{name}, {bounds}"
+        if folder.finished(request, state) and (folder.out / STUDY).exists():
+            note(f"{folder.out.name} already holds this study. To take it further, raise --trials.")
+            return Study.load(folder.out)
+        watch = Stopwatch(ground, job.recipe.budget)
+        if not ground.corpus.val:
+            raise DecoctError("A search needs validation rows, and --data has too few to spare. Give --val.")
+
+        with (
+            folder.open(request, state),
+            resumable(),
+            open_store(url, name if self.storage else "decoct", objectives_of(self.settings, sizes)) as store,
+            ExitStack() as stack,
+        ):
+            with store.turn():
+                earlier = store.notes().get("run")
+                tracked = track(self.recipe.tracking, default_name=folder.out.name, run_id=earlier)
+                run = stack.enter_context(tracked)
+                store.note("run", earlier or run.id)
+                setup = store.notes().get("setup") or self._set_up(job, space, store)
+            recipe, ground, speed = self._label(setup, ground, clock)
+            judge = Judge(ground)
+            ending = _REPORT_SECONDS + 3 * watch.tokens / speed
+            brief = Brief(
+                recipe=recipe,
+                search=self.settings,
+                space={key: axes.from_data(axis) for key, axis in setup["space"].items()},
+                tokens=setup["tokens"],
+                short_share=setup["short_share"],
+                inputs=inputs,
+                plugins=self.plugins,
+                storage=url,
+                study=store.name,
+                command=uuid.uuid4().hex,
+                out=str(folder.out),
+                workers=self.workers,
+                minutes=minutes,
+                deadline=minutes and time.time() + 60 * minutes - clock.seconds - ending,
+                run_id=run.id,
+            )
+            _announce(brief, run, ground)
+            run_workers(brief, store, ground.device)
+            note("Timing the models side by side, and writing the report.")
+            study = conclude(brief, store, ground, judge, clock)
+            _publish(study, run)
+            show_in_mlflow(study, brief, store)
+        return study
+
+    @property
+    def _sizes(self) -> Sizes:
+        return Sizes.of(self.settings, self.recipe.budget)
+
+    def _base(self, minutes: float | None) -> Recipe:
+        """The recipe that each trial changes. Choices rest on the validation rows, so there are never few."""
+        recipe = self.recipe
+        budget = replace(self._sizes.budget(recipe.budget), minutes=minutes)
+        return replace(
+            recipe, budget=budget, data=replace(recipe.data, val_rows=recipe.data.val_rows or VAL_ROWS)
+        )
+
+    def _request(self, job: Job, space: Space) -> str:
+        """Leaves out what may differ between the commands that share a study, or that take one further."""
+        recipe = replace(job.asked, training=replace(job.asked.training, device="auto"))
+        settings = plain_data(replace(self.settings, trials=None, finalists=0))
+        parts = [
+            request_digest(recipe, job.ground.inputs, job.ground.teacher, job.design),
+            settings,
+            [*space],
+        ]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def _set_up(self, job: Job, space: Space, store: Store) -> dict[str, Any]:
+        """Settles, once for every command that will share the study, what all its trials have in common."""
+        minutes, ground, sizes = self.recipe.budget.minutes, job.ground, self._sizes
+        vocabulary = space.get(VOCABULARY)
+        widest = vocabulary.high if isinstance(vocabulary, axes.Range) else max(vocabulary or [0])
+        widest = int(max(widest, job.design.student.config.vocab_size))
+        settings = job.recipe.transfer
+        job.recipe = replace(
+            job.recipe, transfer=replace(settings, probe_vocabulary=settings.probe_vocabulary or widest)
+        )
+        with silence():
+            planner = replace(job.planner(), minutes=minutes and minutes * _ONE_RUN)
+            transfer = job.transfer_set(planner)
+        share, trials = self.settings.short_share, self.settings.trials or DEFAULT_TRIALS
+        if minutes:
+            # This student is the largest, and takes about twice as long as a typical one.
+            full = plan.epochs_in_all(job.recipe) * transfer.teacher_ids.tokens / planner.training_speed / 2
+            share = min(
+                share, max(_LEAST_SHORT_SHARE, round(60 * minutes * SHORT_TIME / 2 / trials / full, 3))
+            )
+        if self.settings.presets and not store.trials("short"):
+            wanted = min(_MOST_PRESETS, max(2, trials // 3), trials)
+            with silence():
+                points = preset_points(job, space, sizes, wanted)
+            for preset, point in points:
+                store.enqueue("short", point, {"preset": preset})
+        setup = {
+            "max_rows": ground.data.max_rows,
+            "transfer": plain_data(transfer.settings),
+            "tokens": transfer.teacher_ids.tokens,
+            "short_share": share,
+            "space": {key: axes.as_data(axis) for key, axis in space.items()},
+        }
+        store.note("setup", setup)
+        return setup
+
+    def _label(
+        self, setup: dict[str, Any], ground: Groundwork, clock: plan.Clock
+    ) -> tuple[Recipe, Groundwork, float]:
+        """Fills the cache, with every core. Returns the trials' recipe, and the teacher's speed in torch."""
+        base = self._base(None)
+        data = replace(ground.data, max_rows=setup["max_rows"])
+        base = replace(base, data=data, transfer=parse(TransferSettings, setup["transfer"], "transfer"))
+        if data != ground.data:
+            ground = Groundwork(base, ground.inputs, ground.teacher, ground.device)
+        job = Job.prepare(base, ground, clock)
+        planner = job.planner()
+        transfer = job.transfer_set(planner)
+        planner.announce_labelling(transfer.teacher_ids)
+        if planner.labeller is not None:
+            planner.labeller.label(transfer.teacher_ids, "Labelling")
+        ground.assessor.teacher_logits()
+        return base, ground, ground.runtime(replace(base.teacher, runtime="torch")).torch_speed
+
+
+def _announce(brief: Brief, run: Run, ground: Groundwork) -> None:
+    sizes, shown = brief.sizes, size if brief.sizes.measure == "bytes" else count
+    how_many = f"{brief.trials} short runs" if brief.trials else "Short runs"
+    note(
+        f"{how_many}, each {brief.short_share:.1%} of a full one, from {shown(sizes.least)} to "
+        f"{shown(sizes.most)}{' parameters' * (sizes.measure == 'params')}; then the best in full."
+    )
+    space = {key: json.dumps(axes.as_data(axis)) for key, axis in brief.space.items()}
+    settings = plain_data(brief.search) | {"space": space, "short_share": brief.short_share}
+    run.params({"search": settings, "budget": plain_data(brief.recipe.budget)})
+    run.tags(ground.tags() | {"role": "study", "optuna.study": brief.study})
+
+
+def _publish(study: Study, run: Run) -> None:
+    write_atomically(study.folder / STUDY, study.to_json().encode())
+    files = write_report(study)
+    figures = {
+        "trials": sum(entry.length == "short" for entry in study.entries),
+        "frontier": len(study.frontier),
+    }
+    run.metrics(figures | {"rank_correlation": study.rank_correlation, "seconds": study.seconds})
+    run.describe(as_markdown(study))
+    run.files([*files, study.folder / STUDY])

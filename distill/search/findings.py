@@ -1,0 +1,151 @@
+"""Turns a study's database into its record, once no trial is running, and shows it in MLflow."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scipy.stats import spearmanr
+
+from compress.errors import DecoctError
+from compress.hardware import hardware
+from compress.latency import Latency
+from compress.runtime.folder import is_model_folder
+from distill.collection import MODELS, move_model, partial_of
+from distill.groundwork import Groundwork
+from distill.plan import Clock
+from distill.report.card import public_name
+from distill.report.progress import warn
+from distill.report.study import Entry, Figures, Study
+from distill.search import ranking
+from distill.search.brief import Brief, model_name, objectives_of
+from distill.search.judge import Judge, metrics_of
+from distill.search.schedule import finished
+from distill.search.store import Store, Trial
+from distill.tasks.classification import score
+from distill.timing import Stopwatch
+from distill.tracking import amend, fetch_model, track
+
+
+def conclude(brief: Brief, store: Store, ground: Groundwork, judge: Judge, clock: Clock) -> Study:
+    shorts, fulls, out = store.trials("short"), store.trials("full"), Path(brief.out)
+    if not (quick := finished(shorts)):
+        reasons = list(dict.fromkeys(t.facts["failure"] for t in shorts if "failure" in t.facts))
+        raise DecoctError(
+            f"No trial finished: {'; '.join(reason.rstrip('.') for reason in reasons[:3])}.\n"
+            "Change the budgets or search.space, and add --overwrite."
+        )
+    here = [trial.number for trial in fulls if trial.state == "finished" and _fetched(trial, brief)]
+    # A trial is timed beside the other workers, or on another machine. These are timed together, at rest.
+    watch, full = Stopwatch(ground, brief.recipe.budget), finished(fulls)
+    *latencies, theirs = watch.time_with_teacher([out / MODELS / model_name(number) for number in here])
+    full |= {n: replace(full[n], **_rounded(latency)) for n, latency in zip(here, latencies, strict=True)}
+
+    limit, costs = brief.recipe.budget.max_latency, objectives_of(brief.search, brief.sizes)[1:]
+    allowed = {number: each for number, each in full.items() if not limit or each.p95_ms <= limit}
+    if slow := sorted(full.keys() - allowed.keys()):
+        warn(f"Timed again, trial {', '.join(map(str, slow))} is over --max-latency {limit:g}ms.")
+    best = ranking.frontier(allowed or full or quick, costs)
+    chosen = max(sorted(best & {*here}), key=lambda number: full[number].val_score, default=None)
+
+    def entry(trial: Trial) -> Entry:
+        is_full, number = trial.length == "full", trial.number
+        return Entry(
+            number=number,
+            length=trial.length,
+            settings=trial.facts.get("settings", trial.point),
+            preset=trial.facts.get("preset"),
+            figures=(full if is_full else quick).get(number),
+            failure=trial.facts.get("failure"),
+            on_frontier=number in best and is_full == bool(full),
+            recommended=is_full and number == chosen,
+            folder=f"{MODELS}/{model_name(number)}" if is_full and number in here else None,
+            run_id=trial.facts.get("run_id"),
+        )
+
+    sizes, budget = brief.sizes, brief.recipe.budget
+    limits = {"max_params": budget.max_params, "max_size": budget.max_size, "max_latency": limit}
+    limits["min_params" if sizes.measure == "params" else "min_size"] = sizes.least
+    return Study(
+        folder=out,
+        teacher_name=public_name(ground.teacher.name),
+        teacher=_teacher(ground, judge, theirs),
+        metric=judge.metric,
+        size=sizes.measure,
+        cost=brief.search.cost,
+        budget={name: value for name, value in limits.items() if value},
+        entries=[entry(trial) for trial in (*shorts, *fulls) if trial.state in ("finished", "failed")],
+        never_trained=sum(trial.state == "rejected" for trial in shorts),
+        importances=store.importances(),
+        rank_correlation=_rank_correlation(quick, full),
+        val_rows=len(judge.rows),
+        test_rows=len(ground.corpus.test),
+        latency_on=watch.where,
+        seconds=round(clock.seconds, 1),
+        hardware=hardware(),
+        run_id=brief.run_id,
+    )
+
+
+def show_in_mlflow(study: Study, brief: Brief, store: Store) -> None:
+    """Tags the frontier, and adds the teacher as a run beside the trials."""
+    if study.run_id is None:
+        return
+    for entry in study.entries:
+        with amend(entry.run_id) as run:
+            run.tags({"frontier": _yes(entry.on_frontier), "recommended": _yes(entry.recommended)})
+            if entry.folder and entry.figures:
+                run.metrics(metrics_of(entry.figures), step=1)
+    settings = replace(brief.recipe.tracking, name="teacher")
+    with (
+        store.turn(),
+        track(settings, default_name="", run_id=store.notes().get("teacher run"), parent=study.run_id) as run,
+    ):
+        store.note("teacher run", run.id)
+        scored_on = "test" if study.test_rows else "validation"
+        run.tags(
+            {"role": "teacher", "teacher": study.teacher_name, "metric": study.metric, "scored_on": scored_on}
+        )
+        run.metrics(metrics_of(study.teacher))
+
+
+def _fetched(trial: Trial, brief: Brief) -> bool:
+    """Whether the trial's model is in this folder. Another machine's comes through MLflow."""
+    out, name = Path(brief.out), model_name(trial.number)
+    if is_model_folder(out / MODELS / name):
+        return True
+    arriving, run_id = partial_of(out) / f"fetched-{name}", trial.facts.get("run_id")
+    if is_model_folder(arriving) or (run_id and fetch_model(run_id, arriving)):
+        move_model(arriving, out / MODELS / name)
+        return True
+    warn(f"The model of trial {trial.number} is not in {out / MODELS}, and MLflow has no copy of it.")
+    return False
+
+
+def _teacher(ground: Groundwork, judge: Judge, latency: Latency) -> Figures:
+    teacher, test = ground.teacher, ground.corpus.test
+    logits = ground.assessor.teacher_logits() if test else None
+    tested = None if logits is None else score(logits, test.labels, logits)
+    return Figures(
+        val_score=judge.teacher_score,
+        params=teacher.parameters,
+        bytes=teacher.file_bytes,
+        flops=teacher.flops(judge.length),
+        **_rounded(latency),
+        test_score=None if tested is None else tested.score,
+        test_interval=None if tested is None else list(tested.interval),
+    )
+
+
+def _rank_correlation(quick: dict[int, Figures], full: dict[int, Figures]) -> float | None:
+    scores = [[figures[number].val_score for number in full] for figures in (quick, full)]
+    if len(full) < 3 or any(len(set(each)) == 1 for each in scores):
+        return None
+    return round(float(spearmanr(*scores).statistic), 3)
+
+
+def _rounded(latency: Latency) -> dict[str, Any]:
+    return {"p50_ms": round(latency.p50_ms, 4), "p95_ms": round(latency.p95_ms, 4)}
+
+
+def _yes(applies: bool) -> str:
+    return "true" if applies else "false"

@@ -1,0 +1,111 @@
+"""Decides what a free worker does next. Every decision is made in the study's turn, from its database."""
+
+import time
+from dataclasses import dataclass, field
+
+from distill.report.progress import note
+from distill.report.study import Figures
+from distill.search.brief import Brief
+from distill.search.ranking import finalists
+from distill.search.store import Length, Store, Trial
+
+LENGTHS: tuple[Length, ...] = ("short", "full")
+# Under `--minutes`, the short runs get this share of the time that is left once the teacher has spoken.
+SHORT_TIME = 0.45
+# After so many points in a row that could not be trained, the space is taken to hold no more.
+_PATIENCE = 40
+# Under `--minutes`: fewer finalists are better than ones with less of their training than this.
+_LEAST_SHARE, _FEWEST_FINALISTS, _SAFETY = 0.5, 3, 0.9
+
+
+def finished(trials: list[Trial]) -> dict[int, Figures]:
+    return {t.number: Figures(**t.facts["figures"]) for t in trials if t.state == "finished"}
+
+
+@dataclass
+class Schedule:
+    """`rows` is the number of validation rows."""
+
+    brief: Brief
+    store: Store
+    worker: int
+    rows: int
+    began: float = field(default_factory=time.time)
+
+    def next(self) -> Trial | None:
+        """A trial that is now this worker's; None once there will be no more. Waits for others if it must."""
+        while True:
+            with self.store.turn():
+                trial, wait = self._next()
+            if not wait:
+                return trial
+            time.sleep(0.5)
+
+    def _next(self) -> tuple[Trial | None, bool]:
+        brief, store = self.brief, self.store
+        owner, seed = {"owner": [brief.command, self.worker]}, brief.recipe.training.seed
+        running = [trial for length in LENGTHS for trial in store.trials(length) if trial.state == "running"]
+        for trial in running:
+            command = trial.facts.get("owner", [None])[0]
+            if command != brief.command and not (command and store.is_present(command)):
+                return store.take_over(trial, brief.space, owner), False
+        if brief.bounds not in store.notes():
+            shorts = store.trials("short")
+            if self._wants_more(shorts):
+                # A model of the scores learns nothing from a rejection, and would draw the same point again.
+                sampler = "random" if shorts and shorts[-1].state == "rejected" else brief.search.sampler
+                return store.start("short", brief.space, sampler, seed, owner), False
+            if any(trial.length == "short" for trial in running):
+                return None, True
+            self._promote(shorts)
+        if any(trial.state == "waiting" for trial in store.trials("full")):
+            return store.start("full", brief.space, "random", seed, owner), False
+        # Another command's trial may yet need taking over, and its model belongs in this folder too.
+        return None, any(trial.facts["owner"][0] != brief.command for trial in running)
+
+    def _wants_more(self, shorts: list[Trial]) -> bool:
+        counted = sum(trial.state in ("running", "finished", "failed") for trial in shorts)
+        if self.brief.trials is not None and counted >= self.brief.trials:
+            return False
+        if [trial.state for trial in shorts[-_PATIENCE:]] == ["rejected"] * _PATIENCE:
+            return False
+        if self.brief.deadline is None or not counted:
+            return True
+        share = SHORT_TIME if self.brief.search.finalists else _SAFETY
+        seconds = [trial.facts["seconds"] for trial in shorts if trial.state == "finished"] or [0.0]
+        ends = time.time() + sum(seconds) / len(seconds)
+        return ends < self.began + share * (self.brief.deadline - self.began)
+
+    def _promote(self, shorts: list[Trial]) -> None:
+        """Queues the full runs, the longest first, so that the workers end together."""
+        brief, figures = self.brief, finished(shorts)
+        known = {trial.number for trial in self.store.trials("full")}
+        count = brief.search.finalists
+        while True:
+            numbers = finalists(figures, brief.sizes, brief.search.cost, count, self.rows)
+            chosen = [shorts[number] for number in numbers if number not in known]
+            share = self._affordable_share(chosen)
+            if share >= _LEAST_SHARE or count <= (_FEWEST_FINALISTS if share > brief.short_share else 1):
+                break
+            count = min(count, len(figures)) - 1
+        share = max(share, brief.short_share)
+        if chosen:
+            cut = f" To end within --minutes, each gets {share:.0%} of its epochs." if share < 1 else ""
+            note(f"Going on to full runs: trial {', '.join(str(t.number) for t in chosen)}.{cut}")
+        for trial in sorted(chosen, key=lambda trial: -trial.facts["figures"]["training_seconds"]):
+            facts = {key: trial.facts.get(key) for key in ("settings", "preset", "excess")}
+            self.store.enqueue("full", trial.point, facts | {"number": trial.number, "share": share})
+        self.store.note(brief.bounds, numbers)
+
+    def _affordable_share(self, chosen: list[Trial]) -> float:
+        if self.brief.deadline is None or not chosen:
+            return 1.0
+        loads = [[0.0, 0.0] for _ in range(self.brief.workers)]
+        for trial in sorted(chosen, key=lambda trial: -trial.facts["figures"]["training_seconds"]):
+            training = trial.facts["figures"]["training_seconds"]
+            load = min(loads)
+            load[0] += training / self.brief.short_share
+            # Beside a short run's fixed costs, a full one is timed against the teacher and logged.
+            load[1] += trial.facts["seconds"] - training + 8
+        left = (self.brief.deadline - time.time()) * _SAFETY
+        return round(min(1.0, *((left - fixed) / training for training, fixed in loads if training)), 3)

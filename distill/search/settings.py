@@ -1,0 +1,73 @@
+"""The `search` section of a recipe, and the range of sizes that it settles."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
+
+from annotated_types import Gt, Le
+
+from compress.budget import Budget, parse_bytes, parse_count
+from compress.errors import DecoctError
+from compress.settings import Count, Size, parse, section
+
+DEFAULT_TRIALS = 24
+_DEFAULT_MOST = {"params": 2_000_000, "bytes": 2_500_000}
+# With no lower end, the range spans this factor. A tokenizer's bytes do not shrink as fast as weights.
+_DEFAULT_SPAN = {"params": 12, "bytes": 8}
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """`trials` counts short runs. Left empty, it is `DEFAULT_TRIALS`, or as many as `--minutes` allows."""
+
+    trials: Size | None = None
+    min_params: Size | None = None
+    min_size: Size | None = None
+    objective: Literal["latency", "flops"] | None = None
+    sampler: Literal["gp", "tpe", "random"] = "gp"
+    presets: bool = True
+    short_share: Annotated[float, Gt(0), Le(1)] = 0.125
+    finalists: Count = 6
+    space: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_data(cls, values: Mapping[str, Any]) -> "SearchSettings":
+        given = dict(values) | {"space": section(values.get("space"), "search.space")}
+        if given.get("min_params") is not None:
+            given["min_params"] = parse_count(given["min_params"], "--min-params")
+        if given.get("min_size") is not None:
+            given["min_size"] = parse_bytes(given["min_size"], "--min-size")
+        return parse(cls, given, "search")
+
+    @property
+    def cost(self) -> Literal["p95_ms", "flops"] | None:
+        """The figure that `objective` minimises."""
+        return None if self.objective is None else "flops" if self.objective == "flops" else "p95_ms"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a study means by size, and the range that it covers."""
+
+    measure: Literal["params", "bytes"]
+    least: int
+    most: int
+
+    @classmethod
+    def of(cls, search: SearchSettings, budget: Budget) -> "Sizes":
+        measure: Literal["params", "bytes"] = "bytes" if budget.max_size or search.min_size else "params"
+        if measure == "bytes" and search.min_params:
+            raise DecoctError("This study measures size in bytes. Give --min-size in place of --min-params.")
+        least = search.min_size or search.min_params
+        most, flag = (budget.max_size, "size") if measure == "bytes" else (budget.max_params, "params")
+        most = most or max(_DEFAULT_MOST[measure], 4 * (least or 0))
+        if least and least >= most:
+            raise DecoctError(f"--min-{flag} ({least:,}) must be below --max-{flag} ({most:,}).")
+        return cls(measure, least or max(1, most // _DEFAULT_SPAN[measure]), most)
+
+    def budget(self, budget: Budget, most: float | None = None) -> Budget:
+        """`budget` with its limit on this measure at `most`, by default the range's upper end."""
+        limit = round(most or self.most)
+        if self.measure == "bytes":
+            return replace(budget, max_size=limit)
+        return replace(budget, max_params=limit)

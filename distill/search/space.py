@@ -1,0 +1,140 @@
+"""Which settings a study varies and over what, and the known good points that it tries first."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from compress import cost
+from compress.errors import DecoctError
+from compress.model.shapes import LADDER, PRESETS, Shape
+from distill import plan
+from distill.job import Job
+from distill.recipe import Recipe
+from distill.recipe_sources import compose
+from distill.search.axes import Axis, Range, nearest, read_axis
+from distill.search.settings import SearchSettings, Sizes
+from distill.timing import fit_latency
+
+Space = dict[str, Axis]
+
+VOCABULARY, LENGTH, RATE = "student.vocab_size", "student.max_length", "training.learning_rate"
+# The other sections decide what the teacher reads, which all trials share.
+_SEARCHABLE = ("student", "inherit", "losses", "training", "stages", "export")
+_NOT_SEARCHABLE = ("training.device", "student.checkpoint")
+
+
+def space_of(job: Job, search: SearchSettings, sizes: Sizes, fixed: Collection[str]) -> Space:
+    """`job` is of the recipe as it stands. The keys that it sets, `fixed`, leave the default space."""
+    space = _shape_axes(job, sizes) | _training_axes(job)
+    if job.asked.budget.max_latency or search.objective:
+        lengths = job.ground.sample.lengths
+        longest = job.design.student.config.max_length
+        space[LENGTH] = Range(min(max(8, int(np.percentile(lengths, 25))), longest), longest, log=True)
+    space = {key: axis for key, axis in space.items() if key not in fixed}
+    for key, given in search.space.items():
+        if key.split(".")[0] not in _SEARCHABLE or key in _NOT_SEARCHABLE or "." not in key:
+            raise DecoctError(
+                f"search.space cannot vary {key}. It takes dotted keys of {', '.join(_SEARCHABLE)}, since "
+                "all trials share one teacher cache. To compare other settings, use decoct sweep."
+            )
+        space.pop(key, None)
+        if given is not None:
+            space[key] = read_axis(key, given, partial(_typed, job.asked, key))
+    if not space:
+        raise DecoctError(
+            "The recipe fixes every setting, so there is nothing to search. Use decoct distill."
+        )
+    return space
+
+
+def with_settings(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
+    return compose(recipe.to_data(), None, {}, settings)
+
+
+def preset_points(job: Job, space: Space, sizes: Sizes, count: int) -> list[tuple[str, dict[str, Any]]]:
+    """What `decoct distill` would train at `count` budgets across the range, each with its preset's name."""
+    points: list[tuple[str, dict[str, Any]]] = []
+    # From the top, and a little inside the lower end, since a student is just under its budget.
+    for most in np.geomspace(sizes.most, min(1.03 * sizes.least, sizes.most), count):
+        recipe = replace(job.asked, budget=sizes.budget(job.asked.budget, most))
+        with suppress(DecoctError):
+            student = fit_latency(recipe, job.ground) if recipe.budget.max_latency else None
+            preset = Job.prepare(recipe, job.ground, job.clock, student)
+            known = {RATE: plan.learning_rate(preset.recipe, preset.design.student)}
+            values = preset.recipe.to_data()
+            point = {key: nearest(axis, known.get(key, _at(values, key))) for key, axis in space.items()}
+            if all(point != other for _, other in points):
+                points.append((preset.recipe.student.preset or "checkpoint", point))
+    return points
+
+
+def _shape_axes(job: Job, sizes: Sizes) -> Space:
+    student, vocabulary = job.asked.student, job.ground.designer.vocabulary
+    if student.checkpoint:
+        most = job.design.student.config.vocab_size
+        return {VOCABULARY: Range(max(most // 8, min(most, vocabulary.smallest)), most, log=True)}
+    low, high = _ends(job, sizes)
+    words = min(vocabulary.largest, high.vocab_size * 3 // 2)
+    fewest = max(vocabulary.smallest, min(low.vocab_size, words) // 2)
+    assert isinstance(low.ffn_size, int) and isinstance(high.ffn_size, int)
+    return {
+        VOCABULARY: Range(fewest, words, log=True),
+        "student.embedding_size": Range(low.embedding_size, high.embedding_size, log=True),
+        "student.hidden_size": _stepped(low.hidden_size, high.hidden_size, 16),
+        "student.depth": Range(1, max(4, high.depth)),
+        "student.heads": tuple(sorted({2, 4, 8, high.heads})),
+        "student.ffn_size": _stepped(low.ffn_size, high.ffn_size, 32),
+        "student.sharing": ("all", "attention", "ffn", "none"),
+        "student.groups": Range(1, 2),
+    }
+
+
+def _ends(job: Job, sizes: Sizes) -> tuple[Shape, Shape]:
+    """Half the preset below the range, and the preset above it."""
+    designer, nano = job.ground.designer, PRESETS[LADDER[0]]
+    fitter = designer.fitter(job.asked.budget, job.asked.export.precision)
+
+    def size(shape: Shape) -> int:
+        config = designer.config(replace(shape, vocab_size=min(shape.vocab_size, fitter.vocabulary.largest)))
+        return cost.parameters(config) if sizes.measure == "params" else fitter.shipped_bytes(config)
+
+    ladder = [(size(PRESETS[name]), PRESETS[name]) for name in LADDER]
+    high = next((shape for amount, shape in ladder if amount >= sizes.most), ladder[-1][1])
+    if (named := job.asked.student.preset) and named not in LADDER:
+        high = PRESETS[named]
+    below = [shape for amount, shape in ladder if amount <= sizes.least]
+    ends: dict[str, Any] = {}
+    for key in ("vocab_size", "embedding_size", "hidden_size", "ffn_size"):
+        least = getattr(nano, key)
+        ends[key] = max(least, getattr(below[-1], key) // 2) if below else least // 2
+    return Shape(**ends), high
+
+
+def _stepped(low: int, high: int, step: int) -> Range:
+    return Range(low // step * step, high // step * step, step)
+
+
+def _training_axes(job: Job) -> Space:
+    space: Space = {}
+    if job.recipe.stages_need("learning_rate"):
+        rate = plan.learning_rate(job.recipe, job.design.student)
+        space[RATE] = Range(rate / 2, rate * 2.5, log=True)
+    if hidden := job.recipe.losses.get("hidden"):
+        space["losses.hidden.weight"] = Range(hidden.weight / 3, hidden.weight * 2, log=True)
+    return space
+
+
+def _typed(recipe: Recipe, key: str, value: Any) -> Any:
+    found = _at(with_settings(recipe, {key: value}).to_data(), key)
+    # A loss of weight 0 is not in a recipe at all.
+    return 0.0 if found is None and key.endswith(".weight") else found
+
+
+def _at(values: Any, key: str) -> Any:
+    for name in key.split(".", 2):
+        values = values.get(name) if isinstance(values, dict) else None
+    return values

@@ -1,0 +1,67 @@
+"""A worker process: `python -m distill.search.worker NUMBER DEVICE`, with its brief as a line on stdin.
+
+It lives as long as that pipe is open, so it never outlasts the command that started it.
+"""
+
+import _thread
+import json
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from compress.errors import DecoctError
+from distill.report.progress import note, silence
+
+# The time that a stopped worker has to close its MLflow run.
+GRACE_SECONDS = 5
+
+
+def work(line: bytes, number: int, device: str) -> None:
+    from distill.groundwork import Groundwork
+    from distill.losses.registry import run_plugins
+    from distill.plan import Clock
+    from distill.search.brief import Brief, objectives_of
+    from distill.search.schedule import Schedule
+    from distill.search.store import open_store
+    from distill.search.trials import TrialRunner
+
+    data = json.loads(line)
+    run_plugins(data["plugins"])
+    brief = Brief.from_data(data)
+    brief = replace(
+        brief, recipe=replace(brief.recipe, training=replace(brief.recipe.training, device=device))
+    )
+    with open_store(brief.storage, brief.study, objectives_of(brief.search, brief.sizes)) as store:
+        with silence():
+            runner = TrialRunner(brief, store, Groundwork.lay(brief.recipe, brief.inputs, Clock(0)))
+        schedule = Schedule(brief, store, number, len(runner.judge.rows))
+        while trial := schedule.next():
+            runner.run(trial)
+
+
+def _stop_with_the_command() -> None:
+    # Not sys.stdin, whose lock a daemon thread must not hold as Python shuts down.
+    while os.read(0, 1):
+        pass
+    _thread.interrupt_main()
+    time.sleep(GRACE_SECONDS)
+    os._exit(1)
+
+
+def main() -> None:
+    line = sys.stdin.buffer.readline()
+    threading.Thread(target=_stop_with_the_command, daemon=True).start()
+    try:
+        with suppress(KeyboardInterrupt):
+            if line.endswith(b"\n"):
+                work(line, int(sys.argv[1]), sys.argv[2])
+    except (DecoctError, OSError) as error:
+        note(f"Worker {sys.argv[1]} stopped: {error}")
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""An ablation table from one file: named variants, on data sets, with seeds."""
