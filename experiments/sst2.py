@@ -7,20 +7,15 @@ Each run leaves one file under `results/`, and is skipped if that file exists. N
 
 import argparse
 import json
-import os
 import shutil
 import statistics
-import subprocess
-import sys
-import time
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-RESULTS = Path(__file__).parent / "results"
+from experiments.commands import RESULTS, TEACHER, timed
+
 RUNS = {
     "cold-seed0": ["--seed", "0"],
     "warm-seed1": ["--seed", "1"],
@@ -38,17 +33,12 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     elif not filled.exists():
         measure("cold-seed0", options)
     flags = ["--max-params", "1M", "--device", options.device, *RUNS[name]]
-    command = [sys.executable, "-m", "decoct", "distill", options.teacher, *flags, "--overwrite"]
+    command = ["distill", options.teacher, *flags, "--overwrite"]
     command += ["--data", options.data / "train.tsv", "--test", options.data / "dev.tsv", "--out", out]
     # A run that resumed would not be timed whole.
     shutil.rmtree(out.with_suffix(".partial"), ignore_errors=True)
 
-    started = time.monotonic()
-    process = subprocess.Popen(command, env=os.environ | {"DECOCT_HOME": str(home)})
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.monotonic() - started
-    if status:
-        raise SystemExit(f"{name} failed.")
+    spent = timed(command, home)
     filled.touch()
 
     recipe = yaml.safe_load((out / "recipe.yaml").read_text(encoding="utf-8"))
@@ -57,9 +47,7 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     recipe["teacher"]["name"] = Path(options.teacher).name
     return {
         "flags": flags,
-        "wall_seconds": round(seconds, 1),
-        "peak_memory_bytes": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
-        "versions": {package: version(package) for package in ("torch", "transformers", "onnxruntime")},
+        **spent,
         "metrics": json.loads((out / "metrics.json").read_text(encoding="utf-8")),
         "recipe": recipe,
     }

@@ -1,0 +1,42 @@
+"""What the benchmarks share: a timed command in a process of its own, and one result file a run."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+RESULTS = Path(__file__).parent / "results"
+
+
+def timed(arguments: Sequence[str | Path], home: Path) -> dict[str, Any]:
+    """Runs decoct. The memory is that of its largest process. Needs Linux or macOS."""
+    started = time.monotonic()
+    command = [sys.executable, "-m", "decoct", *arguments]
+    process = subprocess.Popen(command, env=os.environ | {"DECOCT_HOME": str(home)})
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"decoct {arguments[0]} failed.")
+    return {
+        "wall_seconds": round(time.monotonic() - started, 1),
+        "peak_memory_bytes": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
+        "versions": {package: version(package) for package in ("torch", "transformers", "onnxruntime")},
+    }
+
+
+def once(path: Path, locks: Path, measure: Callable[[], dict[str, Any]]) -> None:
+    """Measures unless the file exists, or another copy of the benchmark is making it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(locks / f"{path.name}.lock", timeout=0):
+            if not path.exists():
+                path.write_text(json.dumps(measure(), indent=1) + "\n", encoding="utf-8")
+    except Timeout:
+        print(f"{path.name} is being measured elsewhere.", file=sys.stderr)

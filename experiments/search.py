@@ -1,0 +1,154 @@
+"""The SST-2 study, and two checks: its short runs against full ones, and its choice against the preset.
+
+    python -m experiments.search FOLDER_WITH_TRAIN_AND_DEV --work SCRATCH_FOLDER
+
+Each run leaves one file under `results/`, and is skipped if that file exists. The checks read the study in
+the scratch folder. Several copies of this command share the checks: on two cores, run two of one thread.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import time
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from compress.runtime.classifier import load_classifier
+from distill.data.corpus import Inputs
+from distill.groundwork import Groundwork
+from distill.job import Job
+from distill.plan import Clock
+from distill.recipe import DEFAULT_LOSSES, Recipe
+from distill.recipe_sources import compose, read_recipe
+from distill.report.leaderboard import as_markdown
+from distill.report.study import Entry, Study
+from distill.search.candidate import trial_recipe
+from distill.search.judge import Judge
+from distill.tracking import Run
+from distill.workspace import Workspace
+from experiments.commands import RESULTS, TEACHER, once, timed
+
+FLAGS = ["--min-params", "150k", "--max-params", "2M", "--trials", "24", "--workers", "2", "--device", "cpu"]
+SEEDS, PASSED_OVER = (0, 1, 2), 6
+
+
+def study(options: argparse.Namespace) -> dict[str, Any]:
+    out, data = options.work / "sst2", options.data
+    command = ["search", TEACHER, "--data", data / "train.tsv", "--test", data / "dev.tsv"]
+    if not options.warm:
+        warming = ["--trials", "1", "--set", "search.finalists=0", "--set", "tracking.enabled=false"]
+        timed([*command, *FLAGS, *warming, "--out", options.work / "warming"], options.work / "home")
+    # A study that resumed would not be timed whole.
+    shutil.rmtree(out, ignore_errors=True)
+    spent = timed([*command, *FLAGS, "--out", out], options.work / "home")
+    return {"flags": FLAGS, **spent, "study": json.loads((out / "study.json").read_bytes())}
+
+
+class FullRuns:
+    """Trains students in full, on the study's own rows and transfer set."""
+
+    def __init__(self, work: Path) -> None:
+        self._work = work
+
+    @cached_property
+    def base(self) -> Recipe:
+        saved = read_recipe(min((self._work / "sst2").glob("models/*/recipe.yaml")))
+        shared = {key: saved[key] for key in ("teacher", "data", "transfer")}
+        return compose(shared | {"losses": DEFAULT_LOSSES, "training": {"device": "cpu"}}, None, {}, {})
+
+    @cached_property
+    def ground(self) -> Groundwork:
+        data = self.base.data
+        return Groundwork.lay(self.base, Inputs.read(data, data.train, data.val, data.test), Clock(0))
+
+    def trial(self, entry: Entry, seed: int) -> dict[str, Any]:
+        return self._run(f"trial-{entry.number}-seed{seed}", trial_recipe(self.base, entry.settings), seed)
+
+    def preset(self, params: int, seed: int) -> dict[str, Any]:
+        recipe = replace(self.base, budget=replace(self.base.budget, max_params=params))
+        return self._run(f"preset-seed{seed}", recipe, seed)
+
+    def _run(self, name: str, recipe: Recipe, seed: int) -> dict[str, Any]:
+        recipe = replace(recipe, training=replace(recipe.training, seed=seed))
+        job = Job.prepare(recipe, self.ground, Clock(time.monotonic()))
+        workspace = Workspace(self._work / "full" / name, overwrite=True)
+        with workspace.open(name):
+            result = job.run(workspace, Run(), name)
+        val_score = Judge(self.ground).score(load_classifier(result.folder))
+        return {"student": job.recipe.student.to_data(), "val_score": val_score, "metrics": result.metrics()}
+
+
+def passed_over(found: Study) -> list[Entry]:
+    """A seeded sample of the trials that did not go on. The finalists alone would be only the good ones."""
+    went_on = {entry.number for entry in found.entries if entry.length == "full"}
+    rest = [entry for entry in found.entries if entry.figures and entry.number not in went_on]
+    return [rest[place] for place in np.random.default_rng(0).permutation(len(rest))[:PASSED_OVER]]
+
+
+def summary(found: Study, results: dict[str, Any]) -> str:
+    short = {e.number: e.figures for e in found.entries if e.figures and e.length == "short"}
+    full = {e.number: (f.val_score, f.test_score) for e in found.entries if (f := e.figures) and e.folder}
+    for number in short:
+        if run := results.get(f"passed-over-{number}"):
+            full[number] = run["val_score"], run["metrics"]["score"]
+    quick, sizes = ([getattr(short[n], name) for n in full] for name in ("val_score", "params"))
+    lines = [as_markdown(found), f"\nThe command took {results['study']['wall_seconds'] / 60:.1f} min.\n"]
+    for rows, scores in zip(("validation", "test"), zip(*full.values(), strict=True), strict=True):
+        pairs = ((quick, scores), (sizes, scores), (_beyond(quick, sizes), _beyond(scores, sizes)))
+        by_short, by_size, net = (spearmanr(*pair).statistic for pair in pairs)
+        lines.append(
+            f"Spearman with {len(full)} full runs' {rows} score: the short run {by_short:.2f}, "
+            f"size alone {by_size:.2f}, the short run net of size {net:.2f}."
+        )
+    chosen = next(entry for entry in found.entries if entry.recommended)
+    for name, first in (("recommended", [full[chosen.number][1]]), ("preset", [])):
+        tests = first + [run["metrics"]["score"] for key, run in results.items() if key.startswith(name)]
+        if len(tests) > 1:
+            each = ", ".join(f"{100 * score:.2f}" for score in tests)
+            mean, spread = 100 * statistics.mean(tests), 100 * statistics.stdev(tests)
+            lines.append(f"{name}: {mean:.2f} ± {spread:.2f} ({each})")
+    return "\n".join(lines)
+
+
+def _beyond(scores: Any, sizes: list[int]) -> np.ndarray:
+    """What a line through the log of the size does not explain."""
+    return np.array(scores) - np.polyval(np.polyfit(np.log(sizes), scores, 1), np.log(sizes))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder with GLUE's SST-2 train.tsv and dev.tsv")
+    parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
+    parser.add_argument("--results", type=Path, default=RESULTS / "search")
+    parser.add_argument("--warm", action="store_true", help="the scratch folder's cache is filled already")
+    parser.add_argument("--no-checks", action="store_true", help="run only the study")
+    options = parser.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+    os.environ["DECOCT_HOME"] = str(options.work / "home")
+
+    once(options.results / "study.json", options.work, partial(study, options))
+    record = json.loads((options.results / "study.json").read_bytes())["study"]
+    found, runs = Study.from_data(options.work / "sst2", record), FullRuns(options.work)
+    chosen = next(entry for entry in found.entries if entry.recommended)
+    assert chosen.figures is not None
+    checks = {f"preset-seed{seed}": partial(runs.preset, chosen.figures.params, seed) for seed in SEEDS}
+    checks |= {f"recommended-seed{seed}": partial(runs.trial, chosen, seed) for seed in SEEDS[1:]}
+    checks |= {f"passed-over-{entry.number}": partial(runs.trial, entry, 0) for entry in passed_over(found)}
+    for name, measure in ({} if options.no_checks else checks).items():
+        once(options.results / f"{name}.json", options.work, measure)
+    print(
+        summary(
+            found, {path.stem: json.loads(path.read_bytes()) for path in sorted(options.results.iterdir())}
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()
