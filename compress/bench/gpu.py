@@ -10,7 +10,7 @@ from compress.bench.devices import gpu_hardware
 from compress.bench.keys import metric_prefix
 from compress.bench.runners import padded, rehearse, timer
 from compress.bench.timing import Timer, even_order, take_turns
-from compress.bench.torch_runners import gpu_runtimes, open_runner
+from compress.bench.torch_runners import gpu_runtimes, open_runner, release_graphs
 
 _SECONDS, _ROWS = 1.0, 32
 
@@ -39,6 +39,7 @@ def gpu_latency(
             except Exception:
                 left_out.append(runtime)
         taken = take_turns(list(timers.values()), _SECONDS) if timers else []
+    release_graphs()
     for prefix, times in zip(timers, taken, strict=True):
         figures = times.network.figures(batch=1)
         metrics |= {f"{prefix}/network/{name}": figures[name] for name in ("p50_ms", "p95_ms", "p99_ms")}

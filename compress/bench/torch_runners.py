@@ -16,6 +16,8 @@ from compress.bench.timing import milliseconds_since
 
 PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _LEAST_BUCKET = 16
+# Destroying a graph frees its stream's cuBLAS workspace, which the other graphs still point into.
+_graphs: list[torch.cuda.CUDAGraph] = []
 
 
 def gpu_runtimes(device: torch.device) -> list[str]:
@@ -97,7 +99,7 @@ class GraphRunner(EagerRunner):
         ids, mask = (torch.tensor(part, device=self.device) for part in batch)
         # Given no padding, transformers takes a short cut in the warm-up that it cannot take in a capture.
         mask[:, 1:][:, -1:] = 0
-        graph, stream = torch.cuda.CUDAGraph(), _side_stream(self.device)
+        graph, stream = _new_graph(), _side_stream(self.device)
         torch.cuda.synchronize(self.device)
         # After a failed capture `torch.cuda.graph` leaves its stream current; this outer block restores ours.
         with torch.cuda.device(self.device), torch.cuda.stream(stream):
@@ -114,6 +116,16 @@ class GraphRunner(EagerRunner):
         if not torch.allclose(captured.replay(), expected, rtol=0.05, atol=0.05):
             raise RuntimeError("the CUDA graph does not give the logits of the eager network")
         return captured
+
+
+def release_graphs() -> None:
+    """Call it once no runner that exists will be used again."""
+    _graphs.clear()
+
+
+def _new_graph() -> torch.cuda.CUDAGraph:
+    _graphs.append(torch.cuda.CUDAGraph())
+    return _graphs[-1]
 
 
 def _by_the_wall_clock(run: Callable[[], Tensor], device: torch.device) -> tuple[Tensor, float]:
@@ -149,5 +161,5 @@ def _recover(tensor: Tensor, stream: torch.cuda.Stream) -> None:
 
     A capture that succeeds takes it out again.
     """
-    with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
+    with suppress(RuntimeError), torch.cuda.graph(_new_graph(), stream=stream):
         tensor.add_(0)
