@@ -36,7 +36,7 @@ _KEYS = {
     "experiment": "tracking.experiment",
     "name": "tracking.name",
 }
-_STUDY_FILES = ("study.json", "study.db", "study.db.locks", "report.html")
+_STUDY_FILES = ("models/trial-*[0-9]", "study.json", "study.db", "study.db.locks", "report.html")
 _STUDY_PLOTS = ("frontier.png", "latency.png", "importances.png")
 
 

@@ -34,9 +34,10 @@ class Assessor:
         self._curve, self._curve_ids = self._sample(corpus.val, _CURVE_TOKENS)
         self.scored_ids = encode(self._tokenizer, corpus.scored.texts)
 
-    def unread_tokens(self) -> int:
+    def unread_tokens(self, judging: bool = False) -> int:
         """How much the teacher has yet to read in float."""
-        parts = [self.scored_ids, self._curve_ids] if self.corpus.test else [self.scored_ids]
+        val_ids = self._sample(self.corpus.val, _JUDGED_TOKENS)[1] if judging else self._curve_ids
+        parts = [self.scored_ids, val_ids] if self.corpus.test else [self.scored_ids]
         return sum(int(ids.lengths[self._labeller.missing(ids)].sum()) for ids in parts)
 
     def validation(self, student: Student, tokenizer: Tokenizer) -> Callable[[], dict[str, float]]:

@@ -21,8 +21,12 @@ MODELS = "models"
 _LOCK = ".decoct-lock"
 
 
+class DeadEnd(DecoctError):
+    """Work that ended with nothing to show, and that `--overwrite` must start again and not resume."""
+
+
 class Collection:
-    """A `kind` of folder, such as a study, in which decoct writes `MODELS` and `files`.
+    """A `kind` of folder, such as a study, in which decoct writes what the patterns `files` match.
 
     Making it checks the path and writes nothing.
     """
@@ -39,6 +43,13 @@ class Collection:
             raise DecoctError(
                 f"Cannot write to {self._name}: {nearest} is not a folder that you can write in. "
                 "Choose another --out."
+            )
+        # A model is made beside the folder, and moved in by a rename.
+        beside = self.out.parent
+        if nearest == self.out and (os.path.ismount(self.out) or not os.access(beside, os.W_OK)):
+            raise DecoctError(
+                f"Unfinished work goes beside --out, which {self._name} does not allow. "
+                f"Name a folder inside it, such as --out {Path(self._name, kind)}."
             )
         for marker in (self._marker, self._partial_marker):
             folder = marker.parent
@@ -59,6 +70,14 @@ class Collection:
             )
         return bool(stored["state"] == state)
 
+    def holds(self, request: str) -> bool:
+        return self._stored().get("request") == request
+
+    def would_clear(self, request: str) -> bool:
+        """Under `--overwrite`, unfinished work of the same request is kept, as for a single model."""
+        stored = self._stored()
+        return bool(stored and self._overwrite and (stored["request"] != request or stored["state"]))
+
     @contextmanager
     def open(self, request: str, state: str) -> Iterator[None]:
         """Holds the folder. If the block ends without an error, it is left in `state`."""
@@ -72,9 +91,7 @@ class Collection:
             ) from None
         try:
             self.finished(request, state)
-            stored = self._stored()
-            # Unfinished work of the same request is kept, as for a single model.
-            if stored and self._overwrite and (stored["request"] != request or stored["state"] is not None):
+            if self.would_clear(request):
                 self._clear()
             self._mark(request, None)
             self.partial.mkdir(exist_ok=True)
@@ -82,21 +99,25 @@ class Collection:
             yield
             shutil.rmtree(self.partial)
             self._mark(request, state)
+        except DeadEnd:
+            self._mark(request, "dead end")
+            raise
         finally:
             lock.release()
 
     def _clear(self) -> None:
         """Removes what decoct wrote, and no file of the user's."""
         shutil.rmtree(self.partial, ignore_errors=True)
-        models = self.out / MODELS
-        for path in sorted(models.rglob("*"), reverse=True):
-            if path.name in FILES and path.is_file() and not path.parent.is_symlink():
+        for path in (path for pattern in self._files for path in list(self.out.glob(pattern))):
+            if not path.is_dir():
                 path.unlink()
-            elif path.is_dir() and not path.is_symlink():
+            elif path.parent.name != MODELS:
+                shutil.rmtree(path)
+            else:
+                for name in FILES:
+                    (path / name).unlink(missing_ok=True)
                 with suppress(OSError):
                     path.rmdir()
-        for path in (self.out / name for name in self._files):
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def _stored(self) -> dict[str, str | None]:
         try:

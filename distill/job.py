@@ -123,7 +123,11 @@ class Job:
             return {}
         device = self.ground.device if self.ground.device.type == "cuda" else torch.device("cuda")
         rows = encode(self.design.tokenizer, (self.corpus.val or self.corpus.train).texts[:50])
-        figures, tags = gpu_latency(self.design.student, [row.tolist() for row in rows], device)
+        try:
+            figures, tags = gpu_latency(self.design.student, [row.tolist() for row in rows], device)
+        except RuntimeError as error:
+            warn(f"GPU latency could not be measured: {error!r:.200}")
+            return {}
         run.metrics(figures)
         run.tags(tags)
         return figures
@@ -203,11 +207,10 @@ class Job:
         folder, teacher, device = workspace.staging(), self.ground.teacher, self.ground.device
         note("Exporting and scoring.")
         with self.clock.phase("export and scoring"):
-            gpu = self.log_gpu_latency(run)
             save_student(folder, student, tokenizer, teacher.labels, recipe.export.precision)
             _check_size(folder, recipe)
             figures = self.ground.assessor.figures(folder, student, tokenizer)
-            budget_p95 = self._check_latency(folder)
+            budget_p95, gpu = self._check_latency(folder), self.log_gpu_latency(run)
         result = Result(
             folder=workspace.out,
             **figures,
@@ -235,18 +238,16 @@ class Job:
         return result
 
     def _check_latency(self, folder: Path) -> float | None:
-        """A busy machine only ever adds time, so a miss is measured again. It costs no trained model."""
+        """A miss is only a warning, since it may be the machine's, and the model is trained."""
         if not (limit := self.recipe.budget.max_latency):
             return None
-        watch, taken = Stopwatch(self.ground, self.recipe.budget), list[float]()
-        while len(taken) < 3 and not (taken and taken[-1] <= limit):
-            taken.append(watch.time(folder).p95_ms)
-        if min(taken) > limit:
+        taken = Stopwatch(self.ground, self.recipe.budget).time_against(folder, limit).p95_ms
+        if taken > limit:
             warn(
-                f"The model takes {min(taken):.3g} ms at p95, over --max-latency {limit:g}ms, which it met "
+                f"The model takes {taken:.3g} ms at p95, over --max-latency {limit:g}ms, which it met "
                 "before training. If the machine was busy, time it again with decoct bench."
             )
-        return round(min(taken), 4)
+        return round(taken, 4)
 
 
 def _check_size(folder: Path, recipe: Recipe) -> None:

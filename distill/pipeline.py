@@ -21,7 +21,7 @@ from distill.request import request_digest
 from distill.timing import fit_latency
 from distill.tracking import amend, track
 from distill.trainer import StageSettings
-from distill.workspace import Workspace, write_atomically
+from distill.workspace import Workspace, holds, write_atomically
 
 _RUN_ID = "mlflow-run"
 # Of `--minutes`, what is left for the baseline.
@@ -46,7 +46,9 @@ def distil(
             raise DecoctError("--baseline trains on gold labels alone, and --data has none.")
         baseline.finished(f"{request} baseline")
         clock.reserved = _BASELINE_SHARE * 60 * (recipe.budget.minutes or 0)
-    if workspace.finished(request):
+    # Even under --overwrite, a command that was stopped in its baseline resumes there.
+    stopped = baseline and baseline.left_by(f"{request} baseline", _RUN_ID) and holds(workspace.out, request)
+    if stopped or workspace.finished(request):
         note(f"{workspace.out.name} already holds this command's model. To train again, add --overwrite.")
         result = Result.load(workspace.out)
     else:

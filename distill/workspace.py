@@ -249,6 +249,11 @@ class Workspace:
         return DecoctError(f"Cannot write to {self._name}: {error.strerror}. Choose another --out.")
 
 
+def holds(folder: Path, request: str) -> bool:
+    """Whether the folder is the whole model of this request."""
+    return _is_whole(folder) and _request_of(folder) == request
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old content or the new, whatever is killed and however many write at once."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")

@@ -42,9 +42,8 @@ SEEDS, PASSED_OVER = (0, 1, 2), 6
 def study(options: argparse.Namespace) -> dict[str, Any]:
     out, data = options.work / "sst2", options.data
     command = ["search", TEACHER, "--data", data / "train.tsv", "--test", data / "dev.tsv"]
-    if not options.warm:
-        warming = ["--trials", "1", "--set", "search.finalists=0", "--set", "tracking.enabled=false"]
-        timed([*command, *FLAGS, *warming, "--out", options.work / "warming"], options.work / "home")
+    warming = ["--trials", "1", "--set", "search.finalists=0", "--set", "tracking.enabled=false"]
+    timed([*command, *FLAGS, *warming, "--out", options.work / "warming"], options.work / "home")
     # A study that resumed would not be timed whole.
     shutil.rmtree(out, ignore_errors=True)
     spent = timed([*command, *FLAGS, "--out", out], options.work / "home")
@@ -94,6 +93,7 @@ def passed_over(found: Study) -> list[Entry]:
 
 def summary(found: Study, results: dict[str, Any]) -> str:
     short = {e.number: e.figures for e in found.entries if e.figures and e.length == "short"}
+    full: dict[int, Any]
     full = {e.number: (f.val_score, f.test_score) for e in found.entries if (f := e.figures) and e.folder}
     for number in short:
         if run := results.get(f"passed-over-{number}"):
@@ -127,7 +127,6 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder with GLUE's SST-2 train.tsv and dev.tsv")
     parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
     parser.add_argument("--results", type=Path, default=RESULTS / "search")
-    parser.add_argument("--warm", action="store_true", help="the scratch folder's cache is filled already")
     parser.add_argument("--no-checks", action="store_true", help="run only the study")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)

@@ -83,7 +83,8 @@ def main() -> None:
             once(
                 options.results / f"{arm}-seed{seed}.json", options.work, partial(measure, arm, seed, options)
             )
-    print(table(options.results))
+    if len(list(options.results.glob("*.json"))) == len(SEEDS) * len(ARMS):
+        print(table(options.results))
 
 
 if __name__ == "__main__":

@@ -33,6 +33,10 @@ def footnotes(study: Study) -> list[str]:
         f"{len(shorts)} short runs and {fulls} full ones took {duration(study.seconds)}; {failed} failed, "
         f"and {study.never_trained} more shapes were ruled out untrained.",
     ]
+    if study.least_share < 1:
+        lines.append(
+            f"To end within --minutes, full runs had as little as {study.least_share:.0%} of their epochs."
+        )
     if study.rank_correlation is not None:
         lines.append(
             f"Short and full runs rank those {fulls} alike by {study.rank_correlation:.2f} (Spearman)."

@@ -38,7 +38,8 @@ class Entry:
     """One trial's short run, or its full run under the same `number`. It has `figures` or a `failure`.
 
     `settings` are the searched recipe keys. `folder` is a full run's model, relative to the study's folder.
-    The frontier is of the full runs, or of the short ones in a study that has no full ones.
+    The frontier is of the full runs, or of the short ones in a study that has no full ones. `epochs_share`
+    is of what `decoct distill` would train for; a full run has less only under `--minutes`.
     """
 
     number: int
@@ -51,6 +52,7 @@ class Entry:
     recommended: bool = False
     folder: str | None = None
     run_id: str | None = None
+    epochs_share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,11 @@ class Study:
         """The model folder to ship."""
         return next((self.folder / e.folder for e in self.entries if e.recommended and e.folder), None)
 
+    @property
+    def least_share(self) -> float:
+        """Of its epochs, that any full run had."""
+        return min((entry.epochs_share for entry in self.entries if entry.length == "full"), default=1.0)
+
     def to_json(self) -> str:
         content = {name: value for name, value in asdict(self).items() if name != "folder"}
         return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1) + "\n"
@@ -100,10 +107,11 @@ class Study:
 
     @classmethod
     def from_data(cls, folder: Path, data: dict[str, Any]) -> "Study":
-        stored = dict(data)
+        stored: dict[str, Any] = dict(data)
         if (version := stored.pop("format_version")) > FORMAT_VERSION:
             raise DecoctError(f"{folder} is a study in format {version}, unknown here. Upgrade decoct.")
         entries = [
             Entry(**e | {"figures": e["figures"] and Figures(**e["figures"])}) for e in stored["entries"]
         ]
-        return cls(folder, **stored | {"teacher": Figures(**stored["teacher"]), "entries": entries})
+        stored |= {"teacher": Figures(**stored["teacher"]), "entries": entries}
+        return cls(folder, **stored)

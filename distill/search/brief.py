@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from compress.settings import plain_data
+from distill.collection import MODELS
 from distill.data.corpus import Inputs
 from distill.data.examples import Example
 from distill.data.readers import Table
@@ -12,13 +14,15 @@ from distill.recipe import ROLES, Recipe
 from distill.search import axes
 from distill.search.settings import DEFAULT_TRIALS, SearchSettings, Sizes
 from distill.search.space import Space
+from distill.workspace import holds
 
 
 @dataclass(frozen=True)
 class Brief:
     """One command's part in a study. `recipe` has its transfer set settled, which holds `tokens`.
 
-    `command` names this command among those that share the study. `deadline` is on the wall clock.
+    `identity` is the study's own, and `command` names this command among those that share it. `started` and
+    `deadline` are on the wall clock.
     """
 
     recipe: Recipe
@@ -30,10 +34,11 @@ class Brief:
     plugins: list[str]
     storage: str
     study: str
+    identity: str
     command: str
     out: str
     workers: int
-    minutes: float | None
+    started: float
     deadline: float | None
     run_id: str | None
 
@@ -43,11 +48,21 @@ class Brief:
 
     @property
     def trials(self) -> int | None:
-        return self.search.trials or (None if self.minutes else DEFAULT_TRIALS)
+        return self.search.trials or (None if self.deadline else DEFAULT_TRIALS)
 
     @property
     def bounds(self) -> str:
-        return bounds_of(self.search, self.minutes)
+        return bounds_of(self.search)
+
+    def request(self, number: int) -> str:
+        """What a trial's model folder is recognised by."""
+        return f"{self.identity} {model_name(number)}"
+
+    def has_model(self, number: int) -> bool:
+        return holds(self.folder(number), self.request(number))
+
+    def folder(self, number: int) -> Path:
+        return Path(self.out, MODELS, model_name(number))
 
     def to_json(self) -> str:
         parts = {
@@ -77,9 +92,9 @@ class Brief:
         return cls(**data | parts)
 
 
-def bounds_of(search: SearchSettings, minutes: float | None) -> str:
+def bounds_of(search: SearchSettings) -> str:
     """What a later command may change, to take a finished study further."""
-    return f"trials {search.trials}, minutes {minutes}, finalists {search.finalists}"
+    return f"trials {search.trials}, finalists {search.finalists}"
 
 
 def objectives_of(search: SearchSettings, sizes: Sizes) -> list[str]:

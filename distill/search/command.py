@@ -9,10 +9,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+from compress import cost
 from compress.errors import DecoctError
 from compress.settings import parse, plain_data
 from distill import plan
-from distill.collection import Collection
+from distill.collection import Collection, DeadEnd
 from distill.data.corpus import VAL_ROWS, Inputs
 from distill.data.transfer import TransferSettings
 from distill.groundwork import Groundwork
@@ -22,20 +23,20 @@ from distill.pipeline import resumable
 from distill.recipe import Recipe
 from distill.report.leaderboard import as_markdown
 from distill.report.page import write_report
-from distill.report.progress import count, note, silence, size
+from distill.report.progress import count, duration, note, silence, size, warn
 from distill.report.study import STUDY, Study
 from distill.request import request_digest
 from distill.search import axes
 from distill.search.address import storage_url
 from distill.search.brief import Brief, bounds_of, objectives_of
 from distill.search.crew import run_workers
-from distill.search.findings import conclude, show_in_mlflow
+from distill.search.findings import START_AGAIN, conclude, show_in_mlflow
 from distill.search.judge import Judge
 from distill.search.schedule import SHORT_TIME
 from distill.search.settings import DEFAULT_TRIALS, SearchSettings, Sizes
 from distill.search.space import VOCABULARY, Space, preset_points, space_of
 from distill.search.store import Store, open_store
-from distill.timing import Stopwatch
+from distill.timing import Stopwatch, fit_latency
 from distill.tracking import Run, track
 from distill.workspace import write_atomically
 
@@ -58,7 +59,7 @@ class Search:
 
     def run(self, inputs: Inputs, folder: Collection, started: float) -> Study:
         """Every check comes before `folder.open`. `started` is on the monotonic clock."""
-        sizes, clock, minutes = self._sizes, plan.Clock(started), self.recipe.budget.minutes
+        clock, minutes = plan.Clock(started), self.recipe.budget.minutes
         url = storage_url(self.storage, folder.out)
         if not self.plugins and (own := [name for name in self.recipe.losses if registered_by_hand(name)]):
             raise DecoctError(
@@ -66,22 +67,44 @@ class Search:
                 "Register it in a file, and name that in plugins=[...]."
             )
         ground = Groundwork.lay(self._base(minutes and minutes * _ONE_RUN), inputs, clock)
+        return self._up_to_its_student(ground)._run(ground, url, folder, clock)
+
+    def _up_to_its_student(self, ground: Groundwork) -> "Search":
+        """With `--student` and no range of sizes, that student is the range's upper end."""
+        recipe, student = self.recipe, self.recipe.student
+        ranged = recipe.budget.limits_size or self.settings.min_size
+        if ranged or not (student.preset or student.checkpoint):
+            return self
+        config = ground.designer.design(student, recipe.budget, recipe.export.precision).student.config
+        budget = replace(recipe.budget, max_params=cost.parameters(config))
+        return replace(self, recipe=replace(recipe, budget=budget))
+
+    def _run(self, ground: Groundwork, url: str, folder: Collection, clock: plan.Clock) -> Study:
+        sizes, minutes = self._sizes, self.recipe.budget.minutes
         job = Job.prepare(self._base(None), ground, clock)
         space = space_of(job, self.settings, sizes, self.fixed)
-        request, bounds = self._request(job, space), bounds_of(self.settings, minutes)
-        name = f"{self.recipe.tracking.name or 'decoct'}-{request[:12]}"
-        state = f"{name}, {bounds}"
-        if folder.finished(request, state) and (folder.out / STUDY).exists():
+        request, name = self._request(job, space), "decoct"
+        if self.storage:
+            name = f"{self.recipe.tracking.name or name}-{request[:12]}"
+            # Another database's trials have the same numbers, and other models.
+            request = f"{request} {name}"
+        if folder.finished(request, bounds_of(self.settings)) and (folder.out / STUDY).exists():
             note(f"{folder.out.name} already holds this study. To take it further, raise --trials.")
             return Study.load(folder.out)
-        watch = Stopwatch(ground, job.recipe.budget)
-        if not ground.corpus.val:
-            raise DecoctError("A search needs validation rows, and --data has too few to spare. Give --val.")
+        if self.storage and folder.holds(request) and folder.would_clear(request):
+            raise DecoctError(
+                "--overwrite does not delete a study in --storage, which others may share. "
+                "To start a new one, add a new --name."
+            )
+        watch, speed = Stopwatch(ground, job.recipe.budget), _checked_speed(job, minutes)
+        if job.recipe.budget.max_latency and not job.asked.student.preset and not folder.holds(request):
+            with silence():
+                fit_latency(job.asked, ground)
 
         with (
-            folder.open(request, state),
+            folder.open(request, bounds_of(self.settings)),
             resumable(),
-            open_store(url, name if self.storage else "decoct", objectives_of(self.settings, sizes)) as store,
+            open_store(url, name, objectives_of(self.settings, sizes)) as store,
             ExitStack() as stack,
         ):
             with store.turn():
@@ -90,7 +113,7 @@ class Search:
                 run = stack.enter_context(tracked)
                 store.note("run", earlier or run.id)
                 setup = store.notes().get("setup") or self._set_up(job, space, store)
-            recipe, ground, speed = self._label(setup, ground, clock)
+            recipe, ground = self._label(setup, ground, clock)
             judge = Judge(ground)
             ending = _REPORT_SECONDS + 3 * watch.tokens / speed
             brief = Brief(
@@ -99,14 +122,15 @@ class Search:
                 space={key: axes.from_data(axis) for key, axis in setup["space"].items()},
                 tokens=setup["tokens"],
                 short_share=setup["short_share"],
-                inputs=inputs,
+                inputs=ground.inputs,
                 plugins=self.plugins,
                 storage=url,
                 study=store.name,
+                identity=setup["identity"],
                 command=uuid.uuid4().hex,
                 out=str(folder.out),
                 workers=self.workers,
-                minutes=minutes,
+                started=time.time() - clock.seconds,
                 deadline=minutes and time.time() + 60 * minutes - clock.seconds - ending,
                 run_id=run.id,
             )
@@ -116,6 +140,10 @@ class Search:
             study = conclude(brief, store, ground, judge, clock)
             _publish(study, run)
             show_in_mlflow(study, brief, store)
+            if self.settings.finalists and not study.recommended:
+                raise DeadEnd(f"No full run left a model; see {folder.out / 'report.html'}. {START_AGAIN}")
+        if minutes and clock.seconds > 60 * minutes:
+            warn(f"The study took {duration(clock.seconds)}, more than --minutes {minutes:g}.")
         return study
 
     @property
@@ -138,6 +166,7 @@ class Search:
             request_digest(recipe, job.ground.inputs, job.ground.teacher, job.design),
             settings,
             [*space],
+            self.recipe.budget.minutes,
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
@@ -168,6 +197,7 @@ class Search:
             for preset, point in points:
                 store.enqueue("short", point, {"preset": preset})
         setup = {
+            "identity": uuid.uuid4().hex,
             "max_rows": ground.data.max_rows,
             "transfer": plain_data(transfer.settings),
             "tokens": transfer.teacher_ids.tokens,
@@ -179,8 +209,8 @@ class Search:
 
     def _label(
         self, setup: dict[str, Any], ground: Groundwork, clock: plan.Clock
-    ) -> tuple[Recipe, Groundwork, float]:
-        """Fills the cache, with every core. Returns the trials' recipe, and the teacher's speed in torch."""
+    ) -> tuple[Recipe, Groundwork]:
+        """Fills the cache, with every core. Returns the trials' recipe, and its groundwork."""
         base = self._base(None)
         data = replace(ground.data, max_rows=setup["max_rows"])
         base = replace(base, data=data, transfer=parse(TransferSettings, setup["transfer"], "transfer"))
@@ -193,7 +223,18 @@ class Search:
         if planner.labeller is not None:
             planner.labeller.label(transfer.teacher_ids, "Labelling")
         ground.assessor.teacher_logits()
-        return base, ground, ground.runtime(replace(base.teacher, runtime="torch")).torch_speed
+        return base, ground
+
+
+def _checked_speed(job: Job, minutes: float | None) -> float:
+    """The teacher's tokens a second in torch, once the rows that it must score are known to fit the limit."""
+    ground = job.ground
+    if not ground.corpus.val:
+        raise DecoctError("A search needs validation rows, and --data has too few to spare. Give --val.")
+    speed = ground.runtime(replace(job.recipe.teacher, runtime="torch")).torch_speed
+    seconds = ground.assessor.unread_tokens(judging=True) / speed
+    plan.check_scoring_fits(minutes, seconds, len(ground.corpus.val) + len(ground.corpus.test))
+    return speed
 
 
 def _announce(brief: Brief, run: Run, ground: Groundwork) -> None:

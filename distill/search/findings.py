@@ -1,16 +1,15 @@
 """Turns a study's database into its record, once no trial is running, and shows it in MLflow."""
 
+import uuid
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from scipy.stats import spearmanr
 
-from compress.errors import DecoctError
 from compress.hardware import hardware
 from compress.latency import Latency
-from compress.runtime.folder import is_model_folder
-from distill.collection import MODELS, move_model, partial_of
+from distill.collection import MODELS, DeadEnd, move_model, partial_of
 from distill.groundwork import Groundwork
 from distill.plan import Clock
 from distill.report.card import public_name
@@ -25,19 +24,23 @@ from distill.tasks.classification import score
 from distill.timing import Stopwatch
 from distill.tracking import amend, fetch_model, track
 
+START_AGAIN = "Put the cause right, and add --overwrite; with --storage, a new --name too."
+
 
 def conclude(brief: Brief, store: Store, ground: Groundwork, judge: Judge, clock: Clock) -> Study:
     shorts, fulls, out = store.trials("short"), store.trials("full"), Path(brief.out)
     if not (quick := finished(shorts)):
         reasons = list(dict.fromkeys(t.facts["failure"] for t in shorts if "failure" in t.facts))
-        raise DecoctError(
-            f"No trial finished: {'; '.join(reason.rstrip('.') for reason in reasons[:3])}.\n"
-            "Change the budgets or search.space, and add --overwrite."
+        raise DeadEnd(
+            f"No trial finished: {'; '.join(reason.rstrip('.') for reason in reasons[:3])}.\n{START_AGAIN}"
         )
+    ended = sum(trial.state in ("finished", "failed") for trial in shorts)
+    if brief.deadline is None and ended < (brief.trials or 0):
+        warn(f"The space gave no more new shapes within the budgets, so the study has {ended} trials.")
     here = [trial.number for trial in fulls if trial.state == "finished" and _fetched(trial, brief)]
     # A trial is timed beside the other workers, or on another machine. These are timed together, at rest.
     watch, full = Stopwatch(ground, brief.recipe.budget), finished(fulls)
-    *latencies, theirs = watch.time_with_teacher([out / MODELS / model_name(number) for number in here])
+    *latencies, theirs = watch.time_with_teacher([brief.folder(number) for number in here])
     full |= {n: replace(full[n], **_rounded(latency)) for n, latency in zip(here, latencies, strict=True)}
 
     limit, costs = brief.recipe.budget.max_latency, objectives_of(brief.search, brief.sizes)[1:]
@@ -60,6 +63,7 @@ def conclude(brief: Brief, store: Store, ground: Groundwork, judge: Judge, clock
             recommended=is_full and number == chosen,
             folder=f"{MODELS}/{model_name(number)}" if is_full and number in here else None,
             run_id=trial.facts.get("run_id"),
+            epochs_share=trial.facts["share"] if is_full else brief.short_share,
         )
 
     sizes, budget = brief.sizes, brief.recipe.budget
@@ -80,7 +84,7 @@ def conclude(brief: Brief, store: Store, ground: Groundwork, judge: Judge, clock
         val_rows=len(judge.rows),
         test_rows=len(ground.corpus.test),
         latency_on=watch.where,
-        seconds=round(clock.seconds, 1),
+        seconds=round(clock.seconds + _other_commands_seconds([*shorts, *fulls], brief), 1),
         hardware=hardware(),
         run_id=brief.run_id,
     )
@@ -110,15 +114,22 @@ def show_in_mlflow(study: Study, brief: Brief, store: Store) -> None:
 
 def _fetched(trial: Trial, brief: Brief) -> bool:
     """Whether the trial's model is in this folder. Another machine's comes through MLflow."""
-    out, name = Path(brief.out), model_name(trial.number)
-    if is_model_folder(out / MODELS / name):
-        return True
-    arriving, run_id = partial_of(out) / f"fetched-{name}", trial.facts.get("run_id")
-    if is_model_folder(arriving) or (run_id and fetch_model(run_id, arriving)):
-        move_model(arriving, out / MODELS / name)
-        return True
-    warn(f"The model of trial {trial.number} is not in {out / MODELS}, and MLflow has no copy of it.")
-    return False
+    if not brief.has_model(trial.number) and (run_id := trial.facts.get("run_id")):
+        arriving = partial_of(Path(brief.out)) / f"fetched-{uuid.uuid4().hex}"
+        if fetch_model(run_id, arriving):
+            move_model(arriving, brief.folder(trial.number))
+    if not (found := brief.has_model(trial.number)):
+        warn(f"{brief.folder(trial.number)} is not here, and MLflow has no copy of it.")
+    return found
+
+
+def _other_commands_seconds(trials: list[Trial], brief: Brief) -> float:
+    """Of those that were stopped, or on other machines, up to the last trial that each finished."""
+    spent: dict[str, float] = {}
+    for trial in trials:
+        if trial.state == "finished" and (command := trial.facts["owner"][0]) != brief.command:
+            spent[command] = max(spent.get(command, 0), trial.facts["elapsed"])
+    return sum(spent.values())
 
 
 def _teacher(ground: Groundwork, judge: Judge, latency: Latency) -> Figures:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from distill.report.progress import note
 from distill.report.study import Figures
@@ -13,7 +14,7 @@ LENGTHS: tuple[Length, ...] = ("short", "full")
 # Under `--minutes`, the short runs get this share of the time that is left once the teacher has spoken.
 SHORT_TIME = 0.45
 # After so many points in a row that could not be trained, the space is taken to hold no more.
-_PATIENCE = 40
+_PATIENCE, _STUCK = 40, 3
 # Under `--minutes`: fewer finalists are better than ones with less of their training than this.
 _LEAST_SHARE, _FEWEST_FINALISTS, _SAFETY = 0.5, 3, 0.9
 
@@ -52,22 +53,28 @@ class Schedule:
         if brief.bounds not in store.notes():
             shorts = store.trials("short")
             if self._wants_more(shorts):
-                # A model of the scores learns nothing from a rejection, and would draw the same point again.
-                sampler = "random" if shorts and shorts[-1].state == "rejected" else brief.search.sampler
+                # TPE can keep drawing points that have been tried.
+                stuck = self._rejected_in_a_row(shorts) >= _STUCK
+                sampler = "random" if stuck else brief.search.sampler
                 return store.start("short", brief.space, sampler, seed, owner), False
             if any(trial.length == "short" for trial in running):
                 return None, True
-            self._promote(shorts)
+            self._promote(brief.bounds, set())
+        late = brief.deadline is not None and time.time() > brief.deadline
+        failed = {trial.number for trial in store.trials("full") if trial.state == "failed"}
+        again = f"{brief.bounds}, without {len(failed)} failed"
+        if 0 < len(failed) <= brief.search.finalists and not late and again not in store.notes():
+            self._promote(again, failed)
         if any(trial.state == "waiting" for trial in store.trials("full")):
             return store.start("full", brief.space, "random", seed, owner), False
         # Another command's trial may yet need taking over, and its model belongs in this folder too.
-        return None, any(trial.facts["owner"][0] != brief.command for trial in running)
+        return None, not late and any(trial.facts["owner"][0] != brief.command for trial in running)
 
     def _wants_more(self, shorts: list[Trial]) -> bool:
         counted = sum(trial.state in ("running", "finished", "failed") for trial in shorts)
         if self.brief.trials is not None and counted >= self.brief.trials:
             return False
-        if [trial.state for trial in shorts[-_PATIENCE:]] == ["rejected"] * _PATIENCE:
+        if self._rejected_in_a_row(shorts) >= _PATIENCE:
             return False
         if self.brief.deadline is None or not counted:
             return True
@@ -76,9 +83,14 @@ class Schedule:
         ends = time.time() + sum(seconds) / len(seconds)
         return ends < self.began + share * (self.brief.deadline - self.began)
 
-    def _promote(self, shorts: list[Trial]) -> None:
-        """Queues the full runs, the longest first, so that the workers end together."""
-        brief, figures = self.brief, finished(shorts)
+    def _rejected_in_a_row(self, shorts: list[Trial]) -> int:
+        ours = (t for t in reversed(shorts) if t.facts.get("owner", [None])[0] == self.brief.command)
+        return len(list(takewhile(lambda trial: trial.state == "rejected", ours)))
+
+    def _promote(self, occasion: str, failed: set[int]) -> None:
+        """Queues the full runs, the longest first, so that the workers end together. Notes the `occasion`."""
+        brief, shorts = self.brief, self.store.trials("short")
+        figures = {number: each for number, each in finished(shorts).items() if number not in failed}
         known = {trial.number for trial in self.store.trials("full")}
         count = brief.search.finalists
         while True:
@@ -95,7 +107,7 @@ class Schedule:
         for trial in sorted(chosen, key=lambda trial: -trial.facts["figures"]["training_seconds"]):
             facts = {key: trial.facts.get(key) for key in ("settings", "preset", "excess")}
             self.store.enqueue("full", trial.point, facts | {"number": trial.number, "share": share})
-        self.store.note(brief.bounds, numbers)
+        self.store.note(occasion, numbers)
 
     def _affordable_share(self, chosen: list[Trial]) -> float:
         if self.brief.deadline is None or not chosen:

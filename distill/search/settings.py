@@ -24,7 +24,7 @@ class SearchSettings:
     min_params: Size | None = None
     min_size: Size | None = None
     objective: Literal["latency", "flops"] | None = None
-    sampler: Literal["gp", "tpe", "random"] = "gp"
+    sampler: Literal["tpe", "random"] = "tpe"
     presets: bool = True
     short_share: Annotated[float, Gt(0), Le(1)] = 0.125
     finalists: Count = 6

@@ -34,6 +34,11 @@ def space_of(job: Job, search: SearchSettings, sizes: Sizes, fixed: Collection[s
         lengths = job.ground.sample.lengths
         longest = job.design.student.config.max_length
         space[LENGTH] = Range(min(max(8, int(np.percentile(lengths, 25))), longest), longest, log=True)
+    if "attention" in job.recipe.losses:
+        # That loss needs the teacher's number of heads.
+        space.pop("student.heads", None)
+    if "student.preset" in search.space:
+        space = {key: axis for key, axis in space.items() if key == LENGTH or not key.startswith("student.")}
     space = {key: axis for key, axis in space.items() if key not in fixed}
     for key, given in search.space.items():
         if key.split(".")[0] not in _SEARCHABLE or key in _NOT_SEARCHABLE or "." not in key:
@@ -115,7 +120,8 @@ def _ends(job: Job, sizes: Sizes) -> tuple[Shape, Shape]:
 
 
 def _stepped(low: int, high: int, step: int) -> Range:
-    return Range(low // step * step, high // step * step, step)
+    """Down from `high`, which is a preset's."""
+    return Range(high - (high - low) // step * step, high, step)
 
 
 def _training_axes(job: Job) -> Space:

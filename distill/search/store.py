@@ -31,10 +31,9 @@ _STATES: dict[TrialState, State] = {
     TrialState.FAIL: "failed",
     TrialState.PRUNED: "rejected",
 }
-# So many finished trials, the presets among them, come before a model of the scores is trusted.
-_STARTUP_TRIALS = 10
-# A Gaussian process takes time that grows with the cube of the trials.
-_MOST_FOR_A_GP = 250
+# The presets are starting points enough, and TPE draws near the trials that it counts as good. Optuna's own
+# tenth would be the frontier's two ends alone.
+_STARTUP_TRIALS, _GOOD_SHARE, _MOST_GOOD = 4, 0.4, 25
 
 
 @dataclass(frozen=True)
@@ -102,9 +101,9 @@ class Store:
         """The first waiting trial, or else a new one."""
         study = self._studies[length]
         done = len(study.get_trials(deepcopy=False))
-        # With one seed throughout, a resumed study would draw its first points again.
-        study.sampler = _sampler(sampler, (seed * 1_000_003 + done) % 2**32, done)
         with _quiet():
+            # With one seed throughout, a resumed study would draw its first points again.
+            study.sampler = _sampler(sampler, (seed * 1_000_003 + done) % 2**32)
             place = study.ask().number
         return self.take_over(Trial(length, place, "running", {}, {}), space, facts)
 
@@ -184,15 +183,14 @@ def _trial(length: Length, frozen: FrozenTrial) -> Trial:
     return Trial(length, frozen.number, _STATES[frozen.state], dict(frozen.params), dict(frozen.user_attrs))
 
 
-def _sampler(name: str, seed: int, done: int) -> samplers.BaseSampler:
+def _sampler(name: str, seed: int) -> samplers.BaseSampler:
     if name == "random":
         return samplers.RandomSampler(seed)
-    if name == "gp" and done <= _MOST_FOR_A_GP:
-        return samplers.GPSampler(
-            seed=seed, n_startup_trials=_STARTUP_TRIALS, warn_independent_sampling=False
-        )
     return samplers.TPESampler(
-        seed=seed, n_startup_trials=4, multivariate=True, gamma=lambda n: min(math.ceil(0.4 * n), 25)
+        seed=seed,
+        n_startup_trials=_STARTUP_TRIALS,
+        multivariate=True,
+        gamma=lambda trials: min(math.ceil(_GOOD_SHARE * trials), _MOST_GOOD),
     )
 
 

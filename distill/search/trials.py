@@ -14,9 +14,9 @@ import torch
 from compress import cost
 from compress.errors import DecoctError
 from compress.runtime.classifier import load_classifier
-from compress.runtime.folder import is_model_folder, shipped_bytes
+from compress.runtime.folder import shipped_bytes
 from distill import plan
-from distill.collection import MODELS, move_model, partial_of
+from distill.collection import move_model, partial_of
 from distill.groundwork import Groundwork
 from distill.job import Job
 from distill.report.card import public_name
@@ -31,7 +31,7 @@ from distill.teacher.model import torch_classifier
 from distill.timing import MARGIN, Stopwatch
 from distill.tracking import Run, track
 from distill.trainer import Diverged
-from distill.workspace import Workspace
+from distill.workspace import Workspace, holds
 
 
 @dataclass
@@ -63,8 +63,9 @@ class TrialRunner:
             self._store.end(trial, "failed", {"failure": (reason := _reason(error))})
             note(f"{title} failed: {reason}")
         else:
-            seconds = round(time.monotonic() - started, 1)
-            self._store.end(trial, "finished", {"figures": asdict(figures), "seconds": seconds}, excess)
+            seconds, elapsed = round(time.monotonic() - started, 1), round(time.time() - self._brief.started)
+            facts = {"figures": asdict(figures), "seconds": seconds, "elapsed": elapsed}
+            self._store.end(trial, "finished", facts, excess)
             note(
                 f"{title}: {figures.val_score:.1%}, {count(figures.params)} parameters, "
                 f"{size(figures.bytes)}, {figures.p95_ms:.3g} ms at p95; took {duration(seconds)}."
@@ -86,14 +87,13 @@ class TrialRunner:
             if any(t.facts.get("settings") == found.settings for t in others):
                 raise _Rejected("the same as an earlier trial")
             self._store.record(trial, {"settings": found.settings})
+        # A preset has been fitted with the margin already.
+        limit = (brief.recipe.budget.max_latency or 0) * (1 if "preset" in trial.facts else MARGIN)
         with self._watch.exported(job.design, job.recipe.export.precision) as folder:
-            latency, byte_count = self._watch.time(folder), shipped_bytes(folder)
+            latency, byte_count = self._watch.time_against(folder, limit), shipped_bytes(folder)
         excess = dict(found.excess)
-        if limit := brief.recipe.budget.max_latency:
-            # A preset has been fitted with the margin already.
-            excess["max_latency"] = math.log(
-                latency.p95_ms / limit / (1 if "preset" in trial.facts else MARGIN)
-            )
+        if limit:
+            excess["max_latency"] = math.log(latency.p95_ms / limit)
             if excess["max_latency"] > 0:
                 raise _Rejected(f"too slow, at {latency.p95_ms:.3g} ms", excess)
         self._store.record(trial, {"excess": excess})
@@ -122,15 +122,19 @@ class TrialRunner:
 
     def _full(self, trial: Trial) -> tuple[Figures, dict[str, float]]:
         """Trains in the study's `.partial` folder, so that only a whole model appears in its own."""
-        out, name = Path(self._brief.out), model_name(trial.number)
-        home, request = out / MODELS / name, f"{self._brief.study} {name}"
+        brief, number = self._brief, trial.number
+        home, request = brief.folder(number), brief.request(number)
         job = self._job(trial.facts["settings"], trial.facts["share"])
         with self._tracked(trial) as run:
-            if not is_model_folder(home):
-                workspace = Workspace(partial_of(out) / name, overwrite=False)
-                if not workspace.finished(request):
-                    with workspace.open(request):
-                        job.run(workspace, run, request)
+            workspace = Workspace(partial_of(Path(brief.out)) / home.name, overwrite=True)
+            if holds(workspace.out, request):
+                move_model(workspace.out, home)
+            if brief.has_model(number):
+                # Its command was killed between making the model and recording it.
+                run.model(home)
+            else:
+                with workspace.open(request):
+                    job.run(workspace, run, request)
                 move_model(workspace.out, home)
             result, tested = Result.load(home), bool(self._ground.corpus.test)
             figures = Figures(
@@ -148,7 +152,7 @@ class TrialRunner:
                 started_from=result.started_from,
                 gpu=result.gpu,
             )
-            run.metrics({"val_score": figures.val_score})
+            run.metrics(metrics_of(figures))
         return figures, trial.facts["excess"]
 
     def _job(self, settings: dict[str, Any], share: float) -> Job:

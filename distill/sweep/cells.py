@@ -36,12 +36,13 @@ def read_cells(source: PathName | Mapping[str, Any], changes: Mapping[str, Any])
     values, folder = _read(source)
     check_keys(values, _KEYS, "")
     sets, variants = _named(values, "data"), _named(values, "variants")
-    common = _dotted(section(values.get("settings"), "settings")) | dict(changes)
+    common: dict[str, Any] = {"teacher.name": values.get("teacher")} if values.get("teacher") else {}
+    common |= _dotted(section(values.get("settings"), "settings")) | dict(changes)
     cells = []
     for data, about in sets.items():
-        teacher, own = about.pop("teacher", values.get("teacher")), about.pop("settings", None)
+        teacher, own = about.pop("teacher", None), about.pop("settings", None)
         given = {f"data.{key}": value for key, value in located(data_section(about), folder).items() if value}
-        given |= {"teacher.name": beside(folder, teacher)} if teacher else {}
+        given |= {"teacher.name": teacher} if teacher else {}
         given |= _dotted(section(own, f"data.{data}.settings"))
         for seed in _seeds(values.get("seeds", [0])):
             for variant, settings in variants.items():

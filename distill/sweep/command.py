@@ -31,7 +31,7 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
     note(f"{len(cells)} runs, of which {len(results)} are done.")
     first = cells[0].recipe.tracking
     settings = replace(first, name=name, tags={key: v for key, v in first.tags.items() if key not in TAGS})
-    run_file = folder.out / _RUN_ID
+    run_file, refusals = folder.out / _RUN_ID, []
     with folder.open("sweep", "finished"):
         run_id = run_file.read_text() if run_file.exists() else None
         with track(settings, default_name=folder.out.name, run_id=run_id) as run:
@@ -46,10 +46,16 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
                     )
                 except Diverged as error:
                     warn(f"{error.finding} The sweep goes on without this run.")
+                except DecoctError as error:
+                    # A limit on time or latency, which only the run itself can measure.
+                    refusals.append(f"In {cell.variant!r} on {cell.data!r}: {error}")
+                    warn(f"{error}\nThe sweep goes on without this run.")
                 _ablation(cells, results, folder).save()
             ablation = _ablation(cells, results, folder)
             run.describe(ablation.markdown())
             run.files(ablation.save())
+    if refusals:
+        raise DecoctError(f"The tables are written, without {len(refusals)} of the runs. {refusals[0]}")
     return ablation
 
 

@@ -2,11 +2,11 @@ import pytest
 
 from compress.errors import DecoctError
 from compress.runtime.folder import FILES
-from distill.collection import Collection
+from distill.collection import Collection, DeadEnd
 
 
 def collection(tmp_path, overwrite=False):
-    return Collection(tmp_path / "study", "study", ["report.html"], overwrite)
+    return Collection(tmp_path / "study", "study", ["report.html", "models/one"], overwrite)
 
 
 def fill(tmp_path, request="a"):
@@ -29,7 +29,9 @@ def test_it_is_finished_only_in_the_state_that_it_was_left_in(tmp_path):
 def test_overwrite_is_needed_and_removes_only_what_decoct_wrote(tmp_path):
     fill(tmp_path)
     mine = [tmp_path / "study/notes.txt", tmp_path / "study/models/one/notes.txt"]
+    mine.append(tmp_path / "study/models/copy/model.onnx")
     for path in mine:
+        path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
 
     with pytest.raises(DecoctError, match="Add --overwrite"):
@@ -47,6 +49,16 @@ def test_a_folder_of_other_files_is_refused(tmp_path, name):
 
     with pytest.raises(DecoctError, match="holds other files"):
         collection(tmp_path, overwrite=True)
+
+
+@pytest.mark.parametrize(("ending", "restarts"), [(KeyboardInterrupt, False), (DeadEnd, True)])
+def test_overwrite_resumes_what_was_stopped_and_restarts_what_came_to_nothing(tmp_path, ending, restarts):
+    with pytest.raises(ending), collection(tmp_path).open("a", "done"):
+        (tmp_path / "study/report.html").touch()
+        raise ending
+
+    with collection(tmp_path, overwrite=True).open("a", "done"):
+        assert (tmp_path / "study/report.html").exists() != restarts
 
 
 def test_two_commands_cannot_share_a_folder(tmp_path):

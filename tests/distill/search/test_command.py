@@ -53,7 +53,16 @@ def start(teacher_folder, files, tmp_path):
 
     def run(out, *flags, **environment):
         command = [sys.executable, "-m", "decoct", "search", teacher_folder, "--data", files / "train.csv"]
-        command += ["--test", files / "test.csv", "--min-params", "8k", "--max-params", "60k", "--out", out]
+        command += [
+            "--test",
+            files / "test.csv",
+            "--min-params",
+            "10.5k",
+            "--max-params",
+            "60k",
+            "--out",
+            out,
+        ]
         command += [*flags, *(f"--set={key}={value}" for key, value in QUICK.items())]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(psutil.Popen(command, cwd=tmp_path, env=os.environ | environment, **pipes))
@@ -106,7 +115,7 @@ def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(star
     assert before and sorted(before + trained(err)) == sorted(runs)
     assert [entry.length for entry in study.entries] == ["short"] * 3 + ["full"] * 2
     assert [bool(entry.preset) for entry in study.entries[:3]] == [True, True, False]
-    assert all(8_000 <= entry.figures.params <= 60_000 for entry in study.entries)
+    assert all(10_500 <= entry.figures.params <= 60_000 for entry in study.entries)
     assert [entry.figures.test_score is not None for entry in study.entries] == [False] * 3 + [True] * 2
     assert "0 are cached" not in err and "has 0 rows to read" in err
     assert f"recommended model is in study/models/{study.recommended.name}" in out

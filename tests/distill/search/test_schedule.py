@@ -33,8 +33,8 @@ def schedule(store, command="one", minutes=None, workers=1, **search):
     settings = SearchSettings(**{"min_params": 100, "sampler": "random", "finalists": 3} | search)
     deadline = minutes and time.time() + 60 * minutes
     brief = Brief(
-        *(recipe, settings, SPACE, 1000, 0.1, Inputs([], [], []), [], "", "study"),
-        *(command, "", workers, minutes, deadline, None),
+        *(recipe, settings, SPACE, 1000, 0.1, Inputs([], [], []), [], "", "study", "id"),
+        *(command, "", workers, time.time(), deadline, None),
     )
     return Schedule(brief, store, 0, rows=10)
 
@@ -101,15 +101,35 @@ def test_a_time_limit_ends_the_short_runs_and_shortens_the_full_ones(store):
     assert done[0].facts["share"] == pytest.approx((420 * 0.9 - 3 * 8) / 600, abs=0.02)
 
 
-@pytest.mark.parametrize("sampler", ["gp", "tpe"])
-def test_it_is_an_optuna_study_that_learns_what_matters(store, tmp_path, sampler):
-    done = drain(schedule(store, trials=16, finalists=0, sampler=sampler), store)
+def test_a_full_run_that_fails_makes_way_for_the_next_best_of_its_size(store):
+    plan = schedule(store, trials=12)
+    while (first := plan.next()).length == "short":
+        finish(store, first)
+    store.end(first, "failed", {})
+
+    others = drain(plan, store)
+
+    assert len(others) == 3 and first.number not in [trial.number for trial in others]
+
+
+def test_a_space_with_nothing_new_ends_the_short_runs_of_that_command_alone(store):
+    plan, drawn = schedule(store, trials=3), 0
+    while trial := plan.next():
+        store.end(trial, "rejected", {})
+        drawn += 1
+
+    assert drawn == 40
+    assert len(drain(schedule(store, "later", trials=4, finalists=0), store)) == 4
+
+
+def test_it_is_an_optuna_study_that_learns_what_matters(store, tmp_path):
+    done = drain(schedule(store, trials=30, finalists=0, sampler="tpe"), store)
 
     study = optuna.load_study(study_name="study", storage=storage_url(None, tmp_path))
     assert [direction.name for direction in study.directions] == ["MAXIMIZE", "MINIMIZE"]
     assert study.trials[0].constraints == {"max_params": -1}
     assert study.trials[0].values[1] == math.log10(done[0].point["size"])
-    assert sum(trial.point["rate"] for trial in done[10:]) / 6 > 0.6
+    assert sum(trial.point["rate"] for trial in done[10:]) / 20 > 0.65
     assert next(iter(store.importances())) == "rate"
 
 

@@ -13,7 +13,7 @@ from distill.search.settings import Sizes
 from distill.search.sources import split_search
 from distill.search.space import preset_points, space_of
 
-SHAPE = {"student.vocab_size": 250, "student.embedding_size": 16, "student.hidden_size": 32}
+SHAPE = {"student.vocab_size": 200, "student.embedding_size": 16, "student.hidden_size": 32}
 SHAPE |= {"student.ffn_size": 64, "student.depth": 2, "student.sharing": "all", "student.groups": 1}
 
 
@@ -101,7 +101,7 @@ def test_the_presets_are_what_distill_would_train_across_the_range(set_up, groun
 
 @pytest.mark.parametrize(
     ("least", "most", "fits", "moved"),
-    [("5k", "20k", True, 0), ("5k", "13k", True, -1), ("13.4k", "20k", True, 1), ("2k", "11k", False, 0)],
+    [("5k", "20k", True, 0), ("5k", "12.2k", True, -1), ("12.8k", "20k", True, 1), ("2k", "11k", False, 0)],
 )
 def test_the_vocabulary_moves_to_fit_and_a_shape_that_cannot_is_ruled_out(
     set_up, ground, least, most, fits, moved
@@ -113,7 +113,7 @@ def test_the_vocabulary_moves_to_fit_and_a_shape_that_cannot_is_ruled_out(
     words = found.settings["student.vocab_size"]
     # By hand: the table, its projection, one block, three norms and the head.
     params = 16 * words + 17 * 32 + 4 * 33 * 32 + 33 * 64 + 65 * 32 + 3 * 64 + 33 * 2
-    assert (found.fits, (words > 250) - (words < 250)) == (fits, moved)
+    assert (found.fits, (words > 200) - (words < 200)) == (fits, moved)
     assert found.excess["max_params"] == pytest.approx(math.log(params / sizes.most))
 
 
