@@ -36,7 +36,7 @@ from distill.workspace import Workspace
 from experiments.commands import RESULTS, TEACHER, once, timed
 
 FLAGS = ["--min-params", "150k", "--max-params", "2M", "--trials", "24", "--workers", "2", "--device", "cpu"]
-SEEDS, PASSED_OVER = (0, 1, 2), 6
+SEEDS, PASSED_OVER = (0, 1, 2), 4
 
 
 def study(options: argparse.Namespace) -> dict[str, Any]:

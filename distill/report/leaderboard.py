@@ -30,8 +30,8 @@ def footnotes(study: Study) -> list[str]:
     lines = [
         f"Scores are {study.metric}. Choices rest on {study.val_rows:,} validation rows{tested}.",
         f"Latency is from text to label, for one row, on {study.latency_on}; the teacher runs in torch.",
-        f"{len(shorts)} short runs and {fulls} full ones took {duration(study.seconds)}; {failed} failed, "
-        f"and {study.never_trained} more shapes were ruled out untrained.",
+        f"Took {duration(study.seconds)}. Short runs: {len(shorts)}; full: {fulls}; failed: {failed}; "
+        f"ruled out untrained: {study.never_trained}.",
     ]
     if study.least_share < 1:
         lines.append(

@@ -37,9 +37,13 @@ def trial_recipe(base: Recipe, settings: Mapping[str, Any]) -> Recipe:
 
 
 def candidate(
-    point: Mapping[str, Any], base: Recipe, space: Space, sizes: Sizes, ground: Groundwork
+    point: Mapping[str, Any], base: Recipe, space: Space, sizes: Sizes, ground: Groundwork, grow: bool
 ) -> Candidate:
-    """Moves the vocabulary along its axis if that brings the size into the range, as `distill` would."""
+    """Trims the vocabulary along its axis to fit the budget, as `distill` would.
+
+    With `grow`, it is also raised to reach the range. A sampler that learns is better told of a miss, or it
+    would spend most of its trials at the lower end.
+    """
     settings = {key: float(f"{v:.3g}") if isinstance(v, float) else v for key, v in point.items()}
     recipe = trial_recipe(base, settings)
     if "student.groups" in space:
@@ -60,7 +64,7 @@ def candidate(
         return Candidate(settings | vocabulary, {name: math.log(ratio) for name, ratio in ratios.items()})
 
     asked, axis = sized(ground.designer.design(recipe.student, Budget(), precision)), space.get(VOCABULARY)
-    if asked.fits or not isinstance(axis, Range):
+    if asked.fits or not isinstance(axis, Range) or (asked.excess["min"] > 0 and not grow):
         return asked
     student, budget = recipe.student, base.budget
     if asked.excess["min"] > 0:

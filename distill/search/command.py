@@ -239,7 +239,7 @@ def _checked_speed(job: Job, minutes: float | None) -> float:
 
 def _announce(brief: Brief, run: Run, ground: Groundwork) -> None:
     sizes, shown = brief.sizes, size if brief.sizes.measure == "bytes" else count
-    how_many = f"{brief.trials} short runs" if brief.trials else "Short runs"
+    how_many = f"Short runs ({brief.trials})" if brief.trials else "Short runs"
     note(
         f"{how_many}, each {brief.short_share:.1%} of a full one, from {shown(sizes.least)} to "
         f"{shown(sizes.most)}{' parameters' * (sizes.measure == 'params')}; then the best in full."

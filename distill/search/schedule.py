@@ -14,7 +14,7 @@ LENGTHS: tuple[Length, ...] = ("short", "full")
 # Under `--minutes`, the short runs get this share of the time that is left once the teacher has spoken.
 SHORT_TIME = 0.45
 # After so many points in a row that could not be trained, the space is taken to hold no more.
-_PATIENCE, _STUCK = 40, 3
+_PATIENCE, _STUCK = 40, 8
 # Under `--minutes`: fewer finalists are better than ones with less of their training than this.
 _LEAST_SHARE, _FEWEST_FINALISTS, _SAFETY = 0.5, 3, 0.9
 
@@ -56,7 +56,7 @@ class Schedule:
                 # TPE can keep drawing points that have been tried.
                 stuck = self._rejected_in_a_row(shorts) >= _STUCK
                 sampler = "random" if stuck else brief.search.sampler
-                return store.start("short", brief.space, sampler, seed, owner), False
+                return store.start("short", brief.space, sampler, seed, owner | {"sampler": sampler}), False
             if any(trial.length == "short" for trial in running):
                 return None, True
             self._promote(brief.bounds, set())

@@ -75,8 +75,9 @@ class TrialRunner:
 
     def _short(self, trial: Trial) -> tuple[Figures, dict[str, float]]:
         brief, ground = self._brief, self._ground
+        grow = trial.facts.get("sampler") == "random"
         try:
-            found = candidate(trial.point, brief.recipe, brief.space, brief.sizes, ground)
+            found = candidate(trial.point, brief.recipe, brief.space, brief.sizes, ground, grow)
             if not found.fits:
                 raise _Rejected("outside the range of sizes", found.excess)
             job = self._job(found.settings, brief.short_share)

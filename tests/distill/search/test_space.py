@@ -92,7 +92,7 @@ def test_the_presets_are_what_distill_would_train_across_the_range(set_up, groun
 
     assert len(points) >= 3
     assert points[0][0] == job.design.settings.preset
-    found = [candidate(point, job.asked, space, sizes, ground) for _, point in points]
+    found = [candidate(point, job.asked, space, sizes, ground, grow=True) for _, point in points]
     students = [Job.prepare(trial_recipe(job.asked, each.settings), ground, Clock(0)) for each in found]
     assert students[0].design.student.config == job.design.student.config
     assert all(each.fits for each in found)
@@ -108,7 +108,7 @@ def test_the_vocabulary_moves_to_fit_and_a_shape_that_cannot_is_ruled_out(
 ):
     job, space, sizes = set_up({"budget.max_params": most}, min_params=least)
 
-    found = candidate(SHAPE, job.asked, space, sizes, ground)
+    found = candidate(SHAPE, job.asked, space, sizes, ground, grow=True)
 
     words = found.settings["student.vocab_size"]
     # By hand: the table, its projection, one block, three norms and the head.
@@ -117,9 +117,19 @@ def test_the_vocabulary_moves_to_fit_and_a_shape_that_cannot_is_ruled_out(
     assert found.excess["max_params"] == pytest.approx(math.log(params / sizes.most))
 
 
+def test_a_sampler_that_learns_is_told_when_a_shape_is_too_small(set_up, ground):
+    job, space, sizes = set_up(min_params="12.8k")
+
+    found = candidate(SHAPE, job.asked, space, sizes, ground, grow=False)
+
+    assert not found.fits and found.excess["min"] == pytest.approx(math.log(12_800 / 12_418))
+
+
 def test_groups_never_outnumber_the_passes(set_up, ground):
     job, space, sizes = set_up(min_params="1k")
 
-    found = candidate(SHAPE | {"student.depth": 1, "student.groups": 2}, job.asked, space, sizes, ground)
+    found = candidate(
+        SHAPE | {"student.depth": 1, "student.groups": 2}, job.asked, space, sizes, ground, grow=True
+    )
 
     assert found.fits and found.settings["student.groups"] == 1
