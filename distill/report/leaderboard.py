@@ -1,4 +1,4 @@
-"""A study's closing table: the frontier beside the teacher. The terminal and MLflow show the same one."""
+"""A study's closing table: the frontier beside the teacher."""
 
 from distill.report.progress import count, duration, size
 from distill.report.study import Entry, Figures, Study
@@ -33,6 +33,8 @@ def footnotes(study: Study) -> list[str]:
         f"Took {duration(study.seconds)}. Short runs: {len(shorts)}; full: {fulls}; failed: {failed}; "
         f"ruled out untrained: {study.never_trained}.",
     ]
+    if study.flatters_teacher:
+        lines.append("The teacher was probably trained on the validation rows: compare with it on test.")
     if study.least_share < 1:
         lines.append(
             f"To end within --minutes, full runs had as little as {study.least_share:.0%} of their epochs."

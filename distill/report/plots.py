@@ -99,6 +99,8 @@ def _trade_off(study: Study, cost: _Cost, against: str, detail: str, narrow: boo
         each.axhline(study.teacher.val_score, color=TEACHER, linewidth=1, linestyle=(0, (4, 3)))
     side.plot(teacher, study.teacher.val_score, "D", color=TEACHER, markersize=9, markeredgecolor="white")
     times = f"\n{teacher / max(costs):,.0f}× {cost.larger}\nthan any" if apart and not narrow else ""
+    if study.flatters_teacher:
+        times = f"{study.teacher.test_score:.1%} on\ntest rows\n{times}"
     place = (teacher, study.teacher.val_score)
     _label(
         side, f"Teacher\n{study.teacher.val_score:.1%}", place, (0, 8), TEACHER, va="bottom", weight="bold"

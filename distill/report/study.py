@@ -97,6 +97,11 @@ class Study:
         """Of its epochs, that any full run had."""
         return min((entry.epochs_share for entry in self.entries if entry.length == "full"), default=1.0)
 
+    @property
+    def flatters_teacher(self) -> bool:
+        """Validation rows held out of a teacher's own training file are not new to it."""
+        return self.teacher.test_score is not None and self.teacher.val_score > self.teacher.test_score + 0.03
+
     def to_json(self) -> str:
         content = {name: value for name, value in asdict(self).items() if name != "folder"}
         return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1) + "\n"

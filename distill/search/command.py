@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Collection as Keys
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from textwrap import indent
 from typing import Any
 
 from compress import cost
@@ -21,7 +22,7 @@ from distill.job import Job
 from distill.losses.registry import registered_by_hand
 from distill.pipeline import resumable
 from distill.recipe import Recipe
-from distill.report.leaderboard import as_markdown
+from distill.report.leaderboard import as_text
 from distill.report.page import write_report
 from distill.report.progress import count, duration, note, silence, size, warn
 from distill.report.study import STUDY, Study
@@ -83,7 +84,7 @@ class Search:
         sizes, minutes = self._sizes, self.recipe.budget.minutes
         job = Job.prepare(self._base(None), ground, clock)
         space = space_of(job, self.settings, sizes, self.fixed)
-        request, name = self._request(job, space), "decoct"
+        request, name = self._request(job), "decoct"
         if self.storage:
             name = f"{self.recipe.tracking.name or name}-{request[:12]}"
             # Another database's trials have the same numbers, and other models.
@@ -158,14 +159,15 @@ class Search:
             recipe, budget=budget, data=replace(recipe.data, val_rows=recipe.data.val_rows or VAL_ROWS)
         )
 
-    def _request(self, job: Job, space: Space) -> str:
+    def _request(self, job: Job) -> str:
         """Leaves out what may differ between the commands that share a study, or that take one further."""
         recipe = replace(job.asked, training=replace(job.asked.training, device="auto"))
-        settings = plain_data(replace(self.settings, trials=None, finalists=0))
+        # Only what was set, so that a release with more keys or axes still knows this study.
+        asked, usual = map(plain_data, (replace(self.settings, trials=None, finalists=0), SearchSettings()))
         parts = [
             request_digest(recipe, job.ground.inputs, job.ground.teacher, job.design),
-            settings,
-            [*space],
+            {key: value for key, value in asked.items() if value != usual[key]},
+            sorted(key for key in self.fixed if key.startswith("losses.")),
             self.recipe.budget.minutes,
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
@@ -255,8 +257,9 @@ def _publish(study: Study, run: Run) -> None:
     files = write_report(study)
     figures = {
         "trials": sum(entry.length == "short" for entry in study.entries),
-        "frontier": len(study.frontier),
+        "frontier_models": len(study.frontier),
     }
     run.metrics(figures | {"rank_correlation": study.rank_correlation, "seconds": study.seconds})
-    run.describe(as_markdown(study))
+    # As a block of code, since MLflow sets a table's cells with no space between them.
+    run.describe(indent(as_text(study), "    "))
     run.files([*files, study.folder / STUDY])

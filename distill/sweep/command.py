@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
+from textwrap import indent
 
 from compress.errors import DecoctError
 from distill.collection import MODELS, Collection
@@ -52,7 +53,7 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
                     warn(f"{error}\nThe sweep goes on without this run.")
                 _ablation(cells, results, folder).save()
             ablation = _ablation(cells, results, folder)
-            run.describe(ablation.markdown())
+            run.describe(indent(ablation.markdown(), "    "))
             run.files(ablation.save())
     if refusals:
         raise DecoctError(f"The tables are written, without {len(refusals)} of the runs. {refusals[0]}")

@@ -25,6 +25,7 @@ def test_a_gpu_is_used_unasked_and_its_student_learns(teacher_folder, files, tmp
     assert result.device == torch.cuda.get_device_name()
     assert read_recipe(result.folder / "recipe.yaml")["teacher"]["runtime"] == "torch-bf16"
     assert result.score >= 0.95
+    assert sum(key.endswith("/network/p50_ms") for key in result.gpu) >= 4
     assert decoct.evaluate(result.folder, files / "test.csv").score == result.score
 
 

@@ -208,7 +208,7 @@ def test_two_machines_share_a_study_through_postgresql_and_show_it_in_mlflow(sta
         with chromium() as browser, visit(browser, f"{pages}/runs/{ours.run_id}") as tab:
             page = tab.page
             page.get_by_text("<b>shared</b>").first.wait_for()
-            page.get_by_role("cell", name=f"models/{ours.recommended.name}").wait_for()
+            page.get_by_text(f"models/{ours.recommended.name}").first.wait_for()
             page.goto(f"{pages}/runs/{ours.run_id}/artifacts/report.html")
             page.frame_locator("iframe").get_by_text(ours.recommended.name).first.wait_for()
             ids = json.dumps([run.info.run_id for run in nested.values()])

@@ -1,8 +1,10 @@
 """The order of work, on a real database, with scores from a formula in place of training."""
 
 import math
+import shutil
 import time
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import optuna
 import pytest
@@ -10,11 +12,12 @@ import pytest
 from compress.errors import DecoctError
 from distill.data.corpus import Inputs
 from distill.recipe_sources import compose
-from distill.report.study import Figures
+from distill.report.study import Figures, Study
+from distill.search import axes
 from distill.search.address import storage_url
 from distill.search.axes import Range
 from distill.search.brief import Brief
-from distill.search.schedule import Schedule
+from distill.search.schedule import Schedule, finished
 from distill.search.settings import SearchSettings
 from distill.search.store import open_store
 from tests.servers import free_port
@@ -144,3 +147,18 @@ def test_a_bad_storage_is_refused_without_showing_its_password(tmp_path):
         with pytest.raises(DecoctError, match=message) as raised:
             storage_url(url, tmp_path)
         assert "secret" not in str(raised.value)
+
+
+def test_a_study_of_the_first_format_opens_and_goes_further(tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "released" / "study-1", tmp_path, dirs_exist_ok=True)
+    study = Study.load(tmp_path)
+
+    with open_store(storage_url(None, tmp_path), "decoct", ["val_score", "params"]) as store:
+        shorts, plan = finished(store.trials("short")), schedule(store, trials=25, sampler="tpe")
+        space = {key: axes.from_data(axis) for key, axis in store.notes()["setup"]["space"].items()}
+        further = replace(plan, brief=replace(plan.brief, space=space)).next()
+
+    assert [entry.number for entry in study.frontier] == [5, 18, 3, 0]
+    assert study.recommended == tmp_path / "models" / "trial-00"
+    assert shorts == {entry.number: entry.figures for entry in study.entries if entry.length == "short"}
+    assert (further.number, further.point.keys()) == (26, space.keys())
