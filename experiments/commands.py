@@ -1,5 +1,6 @@
 """What the benchmarks share: a timed command in a process of its own, and one result file a run."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -14,6 +15,13 @@ from filelock import FileLock, Timeout
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 RESULTS = Path(__file__).parent / "results"
+
+
+def sst2_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder with GLUE's SST-2 train.tsv and dev.tsv")
+    parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
+    return parser
 
 
 def timed(arguments: Sequence[str | Path], home: Path) -> dict[str, Any]:

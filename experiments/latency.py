@@ -16,7 +16,7 @@ from typing import Any
 import decoct
 from compress.bench.devices import gpu_number
 from distill.bench.table import as_text
-from experiments.sst2 import RESULTS, TEACHER
+from experiments.commands import RESULTS, TEACHER
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "reviews.csv"
 

@@ -33,10 +33,10 @@ from distill.search.candidate import trial_recipe
 from distill.search.judge import Judge
 from distill.tracking import Run
 from distill.workspace import Workspace
-from experiments.commands import RESULTS, TEACHER, once, timed
+from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
 
 FLAGS = ["--min-params", "150k", "--max-params", "2M", "--trials", "24", "--workers", "2", "--device", "cpu"]
-SEEDS, PASSED_OVER = (0, 1, 2), 4
+SEEDS, PASSED_OVER = (0, 1, 2), 6
 
 
 def study(options: argparse.Namespace) -> dict[str, Any]:
@@ -84,6 +84,12 @@ class FullRuns:
         return {"student": job.recipe.student.to_data(), "val_score": val_score, "metrics": result.metrics()}
 
 
+def challenger(found: Study) -> Entry:
+    """The recommended model, or if that is itself a preset, the best on the frontier that is not."""
+    own = [entry for entry in found.frontier if not entry.preset] or found.frontier
+    return own[-1]
+
+
 def passed_over(found: Study) -> list[Entry]:
     """A seeded sample of the trials that did not go on. The finalists alone would be only the good ones."""
     went_on = {entry.number for entry in found.entries if entry.length == "full"}
@@ -107,8 +113,9 @@ def summary(found: Study, results: dict[str, Any]) -> str:
             f"Spearman with {len(full)} full runs' {rows} score: the short run {by_short:.2f}, "
             f"size alone {by_size:.2f}, the short run net of size {net:.2f}."
         )
-    chosen = next(entry for entry in found.entries if entry.recommended)
-    for name, first in (("recommended", [full[chosen.number][1]]), ("preset", [])):
+    chosen = challenger(found)
+    lines.append(f"On the test rows, trial {chosen.number} against the preset of its size:")
+    for name, first in (("searched", [full[chosen.number][1]]), ("preset", [])):
         tests = first + [run["metrics"]["score"] for key, run in results.items() if key.startswith(name)]
         if len(tests) > 1:
             each = ", ".join(f"{100 * score:.2f}" for score in tests)
@@ -123,9 +130,7 @@ def _beyond(scores: Any, sizes: list[int]) -> np.ndarray:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder with GLUE's SST-2 train.tsv and dev.tsv")
-    parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
+    parser = sst2_parser(__doc__)
     parser.add_argument("--results", type=Path, default=RESULTS / "search")
     parser.add_argument("--no-checks", action="store_true", help="run only the study")
     options = parser.parse_args()
@@ -135,10 +140,10 @@ def main() -> None:
     once(options.results / "study.json", options.work, partial(study, options))
     record = json.loads((options.results / "study.json").read_bytes())["study"]
     found, runs = Study.from_data(options.work / "sst2", record), FullRuns(options.work)
-    chosen = next(entry for entry in found.entries if entry.recommended)
+    chosen = challenger(found)
     assert chosen.figures is not None
     checks = {f"preset-seed{seed}": partial(runs.preset, chosen.figures.params, seed) for seed in SEEDS}
-    checks |= {f"recommended-seed{seed}": partial(runs.trial, chosen, seed) for seed in SEEDS[1:]}
+    checks |= {f"searched-seed{seed}": partial(runs.trial, chosen, seed) for seed in SEEDS[1:]}
     checks |= {f"passed-over-{entry.number}": partial(runs.trial, entry, 0) for entry in passed_over(found)}
     for name, measure in ({} if options.no_checks else checks).items():
         once(options.results / f"{name}.json", options.work, measure)

@@ -14,7 +14,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from experiments.commands import RESULTS, TEACHER, once, timed
+from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
 
 LEAST, MOST, SEEDS = 150_000, 2_000_000, (0, 1, 2)
 # The corner that the volume is measured from: guessing, at a little over the largest size.
@@ -72,9 +72,7 @@ def table(folder: Path) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder with GLUE's SST-2 train.tsv")
-    parser.add_argument("--work", type=Path, required=True, help="a scratch folder for studies and the cache")
+    parser = sst2_parser(__doc__)
     parser.add_argument("--results", type=Path, default=RESULTS / "search-samplers")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)

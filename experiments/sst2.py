@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from experiments.commands import RESULTS, TEACHER, timed
+from experiments.commands import RESULTS, TEACHER, sst2_parser, timed
 
 RUNS = {
     "cold-seed0": ["--seed", "0"],
@@ -75,9 +75,7 @@ def table(results: dict[str, dict[str, Any]]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder with GLUE's SST-2 train.tsv and dev.tsv")
-    parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
+    parser = sst2_parser(__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--teacher", default=TEACHER, help="a local copy, where the hub cannot be reached")
     parser.add_argument("--results", type=Path, help="by default results/sst2-DEVICE")

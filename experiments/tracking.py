@@ -25,7 +25,7 @@ import psutil
 import decoct
 from distill.tracking import Run, TrackingSettings, opening, track, tracking_uri
 from distill.trainer import Trainer
-from experiments.sst2 import RESULTS, TEACHER
+from experiments.commands import RESULTS, TEACHER, sst2_parser
 
 EXPERIMENT = "tracking-cost"
 # What a call counts as, outside the training loop.
@@ -132,9 +132,7 @@ def _other_threads_seconds() -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder with GLUE's SST-2 train.tsv and dev.tsv")
-    parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
+    parser = sst2_parser(__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--teacher", default=TEACHER, help="a local copy, where the hub cannot be reached")
     parser.add_argument("--epochs", type=float, help="fewer than the default, as in a search's short runs")
