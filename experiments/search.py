@@ -2,8 +2,8 @@
 
     python -m experiments.search FOLDER_WITH_TRAIN_AND_DEV --work SCRATCH_FOLDER
 
-Each run leaves one file under `results/`, and is skipped if that file exists. The checks read the study in
-the scratch folder. Several copies of this command share the checks: on two cores, run two of one thread.
+Each run leaves one file under `results/`, and is skipped if that file exists. Several copies of this command
+share the checks: on two cores, run two of one thread.
 """
 
 import argparse
@@ -21,12 +21,12 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from compress.runtime.classifier import load_classifier
-from distill.data.corpus import Inputs
+from distill.data.corpus import VAL_ROWS, Inputs
 from distill.groundwork import Groundwork
 from distill.job import Job
 from distill.plan import Clock
-from distill.recipe import DEFAULT_LOSSES, Recipe
-from distill.recipe_sources import compose, read_recipe
+from distill.recipe import Recipe
+from distill.recipe_sources import compose
 from distill.report.leaderboard import as_markdown
 from distill.report.study import Entry, Study
 from distill.search.candidate import trial_recipe
@@ -53,14 +53,12 @@ def study(options: argparse.Namespace) -> dict[str, Any]:
 class FullRuns:
     """Trains students in full, on the study's own rows and transfer set."""
 
-    def __init__(self, work: Path) -> None:
-        self._work = work
-
-    @cached_property
-    def base(self) -> Recipe:
-        saved = read_recipe(min((self._work / "sst2").glob("models/*/recipe.yaml")))
-        shared = {key: saved[key] for key in ("teacher", "data", "transfer")}
-        return compose(shared | {"losses": DEFAULT_LOSSES, "training": {"device": "cpu"}}, None, {}, {})
+    def __init__(self, found: Study, data: Path, work: Path) -> None:
+        self._found, self._work = found, work
+        files = {"train": str(data / "train.tsv"), "test": str(data / "dev.tsv"), "val_rows": VAL_ROWS}
+        widest = max(entry.settings["student.vocab_size"] for entry in found.entries)
+        settings = {"teacher": {"name": TEACHER}, "data": files, "transfer": {"probe_vocabulary": widest}}
+        self.base = compose(settings | {"training": {"device": "cpu"}}, None, {}, {})
 
     @cached_property
     def ground(self) -> Groundwork:
@@ -80,6 +78,9 @@ class FullRuns:
         workspace = Workspace(self._work / "full" / name, overwrite=True)
         with workspace.open(name):
             result = job.run(workspace, Run(), name)
+        theirs = self._found.frontier[0].figures
+        if not theirs or result.augmented_rows != theirs.augmented_rows:
+            raise SystemExit("This transfer set is not the study's. Delete study.json to run that again.")
         val_score = Judge(self.ground).score(load_classifier(result.folder))
         return {"student": job.recipe.student.to_data(), "val_score": val_score, "metrics": result.metrics()}
 
@@ -139,7 +140,8 @@ def main() -> None:
 
     once(options.results / "study.json", options.work, partial(study, options))
     record = json.loads((options.results / "study.json").read_bytes())["study"]
-    found, runs = Study.from_data(options.work / "sst2", record), FullRuns(options.work)
+    found = Study.from_data(options.work / "sst2", record)
+    runs = FullRuns(found, options.data, options.work)
     chosen = challenger(found)
     assert chosen.figures is not None
     checks = {f"preset-seed{seed}": partial(runs.preset, chosen.figures.params, seed) for seed in SEEDS}

@@ -14,7 +14,8 @@ from contextlib import suppress
 import torch
 
 from compress.errors import DecoctError
-from distill.report.progress import note
+from compress.hardware import hardware
+from distill.report.progress import note, warn
 from distill.search.brief import Brief
 from distill.search.schedule import LENGTHS
 from distill.search.store import Store
@@ -35,6 +36,9 @@ def run_workers(brief: Brief, store: Store, device: torch.device) -> None:
     """Returns when the study has nothing left to run."""
     line, devices = brief.to_json().encode() + b"\n", devices_for(brief.workers, device)
     threads, crew = max(1, torch.get_num_threads() // brief.workers), dict[int, Process]()
+
+    if brief.workers > (cores := int(hardware()["cores"])):
+        warn(f"{brief.workers} workers on {cores} cores slow one another, and distort the trials' latencies.")
 
     def start(number: int) -> None:
         crew[number] = process = _start(number, devices[number], threads)
