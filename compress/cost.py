@@ -1,9 +1,9 @@
 """What a student costs, computed from its config, so that nothing need be built to know it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from compress.model.config import StudentConfig
+from compress.model.config import StackConfig, StudentConfig
 
 Precision = Literal["int8", "float32"]
 
@@ -30,6 +30,11 @@ def parameters(config: StudentConfig) -> int:
     """Each stored weight once, embeddings and head included."""
     weights = _weights(config)
     return weights.in_matrices + weights.in_vectors
+
+
+def block_parameters(config: StudentConfig) -> int:
+    """Those of the stored mixers and FFNs."""
+    return parameters(config) - parameters(replace(config, stacks={"encoder": StackConfig((), (), ())}))
 
 
 def graph_bytes(config: StudentConfig, precision: Precision) -> int:

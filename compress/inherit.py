@@ -113,7 +113,7 @@ def select_blocks(student: Student, teacher: Student, kept: Tensor) -> None:
         _copy(ours.mixers[step.mixer], mixer, ("query", "key", "value"), "output", mixer.layer.head_size)
         _copy(ours.ffns[step.ffn], theirs.ffns[source.ffn], ("up",), "down", 1)
     ours.norm.load_state_dict(theirs.norm.state_dict())
-    _imitate_embeddings(student, teacher, kept)
+    imitate_embeddings(student, teacher, kept, torch.arange(len(kept)))
 
 
 def _copy(target: Residual, source: Residual, inputs: tuple[str, ...], output: str, unit: int) -> None:
@@ -129,23 +129,26 @@ def _copy(target: Residual, source: Residual, inputs: tuple[str, ...], output: s
     target.norm.load_state_dict(source.norm.state_dict())
 
 
-def _imitate_embeddings(student: Student, teacher: Student, kept: Tensor) -> None:
+def imitate_embeddings(student: Student, teacher: Student, kept: Tensor, sample: Tensor) -> None:
+    """`kept` is the teacher's id for each token. A narrower table is fitted on the student ids of `sample`."""
     ours, theirs = student.embeddings, teacher.embeddings
     table, size = teacher.token_table[kept], student.config.embedding_size
     if theirs.segments is not None:
         table = table + theirs.segments.weight[0]
     same = size == table.shape[1]
-    axes = torch.eye(size) if same else principal_axes(table, size)
-    student.token_table.copy_((table if same else table - table.mean(0)) @ axes)
+    axes = torch.eye(size) if same else principal_axes(table[sample], size)
+    student.token_table.copy_((table if same else table - table[sample].mean(0)) @ axes)
+    if ours.segments is not None and theirs.segments is not None:
+        ours.segments.weight.copy_((theirs.segments.weight - theirs.segments.weight[0]) @ axes)
     if ours.positions is not None and theirs.positions is not None:
         ours.positions.weight.copy_(theirs.positions.weight[: student.config.max_length] @ axes)
     if same:
         ours.norm.load_state_dict(theirs.norm.state_dict())
         ours.projection.load_state_dict(theirs.projection.state_dict())
         return
-    # The projection is fitted by least squares, over every token, spread across the first positions.
+    # The projection is fitted by least squares, with the tokens spread across the first positions.
     length = min(32, student.config.max_length)
-    ids = torch.arange(len(kept) // length * length).view(-1, length)
+    ids = sample[: len(sample) // length * length].view(-1, length)
     projection, ours.projection = ours.projection, nn.Identity()
     inputs = nn.functional.pad(ours.eval()(ids).flatten(0, 1), (0, 1), value=1.0).double()
     solution = torch.linalg.pinv(inputs, rtol=1e-5) @ theirs(kept[ids]).flatten(0, 1).double()

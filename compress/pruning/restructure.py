@@ -1,0 +1,47 @@
+"""ALBERT's two savings, applied to a trained model: factorised embeddings, and tied layers."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from compress.errors import DecoctError
+from compress.inherit import imitate_embeddings
+from compress.model.config import Pass
+from compress.model.student import Student
+from compress.pruning.surgery import rebuilt
+from compress.pruning.units import LAYERS, blocks_of, without
+
+_DRAWS = 65_536
+
+
+def factorised(source: Student, size: int, counts: Tensor) -> Student:
+    """A table of `size` numbers a token, and a projection. Tokens with high `counts` are kept best."""
+    config = source.config
+    if config.positions == "sinusoidal":
+        raise DecoctError("--factorise cannot narrow a table with sinusoidal positions. Leave it out.")
+    if size >= (widest := min(config.embedding_size, config.hidden_size)):
+        raise DecoctError(f"--factorise takes a size below this model's {widest}, not {size}.")
+    student = Student(replace(config, embedding_size=size)).eval()
+    student.encoder, student.head = source.encoder, source.head
+    chances = (counts + 1.0).sqrt()
+    draws = torch.multinomial(chances, _DRAWS, replacement=True, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        imitate_embeddings(student, source, torch.arange(config.vocab_size), draws)
+    return student
+
+
+def tied(source: Student, groups: int) -> Student:
+    """Each of `groups` runs of layers applies the blocks of its middle one.
+
+    A mean would not do: the units of two layers that were trained apart do not correspond.
+    """
+    passes = source.config.encoder.passes
+    if groups >= (stored := max(map(len, blocks_of(passes)))):
+        raise DecoctError(f"--tie takes fewer groups than this model's {stored} stored blocks, not {groups}.")
+    group_of = [number * groups // len(passes) for number in range(len(passes))]
+    middles = [group_of.index(group) + (group_of.count(group) - 1) // 2 for group in range(groups)]
+    config = without(source.config, {LAYERS: [n for n in range(len(passes)) if n not in middles]})
+    repeated: tuple[Pass, ...] = tuple(config.encoder.passes[group] for group in group_of)
+    config = replace(config, stacks={"encoder": replace(config.encoder, passes=repeated)})
+    return rebuilt(source, config, [passes[number] for number in middles])

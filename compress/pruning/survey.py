@@ -1,0 +1,159 @@
+"""One pass over real text, which tells what each unit is worth and how the others could stand in for it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from compress.model.outputs import Signals
+from compress.model.student import Student
+from compress.pruning.units import EMBEDDING, HIDDEN, LAYERS, Site, sites
+
+
+@dataclass
+class Moments:
+    """Weighted sums over tokens: of 1, of the vector, and of its outer product or its squares."""
+
+    total: Tensor | float = 0.0
+    first: Tensor | float = 0.0
+    second: Tensor | float = 0.0
+
+    def add(self, vectors: Tensor, weights: Tensor, outer: bool) -> None:
+        vectors, weights = vectors.flatten(0, -2), weights.reshape(-1, 1)
+        weighted = vectors * weights
+        self.total = self.total + weights.sum()
+        self.first = self.first + weighted.sum(0)
+        self.second = self.second + (weighted.T @ vectors if outer else (weighted * vectors).sum(0))
+
+    def means(self) -> tuple[Tensor, Tensor]:
+        total = torch.as_tensor(self.total).clamp(min=1e-30)
+        return self.first / total, self.second / total
+
+
+@dataclass
+class Survey:
+    """`taylor` is each unit's estimated KL if it goes. `moments`, by module name, are of a linear layer's
+    inputs, or of a norm's standardised ones."""
+
+    taylor: dict[Site, Tensor] = field(default_factory=dict)
+    moments: dict[str, Moments] = field(default_factory=lambda: defaultdict(Moments))
+
+
+def readers(student: Student) -> dict[str, Site]:
+    """Every linear layer and norm, by name, with the site that its inputs belong to."""
+    found = {}
+    table = EMBEDDING if student.config.factorised else HIDDEN
+    for name, module in student.named_modules():
+        if not isinstance(module, nn.Linear | nn.LayerNorm):
+            continue
+        match name.split("."):
+            case ["embeddings", "norm" | "projection"]:
+                found[name] = table
+            case ["encoder", "ffns", block, "layer", "down"]:
+                found[name] = Site("ffn", int(block))
+            case ["encoder", "mixers", block, "layer", "output"]:
+                found[name] = Site("heads", int(block))
+            case ["head", "classifier"] if student.config.pooler != "none":
+                # A pooler's outputs are numbered apart, though there are as many.
+                found[name] = POOLED
+            case ["encoder" | "head", *_]:
+                found[name] = HIDDEN
+    return found
+
+
+POOLED = Site("hidden", 1)
+
+
+def survey(student: Student, batches: Iterable[tuple[Tensor, Tensor]], temperature: float = 1.0) -> Survey:
+    """`batches` are ids and masks. No labels are needed, and no weight changes.
+
+    The first-order Taylor estimate of Molchanov et al. (2019), for each row: the change in the logits if a
+    unit were held at its mean, squared, in the metric of the KL at `temperature`. A loss's own gradient
+    would not do, since it is zero while the student still equals its teacher.
+    """
+    found, rows = Survey(), 0
+    frozen = [weight for weight in student.parameters() if weight.requires_grad]
+    training = student.training
+    student.eval().requires_grad_(False)
+    try:
+        for ids, mask in batches:
+            with torch.enable_grad():
+                changes = _Probe(student, mask, found).changes(ids, temperature)
+            rows += len(ids)
+            for site, change in changes.items():
+                found.taylor[site] = found.taylor.get(site, 0.0) + change.square().sum(0) / 2
+    finally:
+        student.train(training)
+        for weight in frozen:
+            weight.requires_grad_(True)
+    found.taylor = {site: (total / rows).cpu() for site, total in found.taylor.items()}
+    return found
+
+
+class _Probe:
+    """One batch. A gate of zeros on each site has, as its gradient, each row's change for each unit."""
+
+    def __init__(self, student: Student, mask: Tensor, found: Survey) -> None:
+        self._student, self._mask, self._found = student, mask, found
+        self._gates: dict[Site, Tensor] = {}
+
+    def changes(self, ids: Tensor, temperature: float) -> dict[Site, Tensor]:
+        student, last = self._student, list[Tensor]()
+        depth = len(student.config.encoder.passes)
+        with ExitStack() as hooks:
+            for name, site in readers(student).items():
+                module = student.get_submodule(name)
+                watch = self._norm if isinstance(module, nn.LayerNorm) else self._linear
+                if isinstance(module, nn.Linear):
+                    hooks.enter_context(module.register_forward_pre_hook(partial(self._gated, site)))
+                hooks.enter_context(module.register_forward_hook(partial(watch, name, site)))
+            hooks.enter_context(student.encoder.norm.register_forward_pre_hook(lambda _, x: last.extend(x)))
+            outputs = student(ids, self._mask, Signals(hidden=tuple(range(depth))))
+        states = [*outputs.hidden.values(), *last]
+        change = (outputs.logits * _direction(outputs.logits.detach() / temperature)).sum() / temperature
+        gradients = torch.autograd.grad(change, [*states[1:], *self._gates.values()])
+        steps = zip(states, states[1:], gradients, strict=False)
+        found = {LAYERS: torch.stack([((b - a).detach() * slope).sum((1, 2)) for a, b, slope in steps], 1)}
+        counts = sites(student.config)
+        for site, gradient in zip(self._gates, gradients[depth:], strict=True):
+            found[site] = gradient.unflatten(1, (counts.get(site, gradient.shape[1]), -1)).sum(2)
+        return found
+
+    def _gate(self, site: Site, vectors: Tensor) -> Tensor:
+        if site not in self._gates:
+            self._gates[site] = vectors.new_zeros(len(vectors), vectors.shape[-1], requires_grad=True)
+        return self._gates[site][:, None] if vectors.ndim == 3 else self._gates[site]
+
+    def _centred(self, vectors: Tensor) -> Tensor:
+        vectors = vectors.detach()
+        return vectors - (vectors[self._mask.bool()] if vectors.ndim == 3 else vectors).mean(0)
+
+    def _gated(self, site: Site, _: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+        return torch.addcmul(inputs[0], self._gate(site, inputs[0]), self._centred(inputs[0]))
+
+    def _linear(self, name: str, _site: Site, _: nn.Module, inputs: tuple[Tensor, ...], out: Tensor) -> None:
+        self._record(name, inputs[0].detach(), out, outer=True)
+
+    def _norm(self, name: str, site: Site, norm: nn.LayerNorm, inputs: tuple[Tensor, ...], out: Tensor) -> Tensor:
+        """A channel also matters by its part in the variance, which scales all the others."""
+        standard = nn.functional.layer_norm(inputs[0].detach(), norm.normalized_shape, eps=norm.eps)
+        swing = (self._gate(site, out) * self._centred(standard.square())).mean(-1, keepdim=True) / 2
+        out = out - swing * standard * norm.weight
+        self._record(name, standard, out, outer=False)
+        return out
+
+    def _record(self, name: str, vectors: Tensor, out: Tensor, outer: bool) -> None:
+        """A token counts by how much the answer depends on it here, so padding counts for nothing."""
+        moments = self._found.moments[name]
+        out.register_hook(lambda slope: moments.add(vectors, slope.norm(dim=-1), outer))
+
+
+def _direction(logits: Tensor) -> Tensor:
+    """A random vector for each row, whose covariance is the KL's curvature, diag(p) - pp'."""
+    chances = logits.softmax(-1)
+    noise = chances.sqrt() * (2 * torch.randint_like(chances, 2) - 1)
+    return noise - chances * noise.sum(-1, keepdim=True)

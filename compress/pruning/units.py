@@ -1,0 +1,99 @@
+"""What can be removed from a student, and the config that is left. Imports no torch."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, NamedTuple, get_args
+
+from annotated_types import Gt, Le
+
+from compress.model.config import FeedForwardConfig, MixerConfig, Pass, StackConfig, StudentConfig
+from compress.settings import Size
+
+Kind = Literal["ffn", "heads", "hidden", "embedding", "layers", "vocabulary"]
+Importance = Literal["taylor", "magnitude", "random"]
+# A norm over fewer numbers than this loses most of what it is given.
+LEAST: dict[Kind, int] = {"ffn": 4, "heads": 1, "hidden": 8, "embedding": 4, "layers": 1}
+
+
+@dataclass(frozen=True)
+class PruneSettings:
+    """`keep` is a share of the blocks' weights. `embedding_size` factorises first, and `groups` ties."""
+
+    keep: Annotated[float, Gt(0), Le(1)] | None = None
+    importance: Importance = "taylor"
+    units: tuple[Kind, ...] = get_args(Kind)
+    steps: Size = 8
+    embedding_size: Size | None = None
+    groups: Size | None = None
+
+
+class Site(NamedTuple):
+    """Units that are numbered together: those of one stored block, or of the whole model."""
+
+    kind: Kind
+    block: int = 0
+
+
+HIDDEN, EMBEDDING, LAYERS = Site("hidden"), Site("embedding"), Site("layers")
+# The numbers of the units to remove.
+Cut = Mapping[Site, Sequence[int]]
+
+
+def sites(config: StudentConfig, kinds: Collection[Kind] = get_args(Kind)) -> dict[Site, int]:
+    """How many units each site has. The vocabulary is none: it is trimmed before any training."""
+    stack = config.encoder
+    found = {Site("ffn", block): ffn.width for block, ffn in enumerate(stack.ffns)}
+    found |= {Site("heads", block): mixer.heads for block, mixer in enumerate(stack.mixers)}
+    found |= {LAYERS: len(stack.passes), HIDDEN: config.hidden_size}
+    if config.factorised:
+        found[EMBEDDING] = config.embedding_size
+    if config.positions == "sinusoidal":
+        # The sinusoids of a narrower table are other ones.
+        del found[EMBEDDING if config.factorised else HIDDEN]
+    return {site: count for site, count in found.items() if site.kind in kinds}
+
+
+def without(config: StudentConfig, cut: Cut) -> StudentConfig:
+    """A block that no pass applies any more goes too."""
+    stack = config.encoder
+    hidden = config.hidden_size - len(cut.get(HIDDEN, ()))
+    size = config.embedding_size - len(cut.get(EMBEDDING, ())) if config.factorised else hidden
+    passes = [step for number, step in enumerate(stack.passes) if number not in cut.get(LAYERS, ())]
+    mixers, ffns = blocks_of(passes)
+    smaller = StackConfig(
+        tuple(_fewer_heads(stack.mixers[n], cut.get(Site("heads", n), ())) for n in mixers),
+        tuple(FeedForwardConfig(stack.ffns[n].width - len(cut.get(Site("ffn", n), ()))) for n in ffns),
+        tuple(Pass(mixers.index(step.mixer), ffns.index(step.ffn)) for step in passes),
+    )
+    return replace(config, hidden_size=hidden, embedding_size=size, stacks={"encoder": smaller})
+
+
+def blocks_of(passes: Sequence[Pass]) -> tuple[list[int], list[int]]:
+    """The mixers and the FFNs that these passes apply."""
+    return sorted({step.mixer for step in passes}), sorted({step.ffn for step in passes})
+
+
+def floor(config: StudentConfig, kinds: Collection[Kind]) -> StudentConfig:
+    """The least that removing these kinds of unit is sure to reach, whichever layer is the one left."""
+    cut = {site: range(max(0, count - LEAST[site.kind])) for site, count in sites(config, kinds).items()}
+    least = without(config, cut)
+    if config.factorised and least.hidden_size <= least.embedding_size < config.hidden_size:
+        least = replace(least, hidden_size=least.embedding_size + 1)
+    if LAYERS not in cut:
+        return least
+    left = without(config, cut | {LAYERS: ()}).encoder
+    mixer, ffn = max(left.mixers, key=lambda m: m.width), max(left.ffns, key=lambda f: f.width)
+    return replace(least, stacks={"encoder": StackConfig((mixer,), (ffn,), (Pass(0, 0),))})
+
+
+def thinned(config: StudentConfig, keep: float) -> StudentConfig:
+    """A config that costs what `config` will with this share of its blocks' weights. It is not for building."""
+    stack = config.encoder
+    mixers = tuple(replace(m, head_size=max(1, round(keep * m.head_size))) for m in stack.mixers)
+    ffns = tuple(FeedForwardConfig(max(1, round(keep * ffn.width))) for ffn in stack.ffns)
+    return replace(config, stacks={"encoder": replace(stack, mixers=mixers, ffns=ffns)})
+
+
+def _fewer_heads(mixer: MixerConfig, gone: Sequence[int]) -> MixerConfig:
+    biases = tuple(bias for head, bias in enumerate(mixer.biases) if head not in gone)
+    return replace(mixer, heads=mixer.heads - len(gone), biases=biases)
