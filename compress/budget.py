@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -64,12 +64,13 @@ def _amount(text: object, units: dict[str, int], flag: str, examples: str) -> in
 
 @dataclass(frozen=True)
 class Fitter:
-    """Sizes students for one tokenizer and one set of labels."""
+    """Sizes students for one tokenizer and one set of labels. `shrink` gives what pruning will leave."""
 
     budget: Budget
     vocabulary: Vocabulary
     labels: Sequence[str]
     precision: cost.Precision
+    shrink: Callable[[StudentConfig], StudentConfig] | None = None
 
     def choose(self, ladder: Sequence[StudentConfig]) -> int:
         """The place of the last config that keeps most of its vocabulary within the budget, or else 0."""
@@ -87,11 +88,14 @@ class Fitter:
                 f"student.vocab_size must be at least {smallest}, for the special tokens and single "
                 f"characters, not {config.vocab_size}."
             )
-        if excess := self._excess(replace(config, vocab_size=smallest)):
-            raise DecoctError(f"The budget is too small: with its least vocabulary, {name} {excess}")
+        self.check(replace(config, vocab_size=smallest), f"with its least vocabulary, {name}")
         sizes = range(smallest, min(config.vocab_size, self.vocabulary.largest) + 1)
         fitting = bisect_right(sizes, False, key=lambda n: bool(self._excess(replace(config, vocab_size=n))))
         return replace(config, vocab_size=sizes[fitting - 1])
+
+    def check(self, config: StudentConfig, name: str) -> None:
+        if excess := self._excess(config):
+            raise DecoctError(f"The budget is too small: {name} {excess}")
 
     def shipped_bytes(self, config: StudentConfig) -> int:
         """An upper bound on the files that inference opens."""
@@ -99,6 +103,7 @@ class Fitter:
         return cost.graph_bytes(config, self.precision) + tokenizer + len(config_json(config, self.labels))
 
     def _excess(self, config: StudentConfig) -> str:
+        config = self.shrink(config) if self.shrink else config
         most_params, most_bytes = self.budget.max_params, self.budget.max_size
         if most_params is not None and (params := cost.parameters(config)) > most_params:
             return f"has {params:,} parameters. Raise --max-params from {most_params:,} to at least that."

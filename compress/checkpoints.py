@@ -10,7 +10,11 @@ from compress.model.config import Activation, Pooler, StudentConfig
 from compress.model.shapes import Shape
 from compress.model.student import Student
 
-_PARTS = ("query", "key", "value", "output", "mixer_norm", "up", "down", "ffn_norm")
+# The modules of a block in a student's encoder, and below in the same order in each family.
+PARTS = (
+    *(f"mixers.{{}}.{name}" for name in ("layer.query", "layer.key", "layer.value", "layer.output", "norm")),
+    *(f"ffns.{{}}.{name}" for name in ("layer.up", "layer.down", "norm")),
+)
 _BERT = (
     "attention.self.query attention.self.key attention.self.value attention.output.dense "
     "attention.output.LayerNorm intermediate.dense output.dense output.LayerNorm"
@@ -78,7 +82,7 @@ def from_transformers(model: Any) -> Student:
     path, names, projection, pooler, pooler_activation, classifier = FAMILIES[model.config.model_type]
     base, embeddings = model.base_model, model.base_model.embeddings
     blocks = [
-        dict(zip(_PARTS, map(block.get_submodule, names.split()), strict=True))
+        dict(zip(PARTS, map(block.get_submodule, names.split()), strict=True))
         for block in base.get_submodule(path)
     ]
     padding = embeddings.position_embeddings.padding_idx
@@ -95,10 +99,7 @@ def from_transformers(model: Any) -> Student:
     if student.config.factorised:
         modules["embeddings.projection"] = base.get_submodule(projection)
     for number, block in enumerate(blocks):
-        mixer, ffn = f"encoder.mixers.{number}", f"encoder.ffns.{number}"
-        modules |= {f"{mixer}.layer.{part}": block[part] for part in ("query", "key", "value", "output")}
-        modules |= {f"{ffn}.layer.{part}": block[part] for part in ("up", "down")}
-        modules |= {f"{mixer}.norm": block["mixer_norm"], f"{ffn}.norm": block["ffn_norm"]}
+        modules |= {f"encoder.{part.format(number)}": module for part, module in block.items()}
     weights = {f"{at}.{name}": t for at, module in modules.items() for name, t in module.state_dict().items()}
     student.load_state_dict(weights | {"embeddings.positions.weight": positions})
     return student.eval()
@@ -131,7 +132,7 @@ def _config(model: Any, blocks: list[dict[str, Any]], max_length: int, pooler: A
         hidden_size=config.hidden_size,
         depth=config.num_hidden_layers,
         heads=config.num_attention_heads,
-        ffn_size=tuple(block["up"].out_features for block in blocks),
+        ffn_size=tuple(block["ffns.{}.layer.up"].out_features for block in blocks),
         groups=len(blocks),
         positions="learned",
         norm="post",

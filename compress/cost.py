@@ -1,14 +1,18 @@
 """What a student costs, computed from its config, so that nothing need be built to know it."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from compress.model.config import StackConfig, StudentConfig
 
-Precision = Literal["int8", "float32"]
+Precision = Literal["int8", "int4", "float16", "float32"]
+# Under int4 only the token table has 4 bits, and this share of its rows, the most used, has 8.
+FINE_SHARE = 1 / 8
 
 # Upper bounds on an exported graph's nodes and names; tests hold real exports to them.
 _GRAPH_BYTES, _BYTES_PER_MIXER, _BYTES_PER_PASS, _BYTES_PER_MATRIX = 2_500, 900, 1_500, 250
+_UNPACKING_BYTES = 1_000
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,26 @@ def graph_bytes(config: StudentConfig, precision: Precision) -> int:
     structure += _BYTES_PER_MATRIX * len(matrices)
     if precision == "float32":
         return structure + 4 * parameters(config)
+    if precision == "float16":
+        return structure + 2 * weights.in_matrices + 4 * weights.in_vectors
     scales = sum(columns for _, columns in matrices)
-    return structure + weights.in_matrices + 4 * (scales + weights.in_vectors)
+    in_int8 = structure + weights.in_matrices + 4 * (scales + weights.in_vectors)
+    if precision == "int8":
+        return in_int8
+    rows, width = weights.tables[0]
+    return (
+        in_int8 + _UNPACKING_BYTES - rows * width + four_bit_bytes(rows, width, math.ceil(FINE_SHARE * rows))
+    )
+
+
+def four_bit_bytes(rows: int, width: int, fine_rows: int) -> int:
+    """Each row has a byte for its scale."""
+    return rows * (math.ceil(width / 2) + 1) + fine_rows * fine_row_bytes(width)
+
+
+def fine_row_bytes(width: int) -> int:
+    """Four more bits for each number, and the row's place."""
+    return math.ceil(width / 2) + 4
 
 
 def flops(config: StudentConfig, length: int) -> int:

@@ -12,6 +12,8 @@ from compress.model.student import BERT_INITIAL_STD, Student
 
 _GENERATOR_WIDTH = 192
 _GENERATOR_DROPOUT = 0.1
+# Of the mean variance, added to each, since there are few tokens for so many inputs.
+_RIDGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,8 @@ def generate_embeddings(student: Student, table: Tensor, states: Tensor, known: 
     if len(known):
         # The other tokens' states are estimated from their embeddings, by ridge regression.
         states, inputs = _standardised(states), table[known]
-        ridge = inputs.T @ inputs + inputs.shape[1] * torch.eye(inputs.shape[1])
-        estimated = table @ torch.linalg.solve(ridge, inputs.T @ states)
+        damped = inputs.T @ inputs + inputs.shape[1] * torch.eye(inputs.shape[1])
+        estimated = table @ torch.linalg.solve(damped, inputs.T @ states)
         estimated[known] = states
         features = torch.cat([table, estimated], 1)
     student.embeddings.tokens = GeneratedEmbeddings(features, student.config.embedding_size)
@@ -73,6 +75,22 @@ def generate_embeddings(student: Student, table: Tensor, states: Tensor, known: 
 def fold_embeddings(student: Student) -> None:
     if isinstance(student.embeddings.tokens, GeneratedEmbeddings):
         student.embeddings.tokens = student.embeddings.tokens.fold()
+
+
+def keep_generator(source: Student, pruned: Student) -> None:
+    """A generator serves for as long as the table loses no columns."""
+    tokens = source.embeddings.tokens
+    if (
+        isinstance(tokens, GeneratedEmbeddings)
+        and source.config.embedding_size == pruned.config.embedding_size
+    ):
+        pruned.embeddings.tokens = tokens
+
+
+def ridge(among: Tensor, across: Tensor) -> Tensor:
+    """The regression's weights, from the covariances among its inputs and with its targets."""
+    damping = _RIDGE * among.diagonal().mean() + 1e-8
+    return torch.linalg.solve(among + damping * torch.eye(len(among), device=among.device), across)
 
 
 def principal_axes(rows: Tensor, count: int) -> Tensor:
@@ -130,7 +148,7 @@ def _copy(target: Residual, source: Residual, inputs: tuple[str, ...], output: s
 
 
 def imitate_embeddings(student: Student, teacher: Student, kept: Tensor, sample: Tensor) -> None:
-    """`kept` is the teacher's id for each token. A narrower table is fitted on the student ids of `sample`."""
+    """`kept` is the teacher's id for each token. A narrower table is fitted on the tokens of `sample`."""
     ours, theirs = student.embeddings, teacher.embeddings
     table, size = teacher.token_table[kept], student.config.embedding_size
     if theirs.segments is not None:

@@ -17,6 +17,7 @@ Share = Annotated[float, Ge(0), Le(1)]
 Dropout = Annotated[float, Ge(0), Lt(1)]
 
 Settings = TypeVar("Settings")
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {}
 
 
 def keys(kind: Any) -> list[str]:
@@ -41,7 +42,7 @@ def parse(kind: type[Settings], values: object, where: str) -> Settings:
     given = section(values, where)
     check_keys(given, keys(kind), where)
     try:
-        return TypeAdapter(kind).validate_python(given)
+        return _adapter(kind).validate_python(given)
     except ValidationError as error:
         first = error.errors()[0]
         key = first["loc"][0]
@@ -53,4 +54,11 @@ def parse(kind: type[Settings], values: object, where: str) -> Settings:
 
 def plain_data(settings: Any) -> dict[str, Any]:
     """The reverse of `parse`: only dicts, lists, strings and numbers."""
-    return TypeAdapter(type(settings)).dump_python(settings, mode="json")
+    return _adapter(type(settings)).dump_python(settings, mode="json")
+
+
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    """Making one takes milliseconds, and pruning sizes thousands of configs."""
+    if kind not in _ADAPTERS:
+        _ADAPTERS[kind] = TypeAdapter(kind)
+    return _ADAPTERS[kind]

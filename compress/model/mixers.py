@@ -1,5 +1,7 @@
 """The part of a block through which tokens see one another."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,6 +11,8 @@ from compress.model.outputs import Attention
 
 # Added to a padded key's score. Finite, so that a row of padding alone gives no NaN, and within fp16.
 MASKED = -30_000.0
+# Of the node that stands for attention in a traced graph, until `export.attention` spells it out.
+TRACED_DOMAIN = "decoct"
 
 
 class SelfAttention(nn.Module):
@@ -38,19 +42,21 @@ class SelfAttention(nn.Module):
 
     def forward(self, states: Tensor, context: tuple[Tensor, Tensor | None]) -> tuple[Tensor, Attention]:
         added, bias = context
+        vectors = [layer(states) for layer in (self.query, self.key, self.value)]
         # The head count is left to -1, so that pruning can change it.
-        query, key, value = (
-            layer(states).unflatten(-1, (-1, self.head_size)).transpose(1, 2)
-            for layer in (self.query, self.key, self.value)
-        )
-        scale = self.head_size**-0.5
-        if torch.compiler.is_exporting():
-            # The fused call exports with guards against NaN that cost a tiny model much of its speed.
-            mixed = (query @ key.transpose(-1, -2) * scale + added).softmax(-1) @ value
+        query, key, value = (each.unflatten(-1, (-1, self.head_size)).transpose(1, 2) for each in vectors)
+        if torch.onnx.is_in_onnx_export():
+            # Torch's own call exports with guards against NaN that cost a tiny model much of its speed.
+            sizes: dict[str, Any] = {"heads": query.shape[1], "head_size": self.head_size}
+            kind, inputs = f"{TRACED_DOMAIN}::Attention", (*vectors, added)
+            mixed = torch.onnx.ops.symbolic(
+                kind, inputs, sizes, dtype=query.dtype, shape=vectors[0].shape, version=1
+            )
         else:
             dropout = self.dropout if self.training else 0.0
             mixed = functional.scaled_dot_product_attention(query, key, value, added.to(query.dtype), dropout)
-        return self.output(mixed.transpose(1, 2).flatten(2)), Attention(query, key, value, scale, bias)
+            mixed = mixed.transpose(1, 2).flatten(2)
+        return self.output(mixed), Attention(query, key, value, self.head_size**-0.5, bias)
 
 
 MIXERS = {"attention": SelfAttention}

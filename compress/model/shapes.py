@@ -140,6 +140,11 @@ PRESETS = {
         embedding_dropout=0.0,
     ),
 }
-DEFAULT_PRESET = "tiny"
-# What a budget chooses from, smallest first.
-LADDER = ("nano", "micro", "mini", "tiny", "small", "medium")
+_SIZES = ("nano", "micro", "mini", "tiny", "small", "medium")
+PRESETS |= {
+    f"albert-{size}": replace(PRESETS[size], positions="learned", norm="post", pooling="first", pooler="tanh")
+    for size in _SIZES
+}
+# For each export format: the student without a budget, and what a budget chooses from, smallest first.
+DEFAULT_PRESETS = {"onnx": "tiny", "transformers": "albert-tiny"}
+LADDERS = {"onnx": _SIZES, "transformers": tuple(f"albert-{size}" for size in _SIZES)}

@@ -15,37 +15,31 @@ def scores(student: Student, importance: Importance, found: Survey) -> dict[Site
         return {site: found.taylor[site] for site in counts}
     if importance == "random":
         return _ranks({site: torch.rand(count) for site, count in counts.items()})
-    return _ranks(magnitudes(student))
+    return _ranks(magnitudes(student, found))
 
 
 @torch.no_grad()
-def magnitudes(student: Student) -> dict[Site, Tensor]:
-    """The norm of the weights that read a unit, times that of the weights that write it."""
-    config, stack, counts = student.config, student.encoder, sites(student.config)
-    reading = {site: torch.zeros(count) for site, count in counts.items()}
+def magnitudes(student: Student, found: Survey) -> dict[Site, Tensor]:
+    """The variance of what each unit adds to the layers that read it: its weights, times its activity.
+
+    Weights alone pick no better than chance in a pretrained model, whose neurons differ most in how often
+    they fire.
+    """
+    counts = sites(student.config)
+    sizes = {site: torch.zeros(count) for site, count in counts.items()}
     for name, site in readers(student).items():
         if site in counts and isinstance(module := student.get_submodule(name), nn.Linear):
-            reading[site] += _squares(module.weight.T, counts[site])
-    found = {}
-    for site, count in counts.items():
-        if site.kind == "ffn":
-            writing = _squares(stack.ffns[site.block].layer.up.weight, count)
-        elif site.kind == "heads":
-            writing = _squares(stack.mixers[site.block].layer.value.weight, count)
-        elif site.kind == "embedding" and config.norm == "pre":
-            writing = _squares(student.token_table.T, count)
-        else:
-            # What a norm gives out is scaled by its gain, whatever went in.
-            names = [name for name, at in readers(student).items() if at == site and name.endswith("norm")]
-            writing = sum((_squares(student.get_submodule(n).weight, count) for n in names), reading[site] * 0)
-        found[site] = (reading[site] * writing).sqrt()
-    passes = config.encoder.passes
-    found[LAYERS] = torch.stack([found["heads", p.mixer].sum() + found["ffn", p.ffn].sum() for p in passes])
-    return found
-
-
-def _squares(weight: Tensor, units: int) -> Tensor:
-    return weight.reshape(units, -1).square().sum(1).cpu()
+            mean, second = found.moments[name].means()
+            units, channels = counts[site], len(mean) // counts[site]
+            covariance = (second - mean.outer(mean)).view(units, channels, units, channels)
+            own = covariance.diagonal(dim1=0, dim2=2).permute(2, 0, 1)
+            weights = module.weight.T.reshape(units, channels, -1)
+            sizes[site] += (own @ weights * weights).sum((1, 2)).clamp(min=0).cpu()
+    passes = student.config.encoder.passes
+    sizes[LAYERS] = torch.stack(
+        [sizes[Site("heads", p.mixer)].sum() + sizes[Site("ffn", p.ffn)].sum() for p in passes]
+    )
+    return sizes
 
 
 def _ranks(values: dict[Site, Tensor]) -> dict[Site, Tensor]:

@@ -7,10 +7,9 @@ from torch import Tensor
 
 from compress.errors import DecoctError
 from compress.inherit import imitate_embeddings
-from compress.model.config import Pass
 from compress.model.student import Student
 from compress.pruning.surgery import rebuilt
-from compress.pruning.units import LAYERS, blocks_of, without
+from compress.pruning.units import tied_config
 
 _DRAWS = 65_536
 
@@ -36,12 +35,4 @@ def tied(source: Student, groups: int) -> Student:
 
     A mean would not do: the units of two layers that were trained apart do not correspond.
     """
-    passes = source.config.encoder.passes
-    if groups >= (stored := max(map(len, blocks_of(passes)))):
-        raise DecoctError(f"--tie takes fewer groups than this model's {stored} stored blocks, not {groups}.")
-    group_of = [number * groups // len(passes) for number in range(len(passes))]
-    middles = [group_of.index(group) + (group_of.count(group) - 1) // 2 for group in range(groups)]
-    config = without(source.config, {LAYERS: [n for n in range(len(passes)) if n not in middles]})
-    repeated: tuple[Pass, ...] = tuple(config.encoder.passes[group] for group in group_of)
-    config = replace(config, stacks={"encoder": replace(config.encoder, passes=repeated)})
-    return rebuilt(source, config, [passes[number] for number in middles])
+    return rebuilt(source, *tied_config(source.config, groups))

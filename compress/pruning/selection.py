@@ -43,31 +43,31 @@ def select(
     while True:
         now = without(config, cut)
         over = [limit for limit, aim in zip(limits, aims, strict=True) if limit.measure(now) > aim]
-        excess, best, least = [limit.excess(now) for limit in over], None, math.inf
+        excess, best, least = [limit.excess(now) / limit.most for limit in over], None, math.inf
         for move in moves if over else []:
-            for more in _next_units(config, cut, move, order):
+            for more in _bundles(cut, move, order):
                 trial = cut | {site: cut[site] + units for site, units in more.items()}
                 after = without(config, trial)
+                saved = [
+                    was - limit.excess(after) / limit.most for limit, was in zip(over, excess, strict=True)
+                ]
                 # What is saved beyond a limit is of no use, or the last cut would overshoot by a layer.
-                saved = [min(e, e - limit.excess(after)) / limit.most for limit, e in zip(over, excess, strict=True)]
-                if after.factorised != config.factorised or sum(saved) <= 0:
-                    continue
-                lost = [values[site][unit] for site, units in more.items() for unit in units]
-                whole = sum((e - limit.excess(after)) / limit.most for limit, e in zip(over, excess, strict=True))
-                price = (sum(lost) if losses else max(lost) * whole) / sum(saved)
-                if price < least:
-                    best, least = trial, price
-                break
+                useful = sum(map(min, saved, excess))
+                if useful > 0 and after.factorised == config.factorised:
+                    lost = [values[site][unit] for site, units in more.items() for unit in units]
+                    if (price := (sum(lost) if losses else max(lost) * sum(saved)) / useful) < least:
+                        best, least = trial, price
+                    break
         if best is None:
             return {site: units for site, units in cut.items() if units}
         cut = best
 
 
-def _next_units(
-    config: StudentConfig, cut: Cut, move: list[Site], order: Mapping[Site, list[int]]
-) -> list[dict[Site, list[int]]]:
-    """The bundles that could go next, smallest first. The larger ones serve where that would save nothing:
-    a shared block goes only with its last pass, and a table as wide as the states would lose its projection."""
+def _bundles(cut: Cut, move: list[Site], order: Mapping[Site, list[int]]) -> list[dict[Site, list[int]]]:
+    """The units that could go next, and larger bundles in case those will not do.
+
+    A shared block goes only with its last pass, and a table as wide as the states would lose its projection.
+    """
     site = move[0]
     gone, count = len(cut[site]), len(order[site])
     left = count - gone

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 
 import torch
 import torch_pruning
-from torch import Tensor, nn
+from torch import nn
 
+from compress.inherit import ridge
 from compress.model.config import Pass, StudentConfig
 from compress.model.student import Student
 from compress.pruning.survey import POOLED, Moments, Survey, readers
 from compress.pruning.units import HIDDEN, LAYERS, Cut, Site, blocks_of, without
 
-# Of the mean variance, added to each. The inputs that stay are fitted on few tokens for their number.
-_RIDGE = 0.01
 _BLOCK = re.compile(r"encoder\.(mixers|ffns)\.(\d+)\.(.*)")
 
 
@@ -63,7 +62,9 @@ def _root(model: Student, site: Site) -> nn.Module:
         return model.encoder.mixers[site.block].layer.value
     if site == POOLED:
         return model.head.pooler
-    return model.embeddings.projection if site == HIDDEN and model.config.factorised else model.embeddings.tokens
+    return (
+        model.embeddings.projection if site == HIDDEN and model.config.factorised else model.embeddings.tokens
+    )
 
 
 def _dependencies(model: Student) -> torch_pruning.DependencyGraph:
@@ -80,18 +81,13 @@ def _make_up(module: nn.Module, gone: list[int], moments: Moments) -> None:
     """Changes the weights of the inputs that stay, so that the output is on average what it was."""
     mean, second = (each.cpu().double() for each in moments.means())
     stay = torch.ones(len(mean), dtype=torch.bool).index_fill(0, torch.tensor(gone), False)
-    weight, bias = module.get_parameter("weight"), module.get_parameter("bias")
+    weight, bias = module.get_parameter("weight").data, module.get_parameter("bias").data
     if isinstance(module, nn.LayerNorm):
         shift = mean[stay].mean()
         bias += weight * shift
         weight *= (second[stay].mean() - shift**2).clamp(min=1e-6).sqrt()
         return
     covariance, lost = second - mean.outer(mean), weight[:, ~stay].double()
-    extra = _regression(covariance[stay][:, stay], covariance[stay][:, ~stay] @ lost.T).T
+    extra = ridge(covariance[stay][:, stay], covariance[stay][:, ~stay] @ lost.T).T
     bias += lost @ mean[~stay] - extra @ mean[stay]
     weight[:, stay] += extra.float()
-
-
-def _regression(among: Tensor, across: Tensor) -> Tensor:
-    ridge = _RIDGE * among.diagonal().mean() + 1e-8
-    return torch.linalg.solve(among + ridge * torch.eye(len(among)), across)

@@ -13,6 +13,9 @@ from compress.model.outputs import Signals
 from compress.model.student import Student
 from compress.pruning.units import EMBEDDING, HIDDEN, LAYERS, Site, sites
 
+# A pooler has as many outputs as the hidden size, and loses as many, but not the same ones.
+POOLED = Site("hidden", 1)
+
 
 @dataclass
 class Moments:
@@ -58,14 +61,10 @@ def readers(student: Student) -> dict[str, Site]:
             case ["encoder", "mixers", block, "layer", "output"]:
                 found[name] = Site("heads", int(block))
             case ["head", "classifier"] if student.config.pooler != "none":
-                # A pooler's outputs are numbered apart, though there are as many.
                 found[name] = POOLED
             case ["encoder" | "head", *_]:
                 found[name] = HIDDEN
     return found
-
-
-POOLED = Site("hidden", 1)
 
 
 def survey(student: Student, batches: Iterable[tuple[Tensor, Tensor]], temperature: float = 1.0) -> Survey:
@@ -76,7 +75,7 @@ def survey(student: Student, batches: Iterable[tuple[Tensor, Tensor]], temperatu
     would not do, since it is zero while the student still equals its teacher.
     """
     found, rows = Survey(), 0
-    frozen = [weight for weight in student.parameters() if weight.requires_grad]
+    learning = [weight for weight in student.parameters() if weight.requires_grad]
     training = student.training
     student.eval().requires_grad_(False)
     try:
@@ -88,7 +87,7 @@ def survey(student: Student, batches: Iterable[tuple[Tensor, Tensor]], temperatu
                 found.taylor[site] = found.taylor.get(site, 0.0) + change.square().sum(0) / 2
     finally:
         student.train(training)
-        for weight in frozen:
+        for weight in learning:
             weight.requires_grad_(True)
     found.taylor = {site: (total / rows).cpu() for site, total in found.taylor.items()}
     return found
@@ -138,7 +137,9 @@ class _Probe:
     def _linear(self, name: str, _site: Site, _: nn.Module, inputs: tuple[Tensor, ...], out: Tensor) -> None:
         self._record(name, inputs[0].detach(), out, outer=True)
 
-    def _norm(self, name: str, site: Site, norm: nn.LayerNorm, inputs: tuple[Tensor, ...], out: Tensor) -> Tensor:
+    def _norm(
+        self, name: str, site: Site, norm: nn.LayerNorm, inputs: tuple[Tensor, ...], out: Tensor
+    ) -> Tensor:
         """A channel also matters by its part in the variance, which scales all the others."""
         standard = nn.functional.layer_norm(inputs[0].detach(), norm.normalized_shape, eps=norm.eps)
         swing = (self._gate(site, out) * self._centred(standard.square())).mean(-1, keepdim=True) / 2

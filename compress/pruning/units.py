@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple, get_args
 
 from annotated_types import Gt, Le
 
+from compress.errors import DecoctError
 from compress.model.config import FeedForwardConfig, MixerConfig, Pass, StackConfig, StudentConfig
 from compress.settings import Size
 
@@ -87,11 +88,23 @@ def floor(config: StudentConfig, kinds: Collection[Kind]) -> StudentConfig:
 
 
 def thinned(config: StudentConfig, keep: float) -> StudentConfig:
-    """A config that costs what `config` will with this share of its blocks' weights. It is not for building."""
+    """A config that costs what `config` will with this share of its blocks' weights. Not for building."""
     stack = config.encoder
     mixers = tuple(replace(m, head_size=max(1, round(keep * m.head_size))) for m in stack.mixers)
     ffns = tuple(FeedForwardConfig(max(1, round(keep * ffn.width))) for ffn in stack.ffns)
     return replace(config, stacks={"encoder": replace(stack, mixers=mixers, ffns=ffns)})
+
+
+def tied_config(config: StudentConfig, groups: int) -> tuple[StudentConfig, list[Pass]]:
+    """With `groups` runs of passes that each apply one block, and the passes whose blocks those are."""
+    passes = config.encoder.passes
+    if groups >= (stored := max(map(len, blocks_of(passes)))):
+        raise DecoctError(f"--tie takes fewer groups than this model's {stored} stored blocks, not {groups}.")
+    group_of = [number * groups // len(passes) for number in range(len(passes))]
+    middles = [group_of.index(group) + (group_of.count(group) - 1) // 2 for group in range(groups)]
+    stack = without(config, {LAYERS: [n for n in range(len(passes)) if n not in middles]}).encoder
+    stack = replace(stack, passes=tuple(stack.passes[group] for group in group_of))
+    return replace(config, stacks={"encoder": stack}), [passes[number] for number in middles]
 
 
 def _fewer_heads(mixer: MixerConfig, gone: Sequence[int]) -> MixerConfig:

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from compress import cost
 from compress.budget import Budget, Fitter, parse_bytes, parse_count
 from compress.errors import DecoctError
-from compress.model.shapes import LADDER, PRESETS, Shape
+from compress.model.shapes import LADDERS, PRESETS, Shape
 from compress.model.student import Student
 from compress.vocabulary import Vocabulary
 from tests import toys
@@ -88,8 +88,10 @@ def test_the_vocabulary_fills_the_budget_to_the_token(limit):
 
 
 def test_a_larger_budget_chooses_a_larger_preset():
-    ladder = [config_of(name) for name in LADDER]
-    chosen = [LADDER[fitter(max_params=most).choose(ladder)] for most in (100, 50_000, 100_000, 10**7)]
+    ladder = [config_of(name) for name in LADDERS["onnx"]]
+    chosen = [
+        LADDERS["onnx"][fitter(max_params=most).choose(ladder)] for most in (100, 50_000, 100_000, 10**7)
+    ]
     assert chosen == ["nano", "micro", "tiny", "medium"]
 
 

@@ -12,7 +12,7 @@ from compress.model.student import Student
 from compress.pruning.importance import magnitudes, scores
 from compress.pruning.restructure import factorised, tied
 from compress.pruning.surgery import remove
-from compress.pruning.survey import survey
+from compress.pruning.survey import Moments, survey
 from compress.pruning.units import EMBEDDING, HIDDEN, LAYERS, Site, sites
 from compress.settings import parse, plain_data
 from tests import toys
@@ -155,11 +155,19 @@ def test_units_of_zeros_score_lowest(student, importance):
     assert {site: len(each) for site, each in found.items()} == sites(student.config)
 
 
-def test_magnitude_is_the_product_of_the_norms():
-    student = build("shared")
-    ffn = student.encoder.ffns[0].layer
-    expected = ffn.up.weight.norm(dim=1) * ffn.down.weight.norm(dim=0)
-    torch.testing.assert_close(magnitudes(student)["ffn", 0], expected)
+def test_magnitude_is_the_variance_of_what_a_head_adds():
+    student = build("unshared")
+    found = survey(student, BATCHES)
+    inputs, weight = (
+        3 + torch.randn(50, 32) @ torch.randn(32, 32),
+        student.encoder.mixers[1].layer.output.weight,
+    )
+    found.moments["encoder.mixers.1.layer.output"] = moments = Moments()
+    moments.add(inputs, torch.ones(50), outer=True)
+
+    added = [inputs[:, n : n + 8] @ weight[:, n : n + 8].T for n in range(0, 32, 8)]
+    expected = torch.stack([each.var(0, correction=0).sum() for each in added])
+    torch.testing.assert_close(magnitudes(student, found)["heads", 1], expected, rtol=1e-4, atol=0)
 
 
 def test_a_table_of_low_rank_is_factorised_with_little_loss():
