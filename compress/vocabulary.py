@@ -4,6 +4,7 @@ Works on the tokenizer's JSON, for WordPiece, byte-level BPE and Unigram. Import
 """
 
 import json
+import math
 import re
 import string
 import unicodedata
@@ -59,6 +60,7 @@ class Vocabulary:
         self._merges = self._merge_ids()
         order, self.smallest, self.largest = self._rank(tokenizer, counts)
         self.ranked = np.array(order, dtype=np.int64)
+        self.counts, self.seen = counts, int(np.count_nonzero(counts))
 
     def trim(self, size: int, max_length: int) -> tuple[Tokenizer, np.ndarray]:
         """The tokenizer of the best `size` tokens, and `kept`, where `kept[new_id]` is the source id."""
@@ -118,6 +120,7 @@ class Vocabulary:
             frequency = self._character_frequency(seen)
             floor, spare = self._chosen_characters(forms, frequency)
             rare = self._rare_characters(forms)
+            frequency = frequency + self._likely_characters(forms, frequency)
             # A character counts wherever it occurs, so it outranks each word that would fall back on it.
             seen = {id_: n for char, n in frequency.items() for id_ in forms.get(char, [])} | {
                 id_: n for id_, n in seen.items() if id_ not in forms.get(self._text(id_), [])
@@ -138,7 +141,7 @@ class Vocabulary:
     def _special_ids(self) -> set[int]:
         ids = {token["id"] for token in self._spec["added_tokens"] if token["special"]}
         _map_ids(self._spec["post_processor"], ids.add)
-        unknown = self._model.get("unk_id", self._ids.get(self._model.get("unk_token", "")))
+        unknown = unknown_id(self._model)
         return ids if unknown is None else ids | {unknown}
 
     def _bytes(self) -> list[int]:
@@ -186,6 +189,21 @@ class Vocabulary:
             floor += [id_ for id_, piece in self._pieces.items() if _BYTE_FALLBACK.fullmatch(piece)]
         return floor, [id_ for char in absent[:SPARE_CHARACTERS] for id_ in forms[char]]
 
+    def _likely_characters(self, forms: dict[str, list[int]], frequency: Counter[str]) -> Counter[str]:
+        """A sample of Chinese shows only part of its characters, and each one that is missed is unknown.
+
+        So as many again of a script's likeliest count as a quarter of its rarest. Only Unigram says which
+        those are.
+        """
+        shown, likely = defaultdict[str, list[int]](list), Counter[str]()
+        for char, count in frequency.items():
+            shown[_script(char)].append(count)
+        for script, counts in shown.items():
+            if self._kind == "Unigram" and len(counts) > COMPULSORY_CHARACTERS:
+                absent = [char for char in forms if char not in frequency and _script(char) == script]
+                likely.update(dict.fromkeys(absent[: len(counts)], math.ceil(min(counts) / 4)))
+        return likely
+
     def _rare_characters(self, forms: dict[str, list[int]]) -> set[int]:
         """WordPiece's low ids for characters are no sign of use, so they wait until after the words."""
         if self._kind != "WordPiece":
@@ -226,6 +244,11 @@ def plain(tokenizer: Tokenizer, max_length: int | None = None) -> Tokenizer:
     return copy
 
 
+def unknown_id(model: Json) -> int | None:
+    """From the `model` part of a tokenizer's JSON."""
+    return model["unk_id"] if model["type"] == "Unigram" else model["vocab"].get(model.get("unk_token"))
+
+
 def whole_words(tokenizer: Tokenizer) -> dict[int, str]:
     """The text of each token that is an alphabetic word on its own in running text, by id."""
     special = {id_ for id_, token in tokenizer.get_added_tokens_decoder().items() if token.special}
@@ -239,6 +262,10 @@ def whole_words(tokenizer: Tokenizer) -> dict[int, str]:
     tokenizer = plain(tokenizer) if tokenizer.padding or tokenizer.truncation else tokenizer
     encodings = tokenizer.encode_batch_fast([f" {text}" for _, text in candidates], add_special_tokens=False)
     return dict(sorted(pair for pair, got in zip(candidates, encodings, strict=True) if got.ids == [pair[0]]))
+
+
+def _script(char: str) -> str:
+    return unicodedata.name(char, "").partition(" ")[0]
 
 
 def _alphabetic(text: str) -> bool:
