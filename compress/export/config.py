@@ -3,9 +3,15 @@
 import json
 from collections.abc import Sequence
 
+from tokenizers import Tokenizer
+
 from compress.model.config import StudentConfig
 from compress.runtime.folder import FORMAT_VERSION, GRAPH, MODEL_TYPE
 from compress.settings import plain_data
+
+
+def bytes_beside_the_graph(config: StudentConfig, labels: Sequence[str], tokenizer: Tokenizer) -> int:
+    return len(config_json(config, labels)) + len(tokenizer.to_str().encode())
 
 
 def config_json(config: StudentConfig, labels: Sequence[str]) -> bytes:

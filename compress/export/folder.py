@@ -6,9 +6,7 @@ from pathlib import Path
 from safetensors.torch import load_file, save
 from tokenizers import Tokenizer
 
-from compress.cost import Precision
 from compress.export.config import config_json
-from compress.export.graph import student_graph
 from compress.model.config import StudentConfig
 from compress.model.student import Student
 from compress.runtime.folder import CONFIG, GRAPH, TOKENIZER, WEIGHTS, damaged, read_config
@@ -16,17 +14,20 @@ from compress.settings import parse
 
 
 def save_student(
-    folder: Path, student: Student, tokenizer: Tokenizer, labels: Sequence[str], precision: Precision
+    folder: Path, student: Student, tokenizer: Tokenizer, labels: Sequence[str], graph: bytes
 ) -> None:
-    student = student.cpu().eval()
     (folder / CONFIG).write_bytes(config_json(student.config, labels))
     (folder / TOKENIZER).write_bytes(tokenizer.to_str().encode())
     (folder / WEIGHTS).write_bytes(save({name: t.contiguous() for name, t in student.state_dict().items()}))
-    (folder / GRAPH).write_bytes(student_graph(student, precision).SerializeToString())
+    (folder / GRAPH).write_bytes(graph)
+
+
+def read_shape(folder: Path) -> StudentConfig:
+    return parse(StudentConfig, read_config(folder)["shape"], f"{folder / CONFIG}: shape")
 
 
 def load_student(folder: Path) -> Student:
-    student = Student(parse(StudentConfig, read_config(folder)["shape"], f"{folder / CONFIG}: shape"))
+    student = Student(read_shape(folder))
     try:
         student.load_state_dict(load_file(folder / WEIGHTS))
     except Exception as error:

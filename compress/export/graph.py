@@ -2,21 +2,22 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import onnx
 import torch
-from onnxscript import optimizer
+from onnxscript import ir, optimizer
 from torch import Tensor, nn
 
-from compress.cost import Precision
+from compress.export.attention import spell_out_attention
 from compress.model.outputs import Signals
 from compress.model.student import Student
-from compress.quantization import store_in_int8
+from compress.quantization import Form, matrices, multiplied, quantise_graph
 
 OPSET = 20
+TOKEN_TABLE = "model.embeddings.tokens.weight"
 INPUTS = ("input_ids", "attention_mask")
 # Constants up to this many numbers are folded. Folding a weight would store it once for each use.
 _FOLD_LIMIT = 16
@@ -34,8 +35,8 @@ class _Flat(nn.Module):
         return outputs.logits, *(outputs.hidden[layer] for layer in self.signals.hidden)
 
 
-def trace(model: nn.Module, layers: Sequence[int] = ()) -> onnx.ModelProto:
-    """The outputs are `logits`, then `hidden_<layer>` for each of `layers`."""
+def trace(model: nn.Module, layers: Sequence[int] = (), fused: bool = False) -> onnx.ModelProto:
+    """The outputs are `logits`, then `hidden_<layer>` for each of `layers`. `fused` is for a student."""
     # A size of 1 in the example would be taken for a constant, and so would two equal sizes.
     ids = torch.ones((2, 3), dtype=torch.int64)
     mask = torch.tensor([[1, 1, 1], [1, 1, 0]])
@@ -53,17 +54,34 @@ def trace(model: nn.Module, layers: Sequence[int] = ()) -> onnx.ModelProto:
             verbose=False,
         )
     assert program is not None
-    return program.model_proto
+    spell_out_attention(graph := program.model_proto, fused)
+    return graph
 
 
-def student_graph(student: Student, precision: Precision) -> onnx.ModelProto:
-    model = trace(student)
-    if precision == "int8":
-        store_in_int8(model)
-    with quiet_exporter():
-        model = optimizer.optimize(model, input_size_limit=_FOLD_LIMIT, output_size_limit=_FOLD_LIMIT)
-    strip(model)
-    return model
+class Graphs:
+    """A student, traced once, from which a graph with any forms of its matrices is built quickly."""
+
+    def __init__(self, student: Student, fused: bool) -> None:
+        traced = ir.serde.deserialize_model(trace(student, fused=fused))
+        with quiet_exporter():
+            optimizer.optimize_ir(
+                traced,
+                input_size_limit=_FOLD_LIMIT,
+                output_size_limit=_FOLD_LIMIT,
+                # A folded weight would lose its name, and its axes would swap.
+                should_fold=lambda node: False if node.op_type == "Transpose" else None,
+            )
+        model = self._model = ir.serde.serialize_model(traced)
+        self._fused = fused
+        self.matrices = {name: (t.dims[0], t.dims[1]) for name, t in matrices(model.graph).items()}
+        self.multiplied = list(dict.fromkeys(multiplied(model.graph).values()))
+
+    def build(self, forms: Mapping[str, Form]) -> bytes:
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        quantise_graph(model, forms, self._fused)
+        strip(model)
+        return model.SerializeToString()
 
 
 def strip(model: onnx.ModelProto) -> None:

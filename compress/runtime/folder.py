@@ -14,6 +14,9 @@ WEIGHTS, RECIPE, METRICS, CARD = "model.safetensors", "recipe.yaml", "metrics.js
 # What inference opens, and so what a size budget counts.
 SHIPPED = (CONFIG, GRAPH, TOKENIZER)
 FILES = (*SHIPPED, WEIGHTS, RECIPE, METRICS, CARD)
+# Those of a folder that is exported for transformers.
+TOKENIZER_CONFIG = "tokenizer_config.json"
+STOCK_FILES = (CONFIG, WEIGHTS, TOKENIZER, TOKENIZER_CONFIG, METRICS, CARD)
 
 
 def is_model_folder(folder: Path) -> bool:

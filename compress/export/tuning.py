@@ -1,0 +1,198 @@
+"""Settles the graph that ships: its arithmetic by the clock, and each matrix's bits by its error."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+
+from compress import cost
+from compress.export.graph import TOKEN_TABLE, Graphs
+from compress.export.settings import ExportSettings
+from compress.model.student import Student
+from compress.quantization import Form
+from compress.runtime.classifier import BATCH_TOKENS, equal_length_batches
+from compress.runtime.session import Session, open_session
+
+Forms = Mapping[str, Form]
+
+# Narrower than this, quantising each token's vector takes longer than the products save: docs/benchmarks.md.
+_LEAST_WIDTH_FOR_INT8, _WORTHWHILE = 160, 0.9
+_ROUNDS, _TIMED_ROWS = 7, 5
+# The tokens to check on: as many as these FLOPs buy, within limits.
+_CHECK_FLOPS, _CHECK_TOKENS = 3e11, (6_000, 60_000)
+MOST_PADDING_DRIFT = 0.03
+
+
+@dataclass(frozen=True)
+class Text:
+    """The ids of rows that may steer, held-out ones first, and each id's count in other rows."""
+
+    rows: Sequence[Sequence[int]]
+    counts: np.ndarray
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What was done, and how far the graph is from the float model. `widened` says what kept more bits."""
+
+    arithmetic: Literal["float", "int8"]
+    drift: float = 0.0
+    agreement: float = 1.0
+    rows: int = 0
+    first_drift: float = 0.0
+    widened: dict[str, str] = field(default_factory=dict)
+
+
+class Tuner:
+    def __init__(self, student: Student, settings: ExportSettings, text: Text, threads: int = 1) -> None:
+        self._student, self._settings, self._text, self._threads = student, settings, text, threads
+        self._graphs = Graphs(student, settings.fuse)
+        tokens = np.clip(_CHECK_FLOPS / cost.flops(student.config, 1), *_CHECK_TOKENS)
+        lengths = np.array([len(row) for row in text.rows], np.int64)
+        lengths = lengths[: 1 + np.searchsorted(lengths.cumsum(), tokens)]
+        batches = equal_length_batches(lengths, BATCH_TOKENS)
+        self._batches = [np.array([text.rows[row] for row in batch], np.int64) for batch in batches]
+        self._drifts: dict[tuple[tuple[str, Form], ...], tuple[float, float]] = {}
+
+    def unchecked(self, most_bytes: float = math.inf) -> bytes:
+        """For a student that is only to be timed."""
+        return self._graphs.build(self._quickest(most_bytes))
+
+    def checked(self, most_bytes: float = math.inf) -> tuple[bytes, Tuning]:
+        first = forms = self._quickest(most_bytes)
+        while self._error(forms)[0] > self._settings.tolerance:
+            if (wider := self._mended(forms, most_bytes)) == forms:
+                break
+            forms = wider
+        if self._in_int8(forms) and self._padding_drift(forms) > MOST_PADDING_DRIFT:
+            forms = {name: replace(form, native=False) for name, form in forms.items()}
+        drift, agreement = self._error(forms)
+        return self._graphs.build(forms), Tuning(
+            "int8" if self._in_int8(first) else "float",
+            drift=round(drift, 5),
+            agreement=round(agreement, 5),
+            rows=sum(map(len, self._batches)),
+            first_drift=round(self._error(first)[0], 5),
+            widened={_short(name): _described(form) for name, form in forms.items() if form != first[name]},
+        )
+
+    def _quickest(self, most_bytes: float) -> Forms:
+        precision, arithmetic = self._settings.precision, self._settings.arithmetic
+        bits = {"float32": 32, "float16": 16}.get(precision, 8)
+        stored = dict.fromkeys(self._graphs.matrices, Form(bits))
+        if precision == "int4":
+            stored[TOKEN_TABLE] = self._four_bits(math.ceil(cost.FINE_SHARE * len(self._ranked_rows)))
+        native = stored | dict.fromkeys(self._graphs.multiplied, Form(bits, native=True))
+        if bits != 8 or arithmetic != "auto":
+            return stored if arithmetic == "float" else native
+        if self._student.config.hidden_size < _LEAST_WIDTH_FOR_INT8:
+            return stored
+        graphs = [self._graphs.build(forms) for forms in (stored, native)]
+        plain, quick = self._seconds([open_session(graph, self._threads) for graph in graphs])
+        return native if quick < _WORTHWHILE * plain and len(graphs[1]) <= most_bytes else stored
+
+    def _seconds(self, sessions: list[Session]) -> list[float]:
+        """For single rows. They take turns, and each counts at its best, as a busy machine only adds time."""
+        rows = [np.array([row], np.int64) for row in self._text.rows[:_TIMED_ROWS]]
+        best = [math.inf] * len(sessions)
+        for _ in range(_ROUNDS):
+            for place, session in enumerate(sessions):
+                started = time.perf_counter()
+                for ids in rows:
+                    _logits(session, ids)
+                best[place] = min(best[place], time.perf_counter() - started)
+        return best
+
+    def _mended(self, forms: Forms, most_bytes: float) -> Forms:
+        """The next wider form for the matrices behind half of the error, where the budget has room for it."""
+        blame = {name: self._error({name: form})[0] ** 2 for name, form in forms.items() if form.bits < 32}
+        left, mended = sum(blame.values()) / 2, dict(forms)
+        room = most_bytes - len(self._graphs.build(forms))
+        for name in sorted(blame, key=blame.__getitem__, reverse=True):
+            # Bits for a matrix that is not at fault would be wasted.
+            if left <= 0 or blame[name] < 0.02 * sum(blame.values()):
+                break
+            wider = self._wider(name, forms[name], room)
+            if (
+                wider != forms[name]
+                and (extra := self._bytes(name, wider) - self._bytes(name, forms[name])) <= room
+            ):
+                mended[name], room, left = wider, room - extra, left - blame[name]
+        return mended if len(self._graphs.build(mended)) <= most_bytes else forms
+
+    def _wider(self, name: str, form: Form, room: float) -> Form:
+        if form.bits > 4:
+            return Form(form.bits if form.native else 2 * form.bits)
+        rows, width = self._graphs.matrices[name]
+        if len(form.fine) >= rows / 2 and self._bytes(name, Form(8)) - self._bytes(name, form) <= room:
+            return Form(8)
+        more = min(len(form.fine), (room - 16) // cost.fine_row_bytes(width) if room < math.inf else room)
+        return self._four_bits(len(form.fine) + max(0, int(more)))
+
+    def _bytes(self, name: str, form: Form) -> int:
+        rows, width = self._graphs.matrices[name]
+        if form.bits == 4:
+            return cost.four_bit_bytes(rows, width, len(form.fine))
+        return rows * width * form.bits // 8
+
+    def _four_bits(self, fine: int) -> Form:
+        return Form(4, fine=tuple(sorted(self._ranked_rows[:fine].tolist())))
+
+    @cached_property
+    def _ranked_rows(self) -> np.ndarray:
+        """A row's squared error grows with its use and with its squared size."""
+        sizes = self._student.token_table.detach().square().sum(1).numpy()
+        return np.argsort(-(self._text.counts + 0.3) * sizes, kind="stable")
+
+    def _error(self, forms: Forms) -> tuple[float, float]:
+        """The mean share of probability that moves, and the share of rows that keep their label."""
+        if (key := tuple(forms.items())) not in self._drifts:
+            session = open_session(self._graphs.build(forms), torch.get_num_threads())
+            ours, theirs = self._chances(lambda ids: _logits(session, ids)), self._in_float
+            moved = float((ours - theirs).abs().sum(1).nan_to_num(2.0).mean() / 2)
+            self._drifts[key] = moved, float((ours.argmax(1) == theirs.argmax(1)).float().mean())
+        return self._drifts[key]
+
+    @cached_property
+    @torch.no_grad()
+    def _in_float(self) -> torch.Tensor:
+        return self._chances(
+            lambda ids: self._student(torch.from_numpy(ids), torch.ones(ids.shape)).logits.numpy()
+        )
+
+    def _chances(self, forward: Callable[[np.ndarray], np.ndarray]) -> torch.Tensor:
+        return torch.from_numpy(np.concatenate([forward(ids) for ids in self._batches])).softmax(1)
+
+    def _padding_drift(self, forms: Forms) -> float:
+        """The most that a probability moves between a row alone and the same row in a padded batch."""
+        session, rows = open_session(self._graphs.build(forms), torch.get_num_threads()), self._text.rows[:32]
+        mask = np.arange(max(map(len, rows))) < np.array([len(row) for row in rows])[:, None]
+        ids = np.zeros(mask.shape, np.int64)
+        ids[mask] = np.concatenate(rows)
+        alone = np.concatenate([_logits(session, np.array([row], np.int64)) for row in rows])
+        first, second = torch.from_numpy(np.stack([alone, _logits(session, ids, mask)])).softmax(2)
+        return float((first - second).abs().max())
+
+    @staticmethod
+    def _in_int8(forms: Forms) -> bool:
+        return Form(8, native=True) in forms.values()
+
+
+def _logits(session: Session, ids: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+    mask = np.ones_like(ids) if mask is None else mask.astype(np.int64)
+    return session.run(["logits"], {"input_ids": ids, "attention_mask": mask})[0]
+
+
+def _short(name: str) -> str:
+    return name.removeprefix("model.").removesuffix(".weight").replace(".layer.", ".")
+
+
+def _described(form: Form) -> str:
+    if form.bits == 4:
+        return f"8 bits in {len(form.fine):,} rows"
+    return f"{form.bits} bits" + (", multiplied in float" if form.bits < 32 else "")
