@@ -1,6 +1,7 @@
 """Measures a student beside its teacher. The teacher's answers here are always its unquantised ones."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from tokenizers import Tokenizer
 
 from compress import cost, latency
+from compress.coverage import coverage
 from compress.model.student import Student
 from compress.runtime.classifier import load_classifier
 from compress.runtime.folder import shipped_bytes
@@ -40,7 +42,9 @@ class Assessor:
         parts = [self.scored_ids, val_ids] if self.corpus.test else [self.scored_ids]
         return sum(int(ids.lengths[self._labeller.missing(ids)].sum()) for ids in parts)
 
-    def validation(self, student: Student, tokenizer: Tokenizer) -> Callable[[], dict[str, float]]:
+    def validation(
+        self, student: Callable[[], Student], tokenizer: Tokenizer
+    ) -> Callable[[], dict[str, float]]:
         """Has the teacher read the validation rows, and returns what scores the student on them."""
         if not self._curve:
             return dict
@@ -48,7 +52,7 @@ class Assessor:
         _warn_if_guessing(theirs, self._curve)
 
         def validate() -> dict[str, float]:
-            logits = torch_classifier(student, tokenizer, self.teacher.labels).logits(self._curve.texts)
+            logits = torch_classifier(student(), tokenizer, self.teacher.labels).logits(self._curve.texts)
             result = score(logits, self._curve.labels, theirs)
             return {"val/agreement": result.agreement or 0.0, f"val/{result.metric}": result.score}
 
@@ -84,6 +88,7 @@ class Assessor:
             "interval": list(result.interval),
             "scored_on": "test" if self.corpus.test else "validation",
             "float_score": score(in_float, rows.labels, reference).score,
+            **asdict(coverage(tokenizer, teacher.tokenizer, rows.texts)),
             "params": cost.parameters(student.config),
             "teacher_params": teacher.parameters,
             "bytes": shipped_bytes(folder),

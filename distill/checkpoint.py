@@ -1,29 +1,42 @@
 """All that training needs to go on exactly, in one safetensors file: weights, optimiser, random state."""
 
+import json
 from collections import defaultdict
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
-from torch import Tensor, nn
+from torch import Tensor
 
+from compress.model.config import StudentConfig
+from compress.model.student import Student
+from compress.settings import parse, plain_data
+from distill.losses.objective import Objective
 from distill.report.progress import warn
 from distill.workspace import write_atomically
 
 
-def save_checkpoint(path: Path, step: int, module: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+def save_checkpoint(path: Path, step: int, module: Objective, optimiser: torch.optim.Optimizer) -> None:
     tensors = {f"weights/{name}": tensor for name, tensor in module.state_dict().items()}
     for number, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
     tensors |= {"run/step": torch.tensor(step), "run/random": torch.get_rng_state()}
+    tensors["run/shape"] = torch.tensor(
+        list(json.dumps(plain_data(module.student.config)).encode()), dtype=torch.uint8
+    )
     if (device := next(module.parameters()).device).type == "cuda":
         tensors["run/cuda_random"] = torch.cuda.get_rng_state(device)
     write_atomically(path, save({name: t.cpu().clone().contiguous() for name, t in tensors.items()}))
 
 
-def load_checkpoint(path: Path, module: nn.Module) -> tuple[int, dict[int, dict[str, Tensor]]]:
-    """Restores the weights and the random state. Returns the steps done and the optimiser's state."""
+def load_checkpoint(
+    path: Path, module: Objective, pruned: bool = False
+) -> tuple[int, dict[int, dict[str, Tensor]]]:
+    """Restores the weights and the random state. Returns the steps done and the optimiser's state.
+
+    A student that is being `pruned` takes the shape that it had then.
+    """
     if not path.exists():
         return 0, {}
     try:
@@ -36,6 +49,9 @@ def load_checkpoint(path: Path, module: nn.Module) -> tuple[int, dict[int, dict[
         part, _, name = key.rpartition("/")
         parts[part][name] = tensor.clone()
     weights = parts.pop("weights")
+    if pruned:
+        shape = parse(StudentConfig, json.loads(bytes(parts["run"]["shape"].tolist())), str(path))
+        module.replace(Student(shape))
     if _shapes(weights) != _shapes(module.state_dict()):
         warn(f"{path} is of a model with other shapes, so training starts again.")
         return 0, {}

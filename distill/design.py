@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import torch
 from tokenizers import Tokenizer
 
@@ -15,23 +14,31 @@ from compress.budget import Budget, Fitter
 from compress.cost import Precision
 from compress.errors import DecoctError, suggestion
 from compress.export.folder import load_student
+from compress.export.settings import ExportSettings
+from compress.export.stock import obstacles
 from compress.inherit import InheritSettings
+from compress.languages import balanced_counts
 from compress.model.config import StudentConfig
-from compress.model.shapes import DEFAULT_PRESET, LADDER, PRESETS, Shape
+from compress.model.shapes import DEFAULT_PRESETS, LADDERS, PRESETS, Shape
 from compress.model.student import Student
 from compress.paths import expanded
+from compress.pruning.units import PruneSettings, thinned
 from compress.runtime.classifier import load_tokenizer
 from compress.runtime.folder import is_model_folder, read_config
 from compress.settings import check_keys, keys, parse, plain_data, section
 from compress.vocabulary import Vocabulary, plain, whole_words
 from distill.data.tokens import encode
+from distill.pruning.start import restructure, size_start
 from distill.report.progress import count, size
 from distill.teacher.model import Teacher
 
 # A budget that chooses the preset may also spend what is left on a vocabulary up to this much larger.
 _MOST_GROWTH = 1.5
 _COUNTED_ROWS = 200_000
-_CHANGEABLE_IN_A_CHECKPOINT = ("vocab_size", "max_length", "dropout", "embedding_dropout")
+_A_STUDENT = "a student"
+# Of its blocks' weights, what a student keeps that was chosen by the budget and is then pruned.
+_KEPT_BY_DEFAULT = 0.5
+CHANGEABLE_IN_A_CHECKPOINT = ("vocab_size", "max_length", "dropout", "embedding_dropout")
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ class StudentSettings:
         settings = replace(parse(cls, start, "student"), shape={key: getattr(shape, key) for key in given})
         if settings.preset is not None and settings.preset not in PRESETS:
             raise DecoctError(f"Unknown preset {settings.preset!r}. {suggestion(settings.preset, PRESETS)}")
-        fixed = [key for key in given if key not in _CHANGEABLE_IN_A_CHECKPOINT]
+        fixed = [key for key in given if key not in CHANGEABLE_IN_A_CHECKPOINT]
         if settings.checkpoint and (settings.preset or fixed):
             key = fixed[0] if fixed else "preset"
             raise DecoctError(
@@ -68,13 +75,20 @@ class StudentSettings:
 
 @dataclass(frozen=True)
 class Design:
-    """`kept[id]` is a token's id in the source tokenizer; `words` are the whole ones, most useful first."""
+    """`kept[id]` is a token's id in the source tokenizer; `words` are the whole ones, most useful first.
+
+    `trained` says that the student has the teacher's labels already, and `untouched` that it still gives its
+    checkpoint's answers. `prune` is that section as settled.
+    """
 
     student: Student
     tokenizer: Tokenizer
     kept: torch.Tensor
     words: list[str]
     settings: StudentSettings
+    prune: PruneSettings | None = None
+    trained: bool = False
+    untouched: bool = False
 
     def description(self) -> str:
         config, name = self.student.config, self.settings.checkpoint or self.settings.preset
@@ -91,10 +105,24 @@ class Designer:
         self.teacher, self.texts, self.max_length = teacher, texts, max_length
         self._words: dict[int, list[str]] = {}
 
-    def design(self, settings: StudentSettings, budget: Budget, precision: Precision) -> Design:
+    def design(
+        self,
+        settings: StudentSettings,
+        budget: Budget,
+        export: ExportSettings,
+        prune: PruneSettings | None = None,
+    ) -> Design:
+        """With `prune`, the budget is for what pruning will leave."""
         if settings.checkpoint:
-            return self._from_checkpoint(settings, budget, precision)
-        return self._from_preset(settings, self.fitter(budget, precision))
+            design = self._from_checkpoint(settings, budget, export, prune)
+        else:
+            design = self._from_preset(settings, self.fitter(budget, export.precision), export, prune)
+        if export.format == "transformers" and (found := obstacles(design.student.config)):
+            raise DecoctError(
+                f"With --format transformers, this student cannot have {', '.join(found)}. "
+                f"Use a preset such as --student {DEFAULT_PRESETS['transformers']}, without those settings."
+            )
+        return design
 
     def fitter(self, budget: Budget, precision: Precision) -> Fitter:
         return Fitter(budget, self.vocabulary, self.teacher.labels, precision)
@@ -113,42 +141,77 @@ class Designer:
     def vocabulary(self) -> Vocabulary:
         return self._ranked(self.teacher.tokenizer)
 
-    def _from_preset(self, settings: StudentSettings, fitter: Fitter) -> Design:
+    def _from_preset(
+        self, settings: StudentSettings, fitter: Fitter, export: ExportSettings, prune: PruneSettings | None
+    ) -> Design:
+        if prune and (prune.groups or prune.embedding_size):
+            raise DecoctError(
+                "prune.groups and prune.embedding_size are for a trained model. "
+                "For a new student, set student.groups and student.embedding_size."
+            )
         chosen = settings.preset is None and fitter.budget.limits_size
-        name = self._largest_preset(fitter, settings) if chosen else settings.preset or DEFAULT_PRESET
+        if prune and settings.preset is None:
+            prune = replace(prune, keep=prune.keep or _KEPT_BY_DEFAULT)
+        name = settings.preset or DEFAULT_PRESETS[export.format]
+        if chosen:
+            ending = replace(
+                fitter, shrink=partial(thinned, keep=prune.keep) if prune and prune.keep else None
+            )
+            name = self._largest_preset(ending, settings, LADDERS[export.format]) or name
         shape = PRESETS[name]
         if chosen:
             shape = replace(shape, vocab_size=round(shape.vocab_size * _MOST_GROWTH))
         shape = replace(shape, **settings.shape)
         described = "the smallest student" if chosen and not settings.shape else f"the {name} student"
-        config = fitter.trim(self.config(shape), described)
+        if prune:
+            own = "vocab_size" in settings.shape
+            config, _ = size_start(self.config(shape), fitter, prune, export.format, described, own, False)
+        else:
+            config = fitter.trim(self.config(shape), described)
         resolved = StudentSettings(name, None, vars(replace(shape, vocab_size=config.vocab_size)))
-        return Design(Student(config), *_trimmed(fitter.vocabulary, config), resolved)
+        return Design(Student(config), *_trimmed(fitter.vocabulary, config), resolved, prune)
 
-    def _largest_preset(self, fitter: Fitter, settings: StudentSettings) -> str:
+    def _largest_preset(self, fitter: Fitter, settings: StudentSettings, ladder: Sequence[str]) -> str | None:
         configs = {}
-        for name in LADDER:
+        for name in ladder:
             # A list of heads, say, suits only the presets with that many blocks.
             with suppress(DecoctError):
                 configs[name] = self.config(replace(PRESETS[name], **settings.shape))
-        return list(configs)[fitter.choose(list(configs.values()))] if configs else DEFAULT_PRESET
+        return list(configs)[fitter.choose(list(configs.values()))] if configs else None
 
-    def _from_checkpoint(self, settings: StudentSettings, budget: Budget, precision: Precision) -> Design:
-        source, tokenizer, labels = _open_checkpoint(str(settings.checkpoint))
-        longest = source.config.max_length if source.config.positions == "learned" else self.max_length
+    def _from_checkpoint(
+        self, settings: StudentSettings, budget: Budget, export: ExportSettings, prune: PruneSettings | None
+    ) -> Design:
+        source, tokenizer, labels = open_checkpoint(str(settings.checkpoint))
+        config = source.config
+        longest = config.max_length if config.positions == "learned" or prune else self.max_length
         length = min(longest, self.max_length, settings.shape.get("max_length") or longest)
-        changes: dict[str, Any] = settings.shape | {"outputs": len(self.teacher.labels), "max_length": length}
-        fitter = Fitter(budget, self._ranked(tokenizer), self.teacher.labels, precision)
-        config = fitter.trim(replace(source.config, **changes), "this checkpoint")
+        # A model that is being made too small has no need of dropout.
+        changes: dict[str, Any] = ({"dropout": 0.0} if prune else {}) | settings.shape
+        changes |= {"outputs": len(self.teacher.labels), "max_length": length}
+        if export.format == "transformers" and config.pooler != "none":
+            changes["pooler"] = "tanh"
+        config = replace(config, **changes)
+        fitter = Fitter(budget, self._ranked(tokenizer), self.teacher.labels, export.precision)
+        if prune:
+            own = "vocab_size" in settings.shape
+            config, prune = size_start(config, fitter, prune, export.format, "this model", own, True)
+        else:
+            config = fitter.trim(config, "this checkpoint")
         tokenizer, kept, words = _trimmed(fitter.vocabulary, config)
         same_labels = [name.casefold() for name in labels] == [n.casefold() for n in self.teacher.labels]
         student = checkpoints.cut_down(source, config, kept, keep_head=same_labels)
+        if prune:
+            student = restructure(student, prune, torch.from_numpy(fitter.vocabulary.counts)[kept])
         resolved = replace(settings, shape=settings.shape | {"vocab_size": config.vocab_size})
-        return Design(student, tokenizer, kept, words, resolved)
+        parts = ("stacks", "embedding_size", "pooler")
+        same = all(getattr(student.config, part) == getattr(source.config, part) for part in parts)
+        untouched = same_labels and same and config.vocab_size >= fitter.vocabulary.largest
+        return Design(student, tokenizer, kept, words, resolved, prune, same_labels, untouched)
 
     def _ranked(self, tokenizer: Tokenizer) -> Vocabulary:
-        ids = encode(plain(tokenizer, self.max_length), self.texts[:_COUNTED_ROWS]).values
-        return Vocabulary(tokenizer, np.bincount(ids, minlength=tokenizer.get_vocab_size()))
+        rows = encode(plain(tokenizer, self.max_length), self.texts[:_COUNTED_ROWS])
+        return Vocabulary(tokenizer, balanced_counts(tokenizer, rows.values, rows.lengths))
 
 
 def inherit_weights(design: Design, teacher: Teacher, settings: InheritSettings) -> InheritSettings:
@@ -176,7 +239,7 @@ def _trimmed(vocabulary: Vocabulary, config: StudentConfig) -> tuple[Tokenizer, 
     return tokenizer, torch.from_numpy(kept), [words[i] for i in vocabulary.ranked.tolist() if i in words]
 
 
-def _open_checkpoint(name: str) -> tuple[Student, Tokenizer, Sequence[str]]:
+def open_checkpoint(name: str, use: str = _A_STUDENT) -> tuple[Student, Tokenizer, Sequence[str]]:
     """The model, its tokenizer, and its labels if it has a trained head."""
     folder = expanded(name)
     if is_model_folder(folder):
@@ -184,11 +247,13 @@ def _open_checkpoint(name: str) -> tuple[Student, Tokenizer, Sequence[str]]:
     try:
         config = hub.open_config(name)
     except DecoctError as error:
+        if use != _A_STUDENT:
+            raise
         raise DecoctError(f"--student {name} is no preset. {suggestion(name, PRESETS)}\n{error}") from None
     if reason := checkpoints.unsupported(config):
-        raise DecoctError(f"{name} cannot be a student: {reason}.")
+        raise DecoctError(f"{name} cannot be {use}: {reason}.")
     loaded = hub.open_classifier(name, config)
     if lacking := [key for key in loaded.missing if "classifier" not in key and "pooler" not in key]:
-        raise DecoctError(f"{name} cannot be a student: its checkpoint lacks {min(lacking)}.")
+        raise DecoctError(f"{name} cannot be {use}: its checkpoint lacks {min(lacking)}.")
     labels = [] if loaded.missing else [str(config.id2label[n]) for n in range(config.num_labels)]
     return checkpoints.from_transformers(loaded.model), loaded.tokenizer, labels

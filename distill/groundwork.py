@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import torch
 
 from compress import hub
@@ -61,6 +62,11 @@ class Groundwork:
     def sample(self) -> Ragged:
         """Training rows to check a runtime on, and to measure speeds."""
         return encode(self.tokenizer, self.corpus.train.texts[:500])
+
+    def steering_texts(self) -> list[str]:
+        """The validation rows, shuffled, and then the training rows."""
+        val = self.corpus.val
+        return val.take(np.random.default_rng(0).permutation(len(val))).texts + self.corpus.train.texts
 
     def tags(self) -> dict[str, str]:
         """What says, in MLflow, that two runs had the same teacher and data."""

@@ -3,7 +3,7 @@
 files -> examples -> transfer set -> teacher signals -> student -> int8 -> model folder
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +13,8 @@ import torch
 from compress import inherit
 from compress.bench.gpu import gpu_latency
 from compress.errors import DecoctError
-from compress.export.folder import save_student
 from compress.hardware import hardware
-from compress.runtime.folder import CARD, CONFIG, METRICS, RECIPE, shipped_bytes
+from compress.runtime.folder import CARD, CONFIG, METRICS, RECIPE
 from distill import plan
 from distill.data.batches import Batches
 from distill.data.corpus import Corpus
@@ -24,23 +23,25 @@ from distill.data.transfer import TransferSet
 from distill.design import Design, StudentSettings, inherit_weights
 from distill.groundwork import Groundwork
 from distill.losses.objective import Objective
+from distill.pruning.cuts import Pruner
 from distill.recipe import Recipe
 from distill.recipe_sources import read_recipe
 from distill.report.card import model_card, public_name
 from distill.report.progress import count, note, warn
 from distill.report.result import Result
+from distill.shipping import ship
 from distill.teacher.labelling import Labeller
 from distill.teacher.runtimes import has_bf16
 from distill.teacher.signals import Lessons, cacheable, on_line
 from distill.timing import Stopwatch
 from distill.tracking import Run
-from distill.trainer import Trainer
+from distill.trainer import Stage, Trainer
 from distill.workspace import CHECKPOINT, Workspace, write_atomically
 
 
 @dataclass
 class Job:
-    """A checked run. Each phase writes into `recipe` what it has settled."""
+    """A checked run. Each phase writes into `recipe` what it has settled. An `idle` one trains nothing."""
 
     asked: Recipe
     recipe: Recipe
@@ -49,6 +50,8 @@ class Job:
     design: Design
     objective: Objective
     clock: plan.Clock
+    pruner: Pruner | None = None
+    idle: bool = False
 
     @classmethod
     def prepare(
@@ -57,7 +60,8 @@ class Job:
         """Makes every check, and writes nothing. `student` replaces the recipe's."""
         recipe, teacher, corpus = asked, ground.teacher, ground.corpus
         torch.manual_seed(recipe.training.seed)
-        design = ground.designer.design(student or recipe.student, recipe.budget, recipe.export.precision)
+        prune = recipe.prune if recipe.prunes else None
+        design = ground.designer.design(student or recipe.student, recipe.budget, recipe.export, prune)
         inherited = inherit_weights(design, teacher, recipe.inherit)
         dimensions = teacher.dimensions
         components = min(recipe.teacher.components, dimensions.width)
@@ -77,8 +81,10 @@ class Job:
             data=ground.data,
             student=design.settings,
             inherit=inherited,
+            prune=design.prune or recipe.prune,
         )
-        return cls(asked, recipe, ground, corpus, design, objective, clock)
+        pruner = Pruner(recipe, ground, design) if prune else None
+        return cls(asked, recipe, ground, corpus, design, objective, clock, pruner)
 
     def run(self, workspace: Workspace, run: Run, request: str) -> Result:
         """Trains, and publishes the model folder. `workspace` is open."""
@@ -104,7 +110,7 @@ class Job:
             planner = self.planner()
             transfer = self.transfer_set(planner)
             planner.announce(transfer.teacher_ids, plan.epochs_in_all(self.recipe))
-            validate = self.ground.assessor.validation(self.design.student, self.design.tokenizer)
+            validate = self.ground.assessor.validation(lambda: self.objective.student, self.design.tokenizer)
             lessons = self._lessons(transfer, planner)
         with self.clock.phase("training"):
             trainer = self._trainer(lessons, planner)
@@ -112,8 +118,8 @@ class Job:
             if saves:
                 write_atomically(saves / RECIPE, self.recipe.to_yaml().encode())
             run.params(self.recipe.to_data() | {"settled": {}})
-            stages = plan.stages_of(self.recipe, len(trainer.batches))
-            trainer.run(stages, saves and saves / CHECKPOINT, run.metrics, validate)
+            trainer.run(self._stages(trainer, lessons), saves and saves / CHECKPOINT, run.metrics, validate)
+        self.design = replace(self.design, student=self.objective.student)
         inherit.fold_embeddings(self.design.student)
         return transfer
 
@@ -155,12 +161,17 @@ class Job:
         if on_line(signals, settings.components):
             speed = 1 / (1 / speed + 1 / checked.torch_speed)
         export = plan.export_seconds(student, checked.torch_speed)
-        return plan.Planner(self.clock, minutes, labeller, checked.speed, speed, lambda: export + scoring())
+        if self.pruner:
+            speed /= self.pruner.work_share()
+        epochs = plan.epochs_to_allow_for(self.recipe, student)
+        return plan.Planner(
+            self.clock, minutes, labeller, checked.speed, speed, lambda: export + scoring(), epochs
+        )
 
     def transfer_set(self, planner: plan.Planner) -> TransferSet:
         """Builds it, and settles the training to suit it."""
-        cost = partial(planner.cost, available=planner.available())
-        transfer = self.ground.transfer_set(self.recipe.transfer, self.corpus, self.design.words, cost)
+        costs = partial(planner.cost, available=planner.available())
+        transfer = self.ground.transfer_set(self.recipe.transfer, self.corpus, self.design.words, costs)
         counts, tokens = transfer.settings, transfer.teacher_ids.tokens
         training = plan.settle_training(self.recipe, self.design.student, tokens)
         self.recipe = replace(self.recipe, transfer=counts, training=training)
@@ -193,6 +204,7 @@ class Job:
         if planner.minutes is not None:
             stages = plan.stages_of(self.recipe, len(batches))
             needed = sum(stage.steps * trainer.seconds_a_step(stage.losses) for stage in stages)
+            needed *= self.pruner.work_share() if self.pruner else 1
             if (share := planner.available() / needed) < 1:
                 note(
                     f"To end within --minutes {planner.minutes:g}, training takes {share:.0%} of its epochs."
@@ -202,13 +214,22 @@ class Job:
             self.recipe = replace(self.recipe, budget=replace(self.recipe.budget, minutes=None))
         return trainer
 
+    def _stages(self, trainer: Trainer, lessons: Lessons) -> list[Stage]:
+        stages = [] if self.idle else plan.stages_of(self.recipe, len(trainer.batches))
+        if not (self.pruner and stages):
+            return stages
+        return self.pruner.with_cuts(
+            stages, self.objective, lessons, lessons.ids.tokens // len(trainer.batches)
+        )
+
     def _ship(self, workspace: Workspace, transfer: TransferSet, run: Run, request: str) -> Result:
         recipe, student, tokenizer = self.recipe, self.design.student, self.design.tokenizer
         folder, teacher, device = workspace.staging(), self.ground.teacher, self.ground.device
         note("Exporting and scoring.")
         with self.clock.phase("export and scoring"):
-            save_student(folder, student, tokenizer, teacher.labels, recipe.export.precision)
-            _check_size(folder, recipe)
+            texts, model = self.ground.steering_texts(), (student, tokenizer, teacher.labels)
+            tuning = ship(folder, *model, settings=recipe.export, budget=recipe.budget, texts=texts)
+            assert tuning is not None
             figures = self.ground.assessor.figures(folder, student, tokenizer)
             budget_p95, gpu = self._check_latency(folder), self.log_gpu_latency(run)
         result = Result(
@@ -228,8 +249,12 @@ class Job:
             started_from=recipe.student.checkpoint and public_name(recipe.student.checkpoint),
             budget_p95_ms=budget_p95,
             gpu=gpu,
+            quantisation=asdict(tuning),
         )
         result.save(folder)
+        if recipe.export.precision.startswith("int"):
+            export = replace(recipe.export, arithmetic=tuning.arithmetic)
+            recipe = replace(recipe, export=export).settled_from(self.asked)
         (folder / RECIPE).write_text(recipe.to_yaml(), encoding="utf-8")
         start, tables = recipe.student.checkpoint, self.ground.inputs.by_role()
         card = model_card(result, student.config, teacher.labels, teacher.name, start, tables)
@@ -248,12 +273,3 @@ class Job:
                 "before training. If the machine was busy, time it again with decoct bench."
             )
         return round(taken, 4)
-
-
-def _check_size(folder: Path, recipe: Recipe) -> None:
-    """The student was sized by an upper bound; this holds that bound to the real files."""
-    if (most := recipe.budget.max_size) and (actual := shipped_bytes(folder)) > most:
-        raise DecoctError(
-            f"The exported model takes {actual:,} bytes, more than the {most:,} that it was sized for. "
-            f"Repeat the command with --overwrite and a --max-size of {2 * most - actual:,}."
-        )

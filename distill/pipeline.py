@@ -35,13 +35,25 @@ def distil(
     started: float,
     baseline: Workspace | None = None,
     parent: str | None = None,
+    only_to_prune: bool = False,
 ) -> Result:
-    """`started` is the command's start, on the monotonic clock. `parent` is an MLflow run to nest under."""
+    """`started` is the command's start, on the monotonic clock. `parent` is an MLflow run to nest under.
+
+    With `only_to_prune`, a model that needs no cut is not trained either.
+    """
+    budget, prune = recipe.budget, recipe.prune
+    goals = (budget.limits_size, budget.max_latency, prune.keep, prune.embedding_size, prune.groups)
+    if recipe.prunes and not any(goals):
+        raise DecoctError(
+            "Say how far to prune: --max-params, --max-size, --max-latency or prune.keep (--keep)."
+        )
     clock = Clock(started)
     ground = Groundwork.lay(recipe, inputs, clock)
     job = Job.prepare(recipe, ground, clock)
     request = request_digest(recipe, inputs, ground.teacher, job.design)
     if baseline is not None:
+        if recipe.prunes:
+            raise DecoctError("--baseline cannot stand beside pruning. Compare the two with decoct sweep.")
         if not ground.corpus.train.labelled.any():
             raise DecoctError("--baseline trains on gold labels alone, and --data has none.")
         baseline.finished(f"{request} baseline")
@@ -52,7 +64,14 @@ def distil(
         note(f"{workspace.out.name} already holds this command's model. To train again, add --overwrite.")
         result = Result.load(workspace.out)
     else:
-        if recipe.budget.max_latency:
+        if job.pruner:
+            if not workspace.left_by(request, RECIPE):
+                job.pruner.check_latency()
+            if only_to_prune and job.design.untouched and job.pruner.needless():
+                note("The model is within the budget already, so it ships as it is.")
+                few = replace(job.recipe.transfer, rows=1, probes=0, augmented=0)
+                job = replace(job, recipe=replace(job.recipe, transfer=few), idle=True)
+        elif recipe.budget.max_latency:
             # Timed again, a resumed run might come to another student than its checkpoint's.
             begun = workspace.left_by(request, RECIPE)
             student = Recipe.from_data(read_recipe(begun)).student if begun else fit_latency(recipe, ground)

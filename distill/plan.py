@@ -24,6 +24,8 @@ from distill.trainer import Stage, StageSettings, TrainingSettings
 TRAINING_TOKENS, EPOCHS = 6_200_000, (2, 30)
 # On gold labels alone, a student only overfits after this.
 GOLD_ONLY_TOKENS = 1_500_000
+# A trained model that is being pruned gets as many tokens as these FLOPs buy at its first size, if fewer.
+RECOVERY_FLOPS, _LEAST_RECOVERY_EPOCHS = 1e14, 0.1
 BATCH_TOKENS, STEPS_AN_EPOCH = (128, 2048), 32
 # Over the hidden size, the learning rate. Inherited weights need less, and so does a post-norm stack.
 _RATE_TIMES_WIDTH = {"pre": 0.5, "post": 0.1, "pretrained": 0.04}
@@ -66,12 +68,13 @@ class Planner:
     labelling_speed: float
     training_speed: float
     finishing: Callable[[], float]
+    epochs: float = _EPOCHS_UNDER_A_LIMIT
 
     def cost(self, rows: Ragged, available: float) -> np.ndarray:
         """The share of `available` seconds that each row takes to label, unless cached, and to learn."""
         if self.minutes is None:
             return np.zeros(len(rows))
-        each_token = self._missing(rows) / self.labelling_speed + _EPOCHS_UNDER_A_LIMIT / self.training_speed
+        each_token = self._missing(rows) / self.labelling_speed + self.epochs / self.training_speed
         return rows.lengths * each_token / available
 
     def available(self) -> float:
@@ -144,12 +147,29 @@ def learning_rate(recipe: Recipe, student: Student) -> float:
 def settle_training(recipe: Recipe, student: Student, tokens: int) -> TrainingSettings:
     settings, rate = recipe.training, learning_rate(recipe, student)
     wanted = GOLD_ONLY_TOKENS if list(recipe.losses) == ["gold"] else TRAINING_TOKENS
-    epochs = round(float(np.clip(wanted / tokens, *EPOCHS)), 2)
+    least, most_in_a_batch = float(EPOCHS[0]), BATCH_TOKENS[1]
+    if (recovery := _recovery_tokens(recipe, student)) < wanted:
+        wanted, least, most_in_a_batch = round(recovery), _LEAST_RECOVERY_EPOCHS, BATCH_TOKENS[1] // 2
+    epochs = round(float(np.clip(wanted / tokens, least, EPOCHS[1])), 2)
     return replace(
         settings,
         epochs=settings.epochs or (epochs if recipe.stages_need("epochs") else None),
         learning_rate=settings.learning_rate or (rate if recipe.stages_need("learning_rate") else None),
-        batch_tokens=settings.batch_tokens or int(np.clip(tokens // STEPS_AN_EPOCH, *BATCH_TOKENS)),
+        batch_tokens=settings.batch_tokens
+        or int(np.clip(tokens // STEPS_AN_EPOCH, BATCH_TOKENS[0], most_in_a_batch)),
+    )
+
+
+def epochs_to_allow_for(recipe: Recipe, student: Student) -> float:
+    """Under `--minutes`. A large model that recovers learns more from new rows than from the same again."""
+    return 1 if _recovery_tokens(recipe, student) < TRAINING_TOKENS else _EPOCHS_UNDER_A_LIMIT
+
+
+def _recovery_tokens(recipe: Recipe, student: Student) -> float:
+    return (
+        RECOVERY_FLOPS / cost.flops(student.config, 1)
+        if recipe.prunes and recipe.student.checkpoint
+        else math.inf
     )
 
 

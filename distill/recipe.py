@@ -7,9 +7,10 @@ from typing import Any, Literal
 import yaml
 
 from compress.budget import Budget, parse_bytes, parse_count, parse_milliseconds
-from compress.cost import Precision
 from compress.errors import DecoctError
+from compress.export.settings import ExportSettings
 from compress.inherit import InheritSettings
+from compress.pruning.units import PruneSettings
 from compress.settings import check_keys, keys, parse, plain_data, section
 from distill.data.corpus import DataSettings
 from distill.data.transfer import TransferSettings
@@ -26,14 +27,10 @@ DEFAULT_LOSSES: dict[str, dict[str, Any]] = {
     "gold": {"weight": 0.1},
     "hidden": {"weight": 3.0},
 }
+_SETTLED_SECTIONS = ("teacher", "student", "inherit", "transfer", "training", "prune", "export")
 ROLES = ("train", "val", "test")
 # Under `--minutes` the clock settles these, and no rule could find them again.
 _BY_THE_CLOCK = ("transfer.", "training.epochs")
-
-
-@dataclass(frozen=True)
-class ExportSettings:
-    precision: Precision = "int8"
 
 
 @dataclass(frozen=True)
@@ -54,6 +51,7 @@ class Recipe:
     training: TrainingSettings
     stages: dict[str, StageSettings]
     export: ExportSettings
+    prune: PruneSettings = field(default_factory=PruneSettings)
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
     task: Literal["classification"] = "classification"
     settled: tuple[str, ...] = ()
@@ -63,6 +61,17 @@ class Recipe:
             if getattr(self.training, key) and not self.stages_need(key):
                 own = " and ".join(f"stages.{name}.{key}" for name in self.stages)
                 raise DecoctError(f"training.{key} would do nothing, as each stage has its own. Set {own}.")
+        if len(pruning := [name for name, stage in self.stages.items() if stage.prune]) > 1:
+            raise DecoctError(f"Only one stage can prune, and {' and '.join(pruning)} do. Choose one.")
+
+    @property
+    def prunes(self) -> bool:
+        return any(stage.prune for stage in self.stages.values())
+
+    def pruning(self) -> "Recipe":
+        """With its last stage pruning, unless one does already."""
+        *_, (name, last) = self.stages.items()
+        return self if self.prunes else replace(self, stages=self.stages | {name: replace(last, prune=True)})
 
     def stages_need(self, key: str) -> bool:
         """Whether any stage takes `key` from `training`."""
@@ -89,7 +98,7 @@ class Recipe:
             raise DecoctError(f"Unknown task {task!r}. decoct distils classifiers: --task classification.")
         given = section(values.get("losses", DEFAULT_LOSSES), "losses")
         losses = {name: parse(loss_class(name).Settings, s, f"losses.{name}") for name, s in given.items()}
-        return cls(
+        recipe = cls(
             teacher=parse(TeacherSettings, values.get("teacher"), "teacher"),
             data=parse(DataSettings, data_section(values.get("data")), "data"),
             student=StudentSettings.from_data(values.get("student")),
@@ -100,11 +109,14 @@ class Recipe:
             training=parse(TrainingSettings, values.get("training"), "training"),
             stages=_stages(values.get("stages"), losses),
             export=parse(ExportSettings, values.get("export"), "export"),
+            prune=parse(PruneSettings, _with_list(values.get("prune"), "prune", "units"), "prune"),
             tracking=parse(
                 TrackingSettings, _with_text(values.get("tracking"), "tracking", "tags"), "tracking"
             ),
             settled=tuple(map(str, values.get("settled") or ())),
         )
+        prune = recipe.prune
+        return recipe.pruning() if (prune.keep or 1) < 1 or prune.groups or prune.embedding_size else recipe
 
     def to_data(self) -> dict[str, Any]:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, "task": self.task}
@@ -125,7 +137,7 @@ class Recipe:
 
 def _by_key(content: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that a rule may settle, under their dotted keys."""
-    sections = {name: content[name] for name in ("teacher", "student", "inherit", "transfer", "training")}
+    sections = {name: content[name] for name in _SETTLED_SECTIONS}
     sections |= {f"losses.{name}": settings for name, settings in content["losses"].items()}
     return {f"{name}.{key}": value for name, part in sections.items() for key, value in part.items()}
 
@@ -142,6 +154,12 @@ def _with_text(values: object, where: str, key: str) -> dict[str, Any]:
     return given | {
         key: {name: str(value) for name, value in section(given.get(key), f"{where}.{key}").items()}
     }
+
+
+def _with_list(values: object, where: str, key: str) -> dict[str, Any]:
+    """`a` and `a,b` are lists too."""
+    given = section(values, where)
+    return given | ({key: given[key].replace(",", " ").split()} if isinstance(given.get(key), str) else {})
 
 
 def _amounts(values: object) -> dict[str, Any]:
@@ -162,7 +180,7 @@ def _stages(values: object, losses: Mapping[str, Loss.Settings]) -> dict[str, St
             raise DecoctError(f"The stage {name!r} has no loss with a weight above 0. Give it one.")
         unused = [loss for loss in unused if loss not in active]
         named = None if stage.losses is None else tuple(dict.fromkeys(active))
-        stages[name] = StageSettings(named, stage.epochs, stage.learning_rate)
+        stages[name] = replace(stage, losses=named)
     if unused:
         raise DecoctError(f"No stage uses the loss {unused[0]!r}. Add it to a stage's `losses`.")
     return stages

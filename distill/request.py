@@ -17,6 +17,10 @@ _LATER_KEYS = (
     ("budget", "threads", 1),
     ("budget", "latency_device", "cpu"),
     ("transfer", "probe_vocabulary", None),
+    ("export", "tolerance", 0.005),
+    ("export", "arithmetic", "auto"),
+    ("export", "fuse", False),
+    ("export", "format", "onnx"),
 )
 
 
@@ -27,6 +31,10 @@ def request_digest(recipe: Recipe, inputs: Inputs, teacher: Teacher, design: Des
     for part, key, default in _LATER_KEYS:
         if settings[part][key] == default:
             del settings[part][key]
+    if not recipe.prunes:
+        del settings["prune"]
+        for stage in settings["stages"].values():
+            del stage["prune"]
     if design.settings.checkpoint:
         settings["student"]["checkpoint"] = weights_digest(design.student, design.tokenizer.to_str())
     data = [(role, table.digest) for role, table in inputs.by_role()]

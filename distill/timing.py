@@ -14,9 +14,10 @@ import torch
 from compress import cost
 from compress.budget import Budget
 from compress.errors import DecoctError
-from compress.export.folder import load_student, save_student
+from compress.export.folder import load_student
+from compress.export.settings import ExportSettings
 from compress.latency import Latency, compare
-from compress.model.shapes import LADDER
+from compress.model.shapes import LADDERS
 from compress.runtime.classifier import Classifier, load_classifier, load_tokenizer
 from compress.runtime.folder import TOKENIZER, read_config
 from compress.vocabulary import plain
@@ -25,6 +26,7 @@ from distill.design import Design, StudentSettings
 from distill.groundwork import Groundwork
 from distill.recipe import Recipe
 from distill.report.progress import note
+from distill.shipping import ship
 from distill.teacher.model import torch_classifier
 from distill.trainer import choose_device
 
@@ -39,7 +41,7 @@ class Stopwatch:
     """Times models from text to label, one row at a time, on rows that may steer."""
 
     def __init__(self, ground: Groundwork, budget: Budget) -> None:
-        self._ground, self._threads = ground, budget.threads
+        self._ground, self._budget, self._threads = ground, budget, budget.threads
         self.device = choose_device(budget.latency_device)
         rows = ground.corpus.val or ground.corpus.train
         texts = rows.take(np.random.default_rng(0).permutation(len(rows))[:_ROWS]).texts
@@ -75,12 +77,19 @@ class Stopwatch:
             torch.set_num_threads(threads)
 
     @contextmanager
-    def exported(self, design: Design, precision: cost.Precision) -> Iterator[Path]:
-        """The untrained student, in a temporary model folder."""
+    def exported(self, design: Design, settings: ExportSettings) -> Iterator[Path]:
+        """The student as it stands, in a temporary model folder."""
         with tempfile.TemporaryDirectory(prefix="decoct-") as name:
             with torch.random.fork_rng([]):
-                student, labels = copy.deepcopy(design.student), self._ground.teacher.labels
-                save_student(Path(name), student, design.tokenizer, labels, precision)
+                model = copy.deepcopy(design.student), design.tokenizer, self._ground.teacher.labels
+                ship(
+                    Path(name),
+                    *model,
+                    settings=settings,
+                    budget=self._budget,
+                    texts=self.texts,
+                    checked=False,
+                )
             yield Path(name)
 
     def _classifier(self, folder: Path) -> Classifier:
@@ -104,7 +113,7 @@ def fit_latency(recipe: Recipe, ground: Groundwork) -> StudentSettings:
         longest = design.student.config.max_length
         lengths = encode(design.tokenizer, watch.texts).lengths
         shortest = _SHORTEST if design is designs[-1] else _length_keeping(lengths, _LEAST_TEXT)
-        with watch.exported(design, recipe.export.precision) as folder:
+        with watch.exported(design, recipe.export) as folder:
 
             def p95(length: int, design: Design = design, folder: Path = folder) -> float:
                 (folder / TOKENIZER).write_bytes(plain(design.tokenizer, length).to_str().encode())
@@ -124,17 +133,17 @@ def fit_latency(recipe: Recipe, ground: Groundwork) -> StudentSettings:
 
 def _from_slow_to_quick(recipe: Recipe, ground: Groundwork) -> list[Design]:
     """The student of the size budgets, then the quicker presets, then the last of them with one pass."""
-    asked, precision = recipe.student, recipe.export.precision
-    designs = [ground.designer.design(asked, recipe.budget, precision)]
+    asked, ladder = recipe.student, LADDERS[recipe.export.format]
+    designs = [ground.designer.design(asked, recipe.budget, recipe.export)]
     if asked.preset or asked.checkpoint:
         return designs
     # A vocabulary costs no time, so a smaller body keeps the first student's.
     first = designs[0].settings
     words = {key: first.shape[key] for key in ("vocab_size", "embedding_size")} | asked.shape
-    smaller = [StudentSettings(name, None, words) for name in LADDER[: LADDER.index(str(first.preset))]]
-    for settings in [*reversed(smaller), StudentSettings(LADDER[0], None, {"depth": 1} | words)]:
+    smaller = [StudentSettings(name, None, words) for name in ladder[: ladder.index(str(first.preset))]]
+    for settings in [*reversed(smaller), StudentSettings(ladder[0], None, {"depth": 1} | words)]:
         try:
-            design = ground.designer.design(settings, recipe.budget, precision)
+            design = ground.designer.design(settings, recipe.budget, recipe.export)
         except DecoctError:
             continue
         if cost.flops(design.student.config, 32) < 0.9 * cost.flops(designs[-1].student.config, 32):

@@ -24,6 +24,7 @@ from distill.teacher.runtimes import has_bf16
 
 CHECKPOINT_EVERY_SECONDS = 60.0
 _POINTS_ON_A_CURVE, _VALIDATIONS = 200, 10
+_STEPS_AFTER_A_CUT = 8
 
 
 @dataclass(frozen=True)
@@ -42,19 +43,31 @@ class TrainingSettings:
 
 @dataclass(frozen=True)
 class StageSettings:
-    """By default every loss, with the epochs and the learning rate of `training`."""
+    """By default every loss, with the epochs and the learning rate of `training`, and no pruning."""
 
     losses: tuple[str, ...] | None = None
     epochs: Positive | None = None
     learning_rate: Positive | None = None
+    prune: bool = False
 
 
 @dataclass(frozen=True)
 class Stage:
+    """Before each of its steps in `cuts`, `cut` replaces the student. It is told how many cuts are left."""
+
     name: str
     losses: tuple[str, ...]
     steps: int
     learning_rate: float
+    cuts: tuple[int, ...] = ()
+    cut: Callable[[int], dict[str, float]] | None = None
+
+    def rate(self, step: int, warmup: float) -> float:
+        """After a cut the optimiser is new, and its first estimates are too rough for a full step."""
+        since = min((step - cut for cut in self.cuts if cut <= step), default=_STEPS_AFTER_A_CUT)
+        return (
+            self.learning_rate * schedule(step, self.steps, warmup) * min(1, (since + 1) / _STEPS_AFTER_A_CUT)
+        )
 
 
 class Diverged(DecoctError):
@@ -92,7 +105,8 @@ class Trainer:
         """Steps are numbered through all stages. Only logging and checkpoints wait for a GPU."""
         total = sum(stage.steps for stage in stages)
         log_every, validate_every = (math.ceil(total / n) for n in (_POINTS_ON_A_CURVE, _VALIDATIONS))
-        step, saved_state = load_checkpoint(checkpoint, self.objective) if checkpoint else (0, {})
+        pruned = any(stage.cuts for stage in stages)
+        step, saved_state = load_checkpoint(checkpoint, self.objective, pruned) if checkpoint else (0, {})
         if step:
             note(f"Resuming from step {step:,} of {total:,}.")
         end, saved_at = 0, time.monotonic()
@@ -103,7 +117,10 @@ class Trainer:
                 optimiser = self.optimiser(saved_state if start < step < end else {})
                 figures = []
                 while step < end:
-                    rate = stage.learning_rate * schedule(step - start, stage.steps, self.settings.warmup)
+                    if stage.cut and step - start in stage.cuts:
+                        log(stage.cut(len(stage.cuts) - stage.cuts.index(step - start)), step)
+                        optimiser = self.optimiser({})
+                    rate = stage.rate(step - start, self.settings.warmup)
                     figures.append(self.step(step, stage.losses, optimiser, rate))
                     step += 1
                     saving = step == end or time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from compress.errors import DecoctError
 from compress.paths import expanded
-from compress.runtime.folder import FILES, is_model_folder
+from compress.runtime.folder import FILES, STOCK_FILES, is_model_folder
 
 CHECKPOINT = "checkpoint.safetensors"
 _LOCK, _REQUEST = ".decoct-lock", ".decoct-request"
@@ -25,10 +25,10 @@ _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class Workspace:
-    """One `--out` folder. Making it checks the path and writes nothing."""
+    """One `--out` folder. Making it checks the path and writes nothing. `files` make it whole."""
 
-    def __init__(self, out: str | os.PathLike[str], overwrite: bool) -> None:
-        self._name = os.fspath(out)
+    def __init__(self, out: str | os.PathLike[str], overwrite: bool, files: tuple[str, ...] = FILES) -> None:
+        self._name, self._files = os.fspath(out), files
         self._overwrite = overwrite
         self._request: str | None = None
         # Path.resolve raises on a loop of links.
@@ -44,6 +44,12 @@ class Workspace:
         except OSError as error:
             raise self._unusable(error) from error
 
+    def check_apart_from(self, model: str | os.PathLike[str]) -> None:
+        """For a command that reads `model` and promises to leave it as it is."""
+        source = Path(os.path.realpath(expanded(model)))
+        if source.exists() and (self.out.is_relative_to(source) or source.is_relative_to(self.out)):
+            raise DecoctError(f"--out {self._name} would change {model}. Name a folder beside it.")
+
     def finished(self, request: str) -> bool:
         """Whether this request's model is already there. Refuses to lose another request's work unasked."""
         if self._replaced.exists():
@@ -52,7 +58,7 @@ class Workspace:
         if self._overwrite:
             return False
         self._check_replaceable(request)
-        if _is_whole(self.out):
+        if _is_whole(self.out, self._files):
             if self.partial.exists():
                 # Unlocking removes the empty folder that a kill at the very end leaves.
                 with suppress(DecoctError), self._locked():
@@ -96,8 +102,8 @@ class Workspace:
     def publish(self) -> None:
         """Moves the staged model to `out`, and with it the user's own files that were there."""
         request = self._open_request()
-        if not _is_whole(self._staged):
-            raise RuntimeError(f"publish() needs a whole model in staging(): {', '.join(FILES)}")
+        if not _is_whole(self._staged, self._files):
+            raise RuntimeError(f"publish() needs a whole model in staging(): {', '.join(self._files)}")
         # Hours may have passed since the first check.
         self._check_out()
         if not self._overwrite:
@@ -124,7 +130,7 @@ class Workspace:
         try:
             if self.out.exists():
                 shutil.rmtree(self.out)
-            for name in names_in(self._replaced) - names_in(self._staged):
+            for name in names_in(self._replaced) - names_in(self._staged) - _written_by_us(self._replaced):
                 (self._replaced / name).rename(self._staged / name)
             shutil.copymode(self._replaced, self._staged)
             self._staged.rename(self.out)
@@ -190,7 +196,7 @@ class Workspace:
         return path.read_text(encoding="utf-8") if path.exists() else ""
 
     def _check_replaceable(self, request: str) -> None:
-        if is_model_folder(self.out) and _request_of(self.out) != request:
+        if _written_by_us(self.out) and _request_of(self.out) != request:
             raise DecoctError(
                 f"{self._name} holds a model made by a different command. "
                 "Add --overwrite to replace it, or choose another --out."
@@ -228,7 +234,7 @@ class Workspace:
             return
         if not self.out.is_dir():
             raise DecoctError(f"--out {self._name} is a file. Name a new or empty folder.")
-        if (names := names_in(self.out)) and not is_model_folder(self.out):
+        if (names := names_in(self.out)) and not _written_by_us(self.out):
             raise DecoctError(
                 f"--out {self._name} holds other files (such as {min(names)}) and no decoct model. "
                 "Name a new or empty folder; --overwrite replaces only a decoct model."
@@ -251,7 +257,7 @@ class Workspace:
 
 def holds(folder: Path, request: str) -> bool:
     """Whether the folder is the whole model of this request."""
-    return _is_whole(folder) and _request_of(folder) == request
+    return _is_whole(folder, FILES) and _request_of(folder) == request
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -271,13 +277,26 @@ def names_in(folder: Path) -> set[str]:
     return {path.name for path in folder.iterdir()} - _CLUTTER
 
 
-def _is_whole(model: Path) -> bool:
-    return is_model_folder(model) and all((model / name).is_file() for name in FILES)
+def _written_by_us(model: Path) -> set[str]:
+    """The names of decoct's own files there. None, if it is not a folder that decoct made."""
+    if is_model_folder(model):
+        return set(FILES)
+    return (
+        set(STOCK_FILES) if _request_of(model) and _metrics(model).get("format") == "transformers" else set()
+    )
+
+
+def _is_whole(model: Path, files: tuple[str, ...]) -> bool:
+    return bool(_written_by_us(model)) and all((model / name).is_file() for name in files)
 
 
 def _request_of(model: Path) -> object:
+    return _metrics(model).get("request")
+
+
+def _metrics(model: Path) -> dict[str, object]:
     try:
         metrics = json.loads((model / "metrics.json").read_bytes())
     except (OSError, ValueError):
-        return None
-    return metrics.get("request") if isinstance(metrics, dict) else None
+        return {}
+    return metrics if isinstance(metrics, dict) else {}

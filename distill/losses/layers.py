@@ -1,6 +1,7 @@
 """Losses between a student's layers and a teacher's."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from compress.errors import DecoctError
+from compress.inherit import ridge
 from compress.model.mixers import MASKED
 from compress.model.outputs import Dimensions, Outputs, Signals
 from compress.settings import Size
@@ -72,6 +74,17 @@ class HiddenStates(Loss):
             for project, (ours, theirs) in zip(self.projections, self.pairs.items(), strict=True)
         ]
         return torch.stack(terms).sum()
+
+    def fit(self, examples: Sequence[tuple[Outputs, Outputs, Batch]]) -> None:
+        """Sets the projections by ridge regression."""
+        for project, (ours, theirs) in zip(self.projections, self.pairs.items(), strict=True):
+            inputs = torch.cat([student.hidden[ours][batch.mask] for student, _, batch in examples])
+            targets = torch.cat(
+                [teacher.hidden[theirs][batch.mask] for _, teacher, batch in examples]
+            ).float()
+            centred = inputs - inputs.mean(0)
+            weight = ridge(centred.T @ centred, centred.T @ targets)
+            project.load_state_dict({"weight": weight.T, "bias": targets.mean(0) - inputs.mean(0) @ weight})
 
 
 class EmbeddingStates(HiddenStates):

@@ -8,27 +8,51 @@ import torch
 from torch import Tensor, nn
 
 from compress.errors import DecoctError
+from compress.inherit import keep_generator
 from compress.model.outputs import Dimensions, Outputs, Signals
 from compress.model.student import Student
 from distill.data.batches import Batch
 from distill.losses.base import Loss
+from distill.losses.layers import HiddenStates
 from distill.losses.registry import loss_class
 
 
 class Objective(nn.Module):
     def __init__(self, student: Student, losses: Mapping[str, Loss.Settings], teacher: Dimensions) -> None:
         super().__init__()
-        self.student = student
-        self._terms = {name: loss_class(name)(s, student.dimensions, teacher) for name, s in losses.items()}
-        self.losses = nn.ModuleList(self._terms.values())
-        for name, loss in self._terms.items():
-            _check_layers(name, "student", loss.student_signals, student.dimensions.depth)
-            _check_layers(name, "teacher", loss.teacher_signals, teacher.depth)
+        self.settings, self._teacher = dict(losses), teacher
+        self._take(student)
 
     def use(self, losses: Mapping[str, Loss.Settings]) -> None:
         """Takes settings that could be settled only once the teacher had spoken."""
         for name, settings in losses.items():
-            self._terms[name].settings = settings
+            self._terms[name].settings = self.settings[name] = settings
+
+    def replace(self, student: Student) -> None:
+        """Takes a pruned student, and builds the losses afresh for its shape."""
+        device = next(self.parameters()).device
+        keep_generator(self.student, student)
+        self._take(student)
+        self.to(device).train(self.training)
+
+    @torch.no_grad()
+    def fit_projections(self, lessons: Sequence[tuple[Batch, Outputs]]) -> None:
+        """Random ones would tear at a student that is already trained."""
+        self.student.eval()
+        for loss in self.losses:
+            if isinstance(loss, HiddenStates):
+                loss.fit(
+                    [(self.student(b.ids, b.mask, loss.student_signals), theirs, b) for b, theirs in lessons]
+                )
+        self.student.train(self.training)
+
+    def _take(self, student: Student) -> None:
+        self.student, sizes = student, (student.dimensions, self._teacher)
+        self._terms = {name: loss_class(name)(settings, *sizes) for name, settings in self.settings.items()}
+        self.losses = nn.ModuleList(self._terms.values())
+        for name, loss in self._terms.items():
+            _check_layers(name, "student", loss.student_signals, student.dimensions.depth)
+            _check_layers(name, "teacher", loss.teacher_signals, self._teacher.depth)
 
     def teacher_signals(self, names: Sequence[str] | None = None) -> Signals:
         return reduce(or_, (self._terms[name].teacher_signals for name in names or self._terms), Signals())

@@ -46,6 +46,10 @@ class Result:
     started_from: str | None = None
     budget_p95_ms: float | None = None
     gpu: dict[str, float] = field(default_factory=dict)
+    quantisation: dict[str, Any] = field(default_factory=dict)
+    unknown_rate: float | None = None
+    teacher_unknown_rate: float | None = None
+    length_ratio: float | None = None
     # Under `--baseline`. It has a folder of its own, and is not stored in this one.
     baseline: "Result | None" = None
 

@@ -1,5 +1,8 @@
 """The closing table: the teacher beside the student. The terminal and the model card show the same one."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from distill.report.progress import count, duration, size
 from distill.report.result import Result
 
@@ -51,9 +54,30 @@ def footnotes(result: Result) -> list[str]:
     return [
         f"Scored as shipped, in {r.precision}, on {r.rows:,} {r.scored_on} rows "
         f"(95% interval {r.interval[0]:.1%} to {r.interval[1]:.1%}{in_float}).",
+        *quantisation_note(r.quantisation),
+        *_vocabulary_note(r),
         f"Latency is the median from text to label, one row, one CPU thread; the teacher runs in torch. "
         f"FLOPs are for {r.flops_length} tokens.{budget}",
         f"Took {duration(r.seconds)} on {r.device}: {phases}.",
+    ]
+
+
+def quantisation_note(figures: Mapping[str, Any]) -> list[str]:
+    if not figures:
+        return []
+    rows = f"{figures['rows']:,} {'made-up' if figures.get('text') == 'made-up' else 'real'} rows"
+    return [
+        f"Against the float model, on {rows}: the same label on {figures['agreement']:.1%}, and "
+        f"{figures['drift']:.2%} of probability moved. It multiplies in {figures['arithmetic']}."
+    ]
+
+
+def _vocabulary_note(r: Result) -> list[str]:
+    if r.length_ratio is None:
+        return []
+    return [
+        f"Its vocabulary makes rows {r.length_ratio:.2f} times as long as the teacher's, and "
+        f"{r.unknown_rate:.2%} of tokens are unknown (the teacher: {r.teacher_unknown_rate:.2%})."
     ]
 
 

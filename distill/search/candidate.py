@@ -8,8 +8,9 @@ from typing import Any
 from compress import cost
 from compress.budget import Budget
 from compress.errors import DecoctError
-from compress.export.config import config_json
-from compress.model.shapes import DEFAULT_PRESET
+from compress.export.config import bytes_beside_the_graph
+from compress.model.shapes import DEFAULT_PRESETS
+from compress.pruning.units import thinned
 from distill.design import Design
 from distill.groundwork import Groundwork
 from distill.recipe import Recipe
@@ -33,7 +34,9 @@ class Candidate:
 def trial_recipe(base: Recipe, settings: Mapping[str, Any]) -> Recipe:
     """With a named preset, so that the budget chooses none."""
     named = base.student.checkpoint or base.student.preset
-    return with_settings(base, ({} if named else {"student.preset": DEFAULT_PRESET}) | dict(settings))
+    return with_settings(
+        base, ({} if named else {"student.preset": DEFAULT_PRESETS[base.export.format]}) | dict(settings)
+    )
 
 
 def candidate(
@@ -51,11 +54,12 @@ def candidate(
         most = 1 if shape.get("sharing") == "none" else shape.get("depth", settings["student.groups"])
         settings["student.groups"] = min(settings["student.groups"], most)
         recipe = trial_recipe(base, settings)
-    precision = recipe.export.precision
+    precision, prune = recipe.export.precision, recipe.prune if recipe.prunes else None
 
     def sized(design: Design) -> Candidate:
         config, limits = design.student.config, base.budget
-        files = len(design.tokenizer.to_str().encode()) + len(config_json(config, ground.teacher.labels))
+        config = thinned(config, prune.keep) if prune and prune.keep else config
+        files = bytes_beside_the_graph(config, ground.teacher.labels, design.tokenizer)
         amounts = {"params": cost.parameters(config), "bytes": cost.graph_bytes(config, precision) + files}
         ratios = {"min": sizes.least / amounts[sizes.measure]}
         ratios |= {"max_params": amounts["params"] / limits.max_params} if limits.max_params else {}
@@ -63,7 +67,10 @@ def candidate(
         vocabulary = {VOCABULARY: config.vocab_size} if VOCABULARY in space else {}
         return Candidate(settings | vocabulary, {name: math.log(ratio) for name, ratio in ratios.items()})
 
-    asked, axis = sized(ground.designer.design(recipe.student, Budget(), precision)), space.get(VOCABULARY)
+    asked, axis = (
+        sized(ground.designer.design(recipe.student, Budget(), recipe.export, prune)),
+        space.get(VOCABULARY),
+    )
     if asked.fits or not isinstance(axis, Range) or (asked.excess["min"] > 0 and not grow):
         return asked
     student, budget = recipe.student, base.budget
@@ -71,7 +78,7 @@ def candidate(
         student = replace(student, shape=student.shape | {"vocab_size": axis.high})
         budget = sizes.budget(budget, min(1.03 * sizes.least, sizes.most))
     try:
-        moved = sized(ground.designer.design(student, budget, precision))
+        moved = sized(ground.designer.design(student, budget, recipe.export, prune))
     except DecoctError:
         return asked
     return moved if moved.settings[VOCABULARY] >= axis.low else asked

@@ -76,7 +76,7 @@ class Search:
         ranged = recipe.budget.limits_size or self.settings.min_size
         if ranged or not (student.preset or student.checkpoint):
             return self
-        config = ground.designer.design(student, recipe.budget, recipe.export.precision).student.config
+        config = ground.designer.design(student, recipe.budget, recipe.export).student.config
         budget = replace(recipe.budget, max_params=cost.parameters(config))
         return replace(self, recipe=replace(recipe, budget=budget))
 
@@ -98,7 +98,11 @@ class Search:
                 "To start a new one, add a new --name."
             )
         watch, speed = Stopwatch(ground, job.recipe.budget), _checked_speed(job, minutes)
-        if job.recipe.budget.max_latency and not job.asked.student.preset and not folder.holds(request):
+        if (
+            job.recipe.budget.max_latency
+            and not (job.asked.student.preset or job.pruner)
+            and not folder.holds(request)
+        ):
             with silence():
                 fit_latency(job.asked, ground)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from compress import cost
 from compress.errors import DecoctError
-from compress.model.shapes import LADDER, PRESETS, Shape
+from compress.model.shapes import LADDERS, PRESETS, Shape
 from distill import plan
 from distill.job import Job
 from distill.recipe import Recipe
@@ -23,7 +23,7 @@ Space = dict[str, Axis]
 
 VOCABULARY, LENGTH, RATE = "student.vocab_size", "student.max_length", "training.learning_rate"
 # The other sections decide what the teacher reads, which all trials share.
-_SEARCHABLE = ("student", "inherit", "losses", "training", "stages", "export")
+_SEARCHABLE = ("student", "inherit", "losses", "training", "stages", "prune", "export")
 _NOT_SEARCHABLE = ("training.device", "student.checkpoint")
 
 
@@ -49,6 +49,10 @@ def space_of(job: Job, search: SearchSettings, sizes: Sizes, fixed: Collection[s
         space.pop(key, None)
         if given is not None:
             space[key] = read_axis(key, given, partial(_typed, job.asked, key))
+    if job.asked.prunes and not job.asked.prune.keep and "prune.keep" not in space:
+        raise DecoctError(
+            "A search must know each trial's size. To prune, set prune.keep or search.space.prune.keep."
+        )
     if not space:
         raise DecoctError(
             "The recipe fixes every setting, so there is nothing to search. Use decoct distill."
@@ -67,9 +71,14 @@ def preset_points(job: Job, space: Space, sizes: Sizes, count: int) -> list[tupl
     for most in np.geomspace(sizes.most, min(1.03 * sizes.least, sizes.most), count):
         recipe = replace(job.asked, budget=sizes.budget(job.asked.budget, most))
         with suppress(DecoctError):
-            student = fit_latency(recipe, job.ground) if recipe.budget.max_latency else None
+            student = (
+                fit_latency(recipe, job.ground) if recipe.budget.max_latency and not recipe.prunes else None
+            )
             preset = Job.prepare(recipe, job.ground, job.clock, student)
-            known = {RATE: plan.learning_rate(preset.recipe, preset.design.student)}
+            known = {
+                "prune.keep": recipe.prune.keep or 1.0,
+                RATE: plan.learning_rate(preset.recipe, preset.design.student),
+            }
             values = preset.recipe.to_data()
             point = {key: nearest(axis, known.get(key, _at(values, key))) for key, axis in space.items()}
             if all(point != other for _, other in points):
@@ -83,6 +92,7 @@ def _shape_axes(job: Job, sizes: Sizes) -> Space:
         most = job.design.student.config.vocab_size
         return {VOCABULARY: Range(max(most // 8, min(most, vocabulary.smallest)), most, log=True)}
     low, high = _ends(job, sizes)
+    stock = job.asked.export.format == "transformers"
     words = min(vocabulary.largest, high.vocab_size * 3 // 2)
     fewest = max(vocabulary.smallest, min(low.vocab_size, words) // 2)
     assert isinstance(low.ffn_size, int) and isinstance(high.ffn_size, int)
@@ -93,23 +103,24 @@ def _shape_axes(job: Job, sizes: Sizes) -> Space:
         "student.depth": Range(1, max(4, high.depth)),
         "student.heads": tuple(sorted({2, 4, 8, high.heads})),
         "student.ffn_size": _stepped(low.ffn_size, high.ffn_size, 32),
-        "student.sharing": ("all", "attention", "ffn", "none"),
+        "student.sharing": ("all", "none") if stock else ("all", "attention", "ffn", "none"),
         "student.groups": Range(1, 2),
     }
 
 
 def _ends(job: Job, sizes: Sizes) -> tuple[Shape, Shape]:
     """Half the preset below the range, and the preset above it."""
-    designer, nano = job.ground.designer, PRESETS[LADDER[0]]
+    names = LADDERS[job.asked.export.format]
+    designer, nano = job.ground.designer, PRESETS[names[0]]
     fitter = designer.fitter(job.asked.budget, job.asked.export.precision)
 
     def size(shape: Shape) -> int:
         config = designer.config(replace(shape, vocab_size=min(shape.vocab_size, fitter.vocabulary.largest)))
         return cost.parameters(config) if sizes.measure == "params" else fitter.shipped_bytes(config)
 
-    ladder = [(size(PRESETS[name]), PRESETS[name]) for name in LADDER]
+    ladder = [(size(PRESETS[name]), PRESETS[name]) for name in names]
     high = next((shape for amount, shape in ladder if amount >= sizes.most), ladder[-1][1])
-    if (named := job.asked.student.preset) and named not in LADDER:
+    if (named := job.asked.student.preset) and named not in names:
         high = PRESETS[named]
     below = [shape for amount, shape in ladder if amount <= sizes.least]
     ends: dict[str, Any] = {}

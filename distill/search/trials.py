@@ -13,6 +13,8 @@ import torch
 
 from compress import cost
 from compress.errors import DecoctError
+from compress.export.folder import read_shape
+from compress.latency import Latency
 from compress.runtime.classifier import load_classifier
 from compress.runtime.folder import shipped_bytes
 from distill import plan
@@ -90,17 +92,20 @@ class TrialRunner:
             self._store.record(trial, {"settings": found.settings})
         # A preset has been fitted with the margin already.
         limit = (brief.recipe.budget.max_latency or 0) * (1 if "preset" in trial.facts else MARGIN)
-        with self._watch.exported(job.design, job.recipe.export.precision) as folder:
-            latency, byte_count = self._watch.time_against(folder, limit), shipped_bytes(folder)
         excess = dict(found.excess)
-        if limit:
-            excess["max_latency"] = math.log(latency.p95_ms / limit)
+        # A pruned student's shape is known only afterwards, and its cuts hold it to the limit.
+        timed = None if job.pruner else self._timed(job, limit)
+        if timed and limit:
+            excess["max_latency"] = math.log(timed[0].p95_ms / limit)
             if excess["max_latency"] > 0:
-                raise _Rejected(f"too slow, at {latency.p95_ms:.3g} ms", excess)
+                raise _Rejected(f"too slow, at {timed[0].p95_ms:.3g} ms", excess)
         self._store.record(trial, {"excess": excess})
 
         with self._tracked(trial) as run:
             transfer = job.train(run, None)
+            latency, byte_count = timed or self._timed(job, limit)
+            if limit and not timed:
+                excess["max_latency"] = math.log(MARGIN * latency.p95_ms / limit)
             student, start = job.design.student, job.recipe.student.checkpoint
             figures = Figures(
                 val_score=self.judge.score(
@@ -120,6 +125,11 @@ class TrialRunner:
             run.metrics(metrics_of(figures))
             run.tags({"metric": self.judge.metric, "scored_on": "validation"})
         return figures, excess
+
+    def _timed(self, job: Job, limit: float) -> tuple[Latency, int]:
+        """Of the student as it would ship: its latency, and its bytes."""
+        with self._watch.exported(job.design, job.recipe.export) as folder:
+            return self._watch.time_against(folder, limit), shipped_bytes(folder)
 
     def _full(self, trial: Trial) -> tuple[Figures, dict[str, float]]:
         """Trains in the study's `.partial` folder, so that only a whole model appears in its own."""
@@ -142,7 +152,7 @@ class TrialRunner:
                 val_score=self.judge.score(load_classifier(home)),
                 params=result.params,
                 bytes=result.bytes,
-                flops=self.judge.flops(job.design.student.config),
+                flops=self.judge.flops(read_shape(home)),
                 p50_ms=result.p50_ms,
                 p95_ms=result.budget_p95_ms or result.p95_ms,
                 test_score=result.score if tested else None,

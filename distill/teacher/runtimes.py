@@ -9,7 +9,7 @@ import torch
 
 from compress.export.graph import strip, trace
 from compress.model.outputs import Signals
-from compress.quantization import compute_in_int8
+from compress.quantization import Form, multiplied, quantise_graph
 from compress.runtime.session import open_session
 from distill.report.progress import note
 from distill.teacher.adapter import Adapter
@@ -82,6 +82,6 @@ def _int8_graph(teacher: Teacher) -> bytes:
     network = teacher.network.cpu()
     with network.attention_by("eager") if isinstance(network, Adapter) else nullcontext():
         model = trace(network, range(teacher.dimensions.depth + 1))
-    compute_in_int8(model)
+    quantise_graph(model, dict.fromkeys(multiplied(model.graph).values(), Form(8, native=True)), fused=True)
     strip(model)
     return model.SerializeToString()

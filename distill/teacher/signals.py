@@ -38,10 +38,13 @@ class Lessons:
     device: torch.device
     bf16: bool = False
 
-    def batch(self, rows: np.ndarray, signals: Signals) -> tuple[Batch, Outputs]:
+    def inputs(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         ids, mask = self.ids.padded(rows)
+        return self._sent(ids), self._sent(mask)
+
+    def batch(self, rows: np.ndarray, signals: Signals) -> tuple[Batch, Outputs]:
         places = self.places.padded(rows)[0]
-        batch = Batch(self._sent(ids), self._sent(mask), self._sent(self.transfer.rows.labels[rows]))
+        batch = Batch(*self.inputs(rows), self._sent(self.transfer.rows.labels[rows]))
         logits, hidden = torch.empty(0), {}
         if self.cached is not None:
             logits = self._sent(self.cached.logits[rows])

@@ -38,7 +38,7 @@ def fitted(ground, monkeypatch, tmp_path):
 
     def fit(limit, settings=None):
         recipe = compose(None, None, {"budget.max_latency": limit} | (settings or {}), {})
-        design = ground.designer.design(fit_latency(recipe, ground), recipe.budget, "int8")
+        design = ground.designer.design(fit_latency(recipe, ground), recipe.budget, recipe.export)
         return design.settings, p95(design.student.config, design.tokenizer)
 
     return fit

@@ -1,0 +1,218 @@
+"""`decoct export`: a trained model, as a folder for ONNX Runtime or for transformers."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from scipy.special import softmax
+from tokenizers import Tokenizer
+
+from compress import cost
+from compress.budget import Budget
+from compress.errors import DecoctError
+from compress.export import stock
+from compress.export.config import bytes_beside_the_graph
+from compress.export.settings import ExportSettings
+from compress.model.shapes import DEFAULT_PRESETS
+from compress.model.student import Student
+from compress.paths import expanded
+from compress.runtime.classifier import Classifier, load_classifier
+from compress.runtime.folder import CARD, METRICS, RECIPE, is_model_folder, shipped_bytes
+from compress.settings import plain_data
+from compress.vocabulary import plain, whole_words
+from distill.data.corpus import Rows
+from distill.data.examples import Columns, Source
+from distill.data.readers import read_examples
+from distill.design import open_checkpoint
+from distill.recipe_sources import lasting
+from distill.report.export import Export, export_card
+from distill.report.origin import saved_section
+from distill.report.progress import note, warn
+from distill.shipping import ship
+from distill.tasks.classification import score
+from distill.teacher.model import load_teacher, torch_classifier, weights_digest
+from distill.workspace import Workspace
+
+_MADE_UP_ROWS, _STOCK_ROWS = 1000, 200
+# Float32 arithmetic in another order moves a probability by about a millionth.
+_SAME = 1e-4
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    student: Student
+    tokenizer: Tokenizer
+    labels: tuple[str, ...]
+
+    @classmethod
+    def open(cls, name: str) -> "Model":
+        student, tokenizer, labels = open_checkpoint(name, "exported")
+        if not labels:
+            raise DecoctError(f"{name} has no trained classification head, so there is nothing to export.")
+        return cls(name, student, plain(tokenizer, student.config.max_length), tuple(labels))
+
+    def classifier(self) -> Classifier:
+        return torch_classifier(self.student, self.tokenizer, self.labels)
+
+
+def export_model(
+    model: Model,
+    workspace: Workspace,
+    settings: ExportSettings,
+    most_bytes: int | None,
+    sources: Mapping[str, Sequence[Source]],
+    columns: Columns,
+) -> Export:
+    """`sources` has the `data` to check on and the `test` rows to score. Every check comes first."""
+    files = _stock_files(model, settings, most_bytes) if settings.format == "transformers" else None
+    texts, test = _texts(model, sources["data"], columns), _test_rows(model, sources["test"], columns)
+    asked = [plain_data(settings), most_bytes, model.labels, texts, test.texts, test.labels.tolist()]
+    request = weights_digest(
+        model.student, json.dumps([*asked, repr(model.student.config), model.tokenizer.to_str()])
+    )
+    if workspace.finished(request):
+        note(f"{workspace.out.name} already holds this export.")
+        return Export.load(workspace.out)
+    with workspace.open(request):
+        folder, real = workspace.staging(), bool(texts)
+        texts = texts or _made_up(model.tokenizer)
+        if files is None:
+            parts = model.student, model.tokenizer, model.labels
+            tuning = ship(folder, *parts, settings=settings, budget=Budget(max_size=most_bytes), texts=texts)
+            assert tuning is not None
+            check, shipped, size = asdict(tuning), load_classifier(folder), shipped_bytes(folder)
+            _write_recipe(model, folder, replace(settings, arithmetic=tuning.arithmetic))
+        else:
+            for name, content in files.items():
+                (folder / name).write_bytes(content)
+            shipped, size = load_teacher(str(folder)).classifier(), sum(map(len, files.values()))
+            check = _compared(shipped, model, texts[:_STOCK_ROWS], settings)
+        scored = score(shipped.logits(test.texts), test.labels) if test else None
+        result = Export(
+            folder=workspace.out,
+            format=settings.format,
+            precision=settings.precision,
+            params=cost.parameters(model.student.config),
+            bytes=size,
+            quantisation=check | {"text": "real" if real else "made-up"},
+            request=request,
+            **(_stored_score(model) if scored is None else _figures(vars(scored) | {"scored_on": "test"})),
+            scored_as="float32" if scored is None else settings.precision,
+        )
+        result.save(folder)
+        card = export_card(result, model.name, model.student.config, model.labels)
+        (folder / CARD).write_text(card, encoding="utf-8", errors="replace")
+        workspace.publish()
+    return result
+
+
+def fitting_precision(model: Model, asked: ExportSettings | None, most_bytes: int | None) -> cost.Precision:
+    """For ONNX: the one that was `asked` for, or else the model's own, or the next one down that fits."""
+    own = saved_section(expanded(model.name), "export").get("precision", "int8")
+    options: list[cost.Precision] = [asked.precision] if asked else [own, "int8", "int4"]
+    config = model.student.config
+    beside = bytes_beside_the_graph(config, model.labels, model.tokenizer)
+    sizes = {precision: beside + cost.graph_bytes(config, precision) for precision in options}
+    if fitting := [precision for precision, size in sizes.items() if size <= (most_bytes or size)]:
+        return fitting[0]
+    least = min(sizes, key=sizes.__getitem__)
+    raise _too_large(sizes[least], least, most_bytes)
+
+
+def _too_large(size: int, precision: str, most_bytes: int | None) -> DecoctError:
+    return DecoctError(
+        f"The budget is too small: in {precision} this model takes {size:,} bytes. Raise --max-size from "
+        f"{most_bytes:,} to {size:,} or more, or make the model smaller with decoct prune."
+    )
+
+
+def _stock_files(model: Model, settings: ExportSettings, most_bytes: int | None) -> dict[str, bytes]:
+    if settings.precision not in ("float32", "float16"):
+        raise DecoctError(f"--format transformers stores float32 or float16, not {settings.precision}.")
+    if found := stock.obstacles(model.student.config):
+        raise DecoctError(
+            f"Neither BERT nor ALBERT in transformers can express {', '.join(found)}.\n"
+            f"Train a preset that they can, such as --student {DEFAULT_PRESETS['transformers']}, or add "
+            "--format transformers to decoct distill, search or prune. --format onnx takes any shape."
+        )
+    files = stock.stock_files(model.student, model.tokenizer, model.labels, settings.precision)
+    if (size := sum(map(len, files.values()))) > (most_bytes or size):
+        raise _too_large(size, settings.precision, most_bytes)
+    return files
+
+
+def _compared(
+    shipped: Classifier, model: Model, texts: list[str], settings: ExportSettings
+) -> dict[str, Any]:
+    """transformers' own classes have read the files, and must say what the student does."""
+    ours, theirs = (softmax(each.logits(texts), axis=1) for each in (model.classifier(), shipped))
+    drift = float(np.abs(ours - theirs).sum(1).mean() / 2)
+    if not drift <= (_SAME if settings.precision == "float32" else settings.tolerance):
+        raise DecoctError(
+            f"In transformers, in {settings.precision}, this model moves {drift:.2%} of probability. "
+            "Use --precision float32, or --format onnx."
+        )
+    agreement = float((ours.argmax(1) == theirs.argmax(1)).mean())
+    return {"arithmetic": "float", "drift": round(drift, 5), "agreement": agreement, "rows": len(texts)}
+
+
+def _texts(model: Model, sources: Sequence[Source], columns: Columns) -> list[str]:
+    """Those given; or else those that the model was trained with, if they are still there."""
+    if not sources:
+        saved = saved_section(expanded(model.name), "data")
+        sources = [
+            path for role in ("val", "train") for path in saved.get(role) or () if Path(path).is_file()
+        ]
+        columns = Columns(saved.get("text_column"))
+    if not sources:
+        warn("The export is checked on made-up rows of the model's words. For real ones, add --data FILE.")
+    tables = [read_examples(source, replace(columns, ignore_labels=True, label=None)) for source in sources]
+    texts = list(dict.fromkeys(example.text for table in tables for example in table.examples))
+    return [texts[row] for row in np.random.default_rng(0).permutation(len(texts))]
+
+
+def _test_rows(model: Model, sources: Sequence[Source], columns: Columns) -> Rows:
+    label_map = saved_section(expanded(model.name), "data").get("label_map") or {}
+    rows = Rows.of([read_examples(source, columns) for source in sources], model.labels, label_map)
+    if sources and not rows.labelled.any():
+        raise DecoctError("--test has no labels to score against. Name their column with --label-column.")
+    return rows
+
+
+def _made_up(tokenizer: Tokenizer) -> list[str]:
+    words, random = list(whole_words(tokenizer).values())[:5000] or ["a"], np.random.default_rng(0)
+    return [" ".join(random.choice(words, random.integers(3, 25))) for _ in range(_MADE_UP_ROWS)]
+
+
+def _stored_score(model: Model) -> dict[str, Any]:
+    """That of the float weights, since the stored `score` is another file's."""
+    folder = expanded(model.name)
+    try:
+        stored = json.loads((folder / METRICS).read_bytes()) if is_model_folder(folder) else {}
+    except (OSError, ValueError):
+        stored = {}
+    in_float = stored.get(
+        "float_score", stored.get("score") if stored.get("scored_as") == "float32" else None
+    )
+    return {} if in_float is None else _figures(stored | {"score": in_float})
+
+
+def _figures(scored: dict[str, Any]) -> dict[str, Any]:
+    return {key: scored.get(key) for key in ("metric", "score", "rows", "scored_on")}
+
+
+def _write_recipe(model: Model, folder: Path, settings: ExportSettings) -> None:
+    """The model's own, with this export's settings."""
+    source = expanded(model.name) / RECIPE
+    saved = (
+        yaml.safe_load(source.read_bytes())
+        if source.is_file()
+        else {"teacher": {"name": lasting(model.name)}}
+    )
+    text = yaml.safe_dump(saved | {"export": plain_data(settings)}, sort_keys=False, allow_unicode=True)
+    (folder / RECIPE).write_text(text, encoding="utf-8")

@@ -1,0 +1,105 @@
+"""The figures of an export, which are also its `metrics.json`, and its card for the Hub. Imports no torch."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from compress.model.config import StudentConfig
+from compress.paths import expanded
+from compress.runtime.folder import METRICS
+from distill.report import card
+from distill.report.origin import first_teacher, licence_of, saved_section
+from distill.report.progress import count, size, warn
+from distill.report.summary import quantisation_note
+
+_PIPELINE = """\
+from transformers import pipeline
+
+classify = pipeline("text-classification", model=".")
+print(classify("Your text here", truncation=True))"""
+
+
+@dataclass(frozen=True)
+class Export:
+    """`score` is of these files on `--test`; or else of the float weights, from the model's own run."""
+
+    folder: Path
+    format: str
+    precision: str
+    params: int
+    bytes: int
+    quantisation: dict[str, Any]
+    request: str
+    scored_as: str
+    metric: str | None = None
+    score: float | None = None
+    rows: int | None = None
+    scored_on: str | None = None
+
+    def save(self, folder: Path) -> None:
+        figures = {name: value for name, value in asdict(self).items() if name != "folder"}
+        (folder / METRICS).write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Export":
+        return cls(folder, **json.loads((folder / METRICS).read_bytes()))
+
+    def description(self) -> list[str]:
+        lines = [
+            f"{count(self.params)} parameters in {self.precision}, for {self.format}: {size(self.bytes)}."
+        ]
+        if self.score is not None:
+            rows = f"{self.rows:,} {self.scored_on} rows"
+            lines.append(f"Its {self.metric} is {self.score:.1%} on {rows}, in {self.scored_as}.")
+        return lines + quantisation_note(self.quantisation)
+
+
+def export_card(result: Export, model: str, config: StudentConfig, labels: Sequence[str]) -> str:
+    teacher, stock = first_teacher(model), result.format == "transformers"
+    matter = yaml.safe_dump(_front_matter(result, model, teacher), sort_keys=False, allow_unicode=True)
+    made = "exported" if teacher == model else "distilled"
+    paragraphs = [
+        f"---\n{matter}---",
+        f"# {card.code(result.folder.name)}",
+        f"A text classifier that decoct {made} from {card.code(card.public_name(teacher))}. "
+        f"Its labels are {', '.join(map(card.code, labels))}.",
+        " ".join(result.description()),
+        *(card.usage("transformers torch", _PIPELINE) if stock else card.usage()),
+        *card.shape(config),
+        *card.LIMITS,
+    ]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _front_matter(result: Export, model: str, teacher: str) -> dict[str, Any]:
+    start = saved_section(expanded(model), "student").get("checkpoint")
+    # The Hub takes only its own ids as base models.
+    bases = [name for name in dict.fromkeys([teacher, start]) if name and not _is_local(name)]
+    if not (licence := licence_of(teacher)):
+        warn(f"No licence was found on the card of {card.public_name(teacher)}. Add one before you upload.")
+    matter: dict[str, Any] = {
+        **licence,
+        **({"base_model": bases} if bases else {}),
+        "library_name": result.format,
+        "pipeline_tag": "text-classification",
+        "tags": ["decoct", "distillation"],
+    }
+    if result.score is not None:
+        entry = {
+            "task": {"type": "text-classification"},
+            "dataset": {"name": f"{result.rows} {result.scored_on} rows", "type": "custom"},
+            "metrics": [{"type": result.metric, "value": round(result.score, 4)}],
+        }
+        matter |= {
+            "metrics": [result.metric],
+            "model-index": [{"name": result.folder.name, "results": [entry]}],
+        }
+    return matter
+
+
+def _is_local(name: str) -> bool:
+    return expanded(name).exists() or expanded(name).is_absolute()

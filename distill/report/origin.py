@@ -1,0 +1,48 @@
+"""Where a model came from: its saved recipe, its teacher, and that teacher's licence. Imports no torch."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from compress.paths import expanded
+from compress.runtime.folder import CARD, RECIPE, is_model_folder
+
+_LICENCE_KEYS = ("license", "license_name", "license_link")
+_LONGEST_LINE_OF_TEACHERS = 10
+
+
+def saved_section(folder: Path, name: str) -> dict[str, Any]:
+    """Of a model folder's recipe. Empty if there is none to read."""
+    try:
+        return dict(yaml.safe_load((folder / RECIPE).read_bytes())[name])
+    except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError):
+        return {}
+
+
+def teacher_of(folder: Path) -> str | None:
+    return saved_section(folder, "teacher").get("name") if is_model_folder(folder) else None
+
+
+def first_teacher(model: str) -> str:
+    """A teacher can be a student too. This is the one that is none, or else `model`."""
+    for _ in range(_LONGEST_LINE_OF_TEACHERS):
+        model = teacher_of(expanded(model)) or model
+    return model
+
+
+def licence_of(model: str) -> dict[str, str]:
+    """The licence keys of its card's front matter, from its folder or the hub. Empty if there are none."""
+    from huggingface_hub import hf_hub_download
+
+    # The hub's client raises many kinds of error, and none of them should stop an export.
+    with suppress(Exception):
+        folder = expanded(model)
+        card = (
+            folder / CARD if folder.exists() or folder.is_absolute() else Path(hf_hub_download(model, CARD))
+        )
+        before, matter, _ = card.read_text(encoding="utf-8-sig").split("---", 2)
+        found = {} if before.strip() else yaml.safe_load(matter)
+        return {key: found[key] for key in _LICENCE_KEYS if found.get(key)}
+    return {}

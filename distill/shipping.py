@@ -1,0 +1,75 @@
+"""Writes the files that inference opens, checked against the float model, and says what that took."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from compress.budget import Budget
+from compress.errors import DecoctError
+from compress.export.config import bytes_beside_the_graph
+from compress.export.folder import save_student
+from compress.export.settings import ExportSettings
+from compress.export.tuning import Text, Tuner, Tuning
+from compress.model.student import Student
+from distill.data.tokens import encode
+from distill.report.progress import note, warn
+
+_CHECKED_ROWS, _COUNTED_ROWS, _NAMED = 6_000, 50_000, 4
+
+
+def ship(
+    folder: Path,
+    student: Student,
+    tokenizer: Tokenizer,
+    labels: Sequence[str],
+    *,
+    settings: ExportSettings,
+    budget: Budget,
+    texts: Sequence[str],
+    checked: bool = True,
+) -> Tuning | None:
+    """`texts` are rows that may steer, in no order of length or label, and the held-out ones first."""
+    student = student.cpu().eval()
+    rows = [row.tolist() for row in encode(tokenizer, texts[:_CHECKED_ROWS])]
+    # The rows that earn a token more bits are not the ones on which that is checked.
+    others = encode(
+        tokenizer, texts[len(rows) // 2 :][:_COUNTED_ROWS] if settings.precision == "int4" else []
+    )
+    counts = np.bincount(others.values, minlength=student.config.vocab_size)
+    rows = rows[: max(1, len(rows) // 2)] if len(others) else rows
+    beside = bytes_beside_the_graph(student.config, labels, tokenizer)
+    room = (budget.max_size or math.inf) - beside
+    tuner = Tuner(student, settings, Text(rows, counts), budget.threads)
+    graph, tuning = tuner.checked(room) if checked else (tuner.unchecked(room), None)
+    if tuning is not None:
+        _check_size(beside + len(graph), budget)
+        _tell(tuning, settings)
+    save_student(folder, student, tokenizer, labels, graph)
+    return tuning
+
+
+def _check_size(actual: int, budget: Budget) -> None:
+    """The student was sized by an upper bound; this holds that bound to the real files."""
+    if (most := budget.max_size) and actual > most:
+        raise DecoctError(
+            f"The exported model takes {actual:,} bytes, more than the {most:,} that it was sized for. "
+            f"Repeat the command with --overwrite and a --max-size of {2 * most - actual:,}."
+        )
+
+
+def _tell(tuning: Tuning, settings: ExportSettings) -> None:
+    if tuning.widened:
+        named = [f"{name} ({form})" for name, form in tuning.widened.items()]
+        rest = f", and {len(named) - _NAMED} more in metrics.json" if len(named) > _NAMED else ""
+        note(
+            f"In {settings.precision} throughout, {tuning.first_drift:.2%} of probability moved, and "
+            f"{settings.tolerance:.2%} is allowed. These keep more bits: {', '.join(named[:_NAMED])}{rest}."
+        )
+    if tuning.drift > settings.tolerance:
+        warn(
+            f"Quantising moves {tuning.drift:.2%} of probability, over export.tolerance, and the budget has "
+            "no room for more bits. decoct export with a larger --max-size would use them."
+        )
