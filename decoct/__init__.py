@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from compress.errors import DecoctError
     from compress.model.outputs import Signals
     from decoct.benchmarking import attach_bench, bench
+    from decoct.exporting import export
     from decoct.inference import data, evaluate, load, predict
-    from decoct.training import distill, search, sweep, ui
+    from decoct.training import distill, prune, search, sweep, ui
     from distill.losses.base import Loss
     from distill.losses.registry import register_loss
 
@@ -25,8 +26,10 @@ __all__ = [
     "data",
     "distill",
     "evaluate",
+    "export",
     "load",
     "predict",
+    "prune",
     "register_loss",
     "search",
     "sweep",
@@ -37,8 +40,9 @@ _HOMES = {
     "compress.errors": ("DecoctError",),
     "compress.model.outputs": ("Signals",),
     "decoct.benchmarking": ("attach_bench", "bench"),
+    "decoct.exporting": ("export",),
     "decoct.inference": ("data", "evaluate", "load", "predict"),
-    "decoct.training": ("distill", "search", "sweep", "ui"),
+    "decoct.training": ("distill", "prune", "search", "sweep", "ui"),
     "distill.losses.base": ("Loss",),
     "distill.losses.registry": ("register_loss",),
 }

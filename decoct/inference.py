@@ -12,6 +12,7 @@ from compress.runtime.folder import GRAPH, RECIPE, is_model_folder, read_config
 from distill.data.examples import Columns, Source
 from distill.data.labels import UNLABELLED, label_ids
 from distill.data.readers import Table, as_sources, read_examples, stream_examples
+from distill.report.origin import saved_section
 from distill.report.progress import note
 from distill.report.study import STUDY, Study
 from distill.tasks.classification import Score, score
@@ -67,7 +68,8 @@ def evaluate(
     examples = [row for source in as_sources(data) for row in read_examples(source, columns).examples]
     classifier = load(model, threads)
     mapping = label_map
-    if mapping is None and (mapping := _trained_label_map(expanded(model))):
+    # A model is scored on files like those it was trained on.
+    if mapping is None and (mapping := saved_section(expanded(model), "data").get("label_map")):
         note(f"Labels are read with the map that the model was trained with: {mapping}.")
     gold = label_ids(
         examples, classifier.labels, {str(key): str(value) for key, value in (mapping or {}).items()}
@@ -97,13 +99,3 @@ def data(
 ) -> Table:
     """How a file is read: its `examples`, each with `text` and `label`, and its format and columns."""
     return read_examples(source, Columns(text_column, label_column, ignore_labels))
-
-
-def _trained_label_map(folder: Path) -> dict[str, str]:
-    """A model is scored on files like those it was trained on, so its recipe's label map applies."""
-    import yaml
-
-    try:
-        return dict(yaml.safe_load((folder / RECIPE).read_bytes())["data"]["label_map"])
-    except (OSError, yaml.YAMLError, KeyError, TypeError):
-        return {}

@@ -35,6 +35,11 @@ _KEYS = {
     "label_column": "data.label_column",
     "experiment": "tracking.experiment",
     "name": "tracking.name",
+    "format": "export.format",
+    "keep": "prune.keep",
+    "importance": "prune.importance",
+    "factorise": "prune.embedding_size",
+    "tie": "prune.groups",
 }
 _STUDY_FILES = ("models/trial-*[0-9]", "study.json", "study.db", "study.db.locks", "report.html")
 _STUDY_PLOTS = ("frontier.png", "latency.png", "importances.png")
@@ -54,6 +59,7 @@ def distill(
     threads: int | None = None,
     minutes: float | None = None,
     baseline: bool = False,
+    format: str | None = None,
     recipe: PathName | Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int | None = None,
@@ -83,6 +89,56 @@ def distill(
     return distil(*_recipe_and_inputs(arguments), workspace, started, beside)
 
 
+def prune(
+    model: PathName,
+    data: Sources = None,
+    out: PathName | None = None,
+    *,
+    teacher: PathName | None = None,
+    val: Sources = None,
+    test: Sources = None,
+    max_params: int | str | None = None,
+    max_size: int | str | None = None,
+    max_latency: float | str | None = None,
+    threads: int | None = None,
+    keep: float | None = None,
+    importance: str | None = None,
+    factorise: int | None = None,
+    tie: int | None = None,
+    minutes: float | None = None,
+    format: str | None = None,
+    recipe: PathName | Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    task: str | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    ignore_labels: bool = False,
+    experiment: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> Result:
+    """Prunes `model` to the budget in steps, distilling in between, into the model folder `out`.
+
+    `keep` is a share of its blocks' weights. The other arguments are the flags of `decoct prune`.
+    """
+    arguments, started = dict(locals()), time.monotonic()
+    if out is None:
+        raise DecoctError('Name the folder to write the model in, as in out="pruned".')
+    workspace = Workspace(out, overwrite)
+    for source in filter(None, (model, teacher)):
+        workspace.check_apart_from(source)
+
+    from distill.pipeline import distil
+    from distill.pruning.command import pruning_recipe
+
+    values = pruning_recipe(os.fspath(model), recipe, has_teacher=teacher is not None)
+    checked, inputs = _recipe_and_inputs(arguments | {"student": None, "recipe": values})
+    return distil(checked, inputs, workspace, started, only_to_prune=True)
+
+
 def search(
     teacher: PathName | None = None,
     data: Sources = None,
@@ -102,6 +158,7 @@ def search(
     minutes: float | None = None,
     workers: int = 1,
     storage: str | None = None,
+    format: str | None = None,
     recipe: PathName | Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     plugins: Sequence[PathName] = (),
@@ -175,12 +232,12 @@ def ui(port: int = 5000) -> None:
 
 
 def _recipe_and_inputs(arguments: Mapping[str, Any]) -> tuple["Recipe", "Inputs"]:
-    """From the arguments that `distill` and `search` share."""
+    """From the arguments that `distill`, `prune` and `search` share."""
     from distill.data.corpus import Inputs
     from distill.recipe_sources import compose, lasting
 
     teacher, student = arguments["teacher"], arguments["student"]
-    flags = {key: arguments[name] for name, key in _KEYS.items()}
+    flags = {key: arguments.get(name) for name, key in _KEYS.items()}
     flags |= {
         "teacher.name": teacher and lasting(teacher),
         "data.ignore_labels": arguments["ignore_labels"] or None,

@@ -38,12 +38,15 @@ class Tab:
         return [url for url in self.requests if urlsplit(url).hostname not in (None, HOST)]
 
 
+def give_up(reason):
+    """Skips the test, or fails it if DECOCT_TEST_ALL=1."""
+    (pytest.fail if os.environ.get("DECOCT_TEST_ALL") == "1" else pytest.skip)(reason)
+
+
 @contextmanager
 def chromium():
-    """Yields a browser. Without one it skips the test, or fails it if DECOCT_TEST_ALL=1."""
     names = ("chromium", "chromium-browser", "google-chrome")
     if not (program := next(filter(None, map(shutil.which, names)), None)):
-        give_up = pytest.fail if os.environ.get("DECOCT_TEST_ALL") == "1" else pytest.skip
         give_up("needs Chromium on the path (Debian: apt-get install chromium)")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, headless=True, args=_FLAGS)

@@ -11,7 +11,7 @@ import time
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -89,10 +89,21 @@ def stub(status):
         def log_message(self, *_):
             pass
 
-    with HTTPServer((HOST, 0), Handler) as server:
+    with _serving(Handler) as address:
+        yield address, paths
+
+
+def static(folder):
+    """Serves the folder's files, as `python -m http.server` does."""
+    return _serving(partial(SimpleHTTPRequestHandler, directory=folder))
+
+
+@contextmanager
+def _serving(handler):
+    with ThreadingHTTPServer((HOST, 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield f"http://{HOST}:{server.server_port}", paths
+            yield f"http://{HOST}:{server.server_port}"
         finally:
             server.shutdown()
 

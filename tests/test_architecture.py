@@ -33,6 +33,7 @@ def test_imports_go_one_way(layer):
     ("library", "files"),
     [
         ("onnxruntime", {"compress/runtime/session.py"}),
+        ("torch_pruning", {"compress/pruning/surgery.py"}),
         ("pickle", set()),
     ],
 )

@@ -6,7 +6,12 @@ import sys
 import typer
 
 from compress.errors import DecoctError
-from decoct.cli import bench, inference, training
+from decoct.cli import bench, export, inference, training
+
+_NOT_IN_A_LIGHT_INSTALL = (
+    *("torch", "torch_pruning", "transformers", "safetensors", "onnx", "onnxscript", "scipy"),
+    *("pydantic", "annotated_types", "mlflow", "optuna", "sqlalchemy", "matplotlib", "jinja2"),
+)
 
 app = typer.Typer(
     help="Distil a large Transformer into a tiny one.",
@@ -17,8 +22,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(training.distill)
+app.command()(training.prune)
 app.command()(training.search)
 app.command()(training.sweep)
+app.command()(export.export)
 app.command()(inference.predict)
 app.command()(inference.evaluate)
 app.command()(bench.bench)
@@ -33,6 +40,14 @@ def main() -> None:
         app(prog_name="decoct")
     except DecoctError as error:
         print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except ModuleNotFoundError as error:
+        if (package := str(error.name).partition(".")[0]) not in _NOT_IN_A_LIGHT_INSTALL:
+            raise
+        print(
+            f"error: This needs {package}, which is not installed. Install decoct with its dependencies.",
+            file=sys.stderr,
+        )
         sys.exit(2)
     except OSError as error:
         # A full disk, say: no mistake in the command, and nothing that a traceback would explain.

@@ -42,6 +42,7 @@ Plugins = Annotated[list[Path] | None, option("FILE", "A Python file to run, whi
 Seed = Annotated[int | None, option("N", "Seeds the weights, the dropout and the batches.")]
 Device = Annotated[str | None, option("NAME", "cpu, cuda or cuda:N; by default a GPU if there is one.")]
 Task = Annotated[str | None, option("NAME", "classification, the default.")]
+Format = Annotated[str | None, option("NAME", "transformers, to keep to shapes that can be exported for it.")]
 Experiment = Annotated[str | None, option("NAME", "The MLflow experiment.")]
 Name = Annotated[str | None, option("NAME", "The MLflow run's name; by default the folder's.")]
 Tags = Annotated[list[str] | None, option("KEY=VALUE", "An MLflow tag. Repeatable.")]

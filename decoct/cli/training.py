@@ -1,5 +1,6 @@
 """The commands that train and track."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,8 @@ import typer
 import decoct
 from decoct.cli import options
 from decoct.cli.options import flag, option
+from distill.report import summary
+from distill.report.result import Result
 
 
 def distill(
@@ -25,6 +28,7 @@ def distill(
     baseline: Annotated[
         bool, flag("--baseline", "Also train it on labels alone, into DIR-baseline.")
     ] = False,
+    format: options.Format = None,
     recipe: options.RecipeFile = None,
     settings: options.Settings = None,
     plugin: options.Plugins = None,
@@ -43,12 +47,45 @@ def distill(
 
     Example: decoct distill owner/model --data reviews.csv --max-size 1MB --out tiny
     """
-    arguments = _arguments(locals())
-    from distill.losses.registry import run_plugins
-    from distill.report.summary import as_text
+    _train(decoct.distill, _arguments(locals()))
 
-    run_plugins(arguments.pop("plugins"))
-    print(f"{as_text(decoct.distill(**arguments))}\nThe model is in {out}.")
+
+def prune(
+    model: options.Model,
+    out: Annotated[str, option("DIR", "The model folder to write.")],
+    data: options.Data = None,
+    val: options.Val = None,
+    test: options.Test = None,
+    max_params: options.MaxParams = None,
+    max_size: options.MaxSize = None,
+    max_latency: options.MaxLatency = None,
+    threads: options.LatencyThreads = None,
+    keep: Annotated[float | None, option("SHARE", "Of the blocks' weights, such as 0.5.")] = None,
+    importance: Annotated[str | None, option("NAME", "taylor, the default; magnitude; or random.")] = None,
+    factorise: Annotated[int | None, option("N", "First narrow the embeddings to N numbers a token.")] = None,
+    tie: Annotated[int | None, option("N", "First make the layers share N blocks.")] = None,
+    teacher: Annotated[str | None, option("MODEL", "By default a student's own teacher, else MODEL.")] = None,
+    minutes: options.Minutes = None,
+    format: options.Format = None,
+    recipe: options.RecipeFile = None,
+    settings: options.Settings = None,
+    plugin: options.Plugins = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    task: options.Task = None,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    ignore_labels: options.IgnoreLabels = False,
+    experiment: options.Experiment = None,
+    name: options.Name = None,
+    tag: options.Tags = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Cut a trained model down to a budget, and let it recover.
+
+    Example: decoct prune owner/model --data reviews.csv --max-params 20M --out pruned
+    """
+    _train(decoct.prune, _arguments(locals()))
 
 
 def search(
@@ -71,6 +108,7 @@ def search(
         str | None, option("URL", "postgresql://..., to share a study among machines.")
     ] = None,
     student: options.Student = None,
+    format: options.Format = None,
     recipe: options.RecipeFile = None,
     settings: options.Settings = None,
     plugin: options.Plugins = None,
@@ -124,6 +162,13 @@ def sweep(
 def ui(port: Annotated[int, option("N", "5000 by default.")] = 5000) -> None:
     """Show every run in MLflow's dashboard, on this machine only."""
     decoct.ui(port)
+
+
+def _train(function: Callable[..., Result], arguments: dict[str, Any]) -> None:
+    from distill.losses.registry import run_plugins
+
+    run_plugins(arguments.pop("plugins"))
+    print(f"{summary.as_text(function(**arguments))}\nThe model is in {arguments['out']}.")
 
 
 def _arguments(flags: dict[str, Any]) -> dict[str, Any]:

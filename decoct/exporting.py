@@ -1,0 +1,58 @@
+"""The function that exports. It imports the training stack only when called."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from compress.errors import DecoctError
+from compress.paths import PathName
+from compress.runtime.folder import FILES, STOCK_FILES
+from decoct.training import Sources
+from distill.data.examples import Columns
+from distill.data.readers import as_sources
+from distill.report.export import Export
+from distill.workspace import Workspace
+
+
+def export(
+    model: PathName,
+    out: PathName,
+    *,
+    format: str = "onnx",
+    precision: str | None = None,
+    max_size: int | str | None = None,
+    data: Sources = None,
+    test: Sources = None,
+    settings: Mapping[str, Any] | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    overwrite: bool = False,
+) -> Export:
+    """Writes `model` into the folder `out`, for ONNX Runtime or for transformers, and returns its figures.
+
+    The result is checked against the float model on the text of `data`, and scored on `test`.
+    """
+    workspace = Workspace(out, overwrite, STOCK_FILES if format == "transformers" else FILES)
+    workspace.check_apart_from(model)
+
+    from compress.budget import parse_bytes
+    from compress.export.settings import ExportSettings
+    from compress.settings import parse
+    from distill.exporting import Model, export_model, fitting_precision
+
+    if other := [key for key in settings or {} if not key.startswith("export.")]:
+        raise DecoctError(f"decoct export takes only the keys of `export`, and not {other[0]!r}.")
+    given = {key.removeprefix("export."): value for key, value in (settings or {}).items()}
+    given |= {"format": format} | ({"precision": precision} if precision else {})
+    usual = {"precision": "float32"} if format == "transformers" else {}
+    checked = parse(ExportSettings, usual | given, "export")
+    most_bytes = None if max_size is None else parse_bytes(max_size)
+    sources = {
+        role: [] if each is None else as_sources(each) for role, each in (("data", data), ("test", test))
+    }
+    opened = Model.open(os.fspath(model))
+    if format == "onnx":
+        asked = checked if "precision" in given else None
+        checked = replace(checked, precision=fitting_precision(opened, asked, most_bytes))
+    return export_model(opened, workspace, checked, most_bytes, sources, Columns(text_column, label_column))
