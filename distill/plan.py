@@ -19,7 +19,7 @@ from distill.losses.labels import SoftLabels, fitting_temperature
 from distill.recipe import Recipe
 from distill.report.progress import duration, note, size, warn
 from distill.teacher.labelling import Labeller
-from distill.trainer import Stage, StageSettings, TrainingSettings
+from distill.trainer import Stage, StageSettings, TrainingSettings, trains_in_bf16
 
 TRAINING_TOKENS, EPOCHS = 6_200_000, (2, 30)
 # On gold labels alone, a student only overfits after this.
@@ -223,7 +223,9 @@ def training_speed(student: Student, sample: Ragged, device: torch.device) -> fl
     seconds = []
     for _ in range(3):
         started = time.perf_counter()
-        student.eval()(ids, ids == 0).logits.sum().backward()
+        with torch.autocast(device.type, torch.bfloat16, trains_in_bf16(device, student.config.hidden_size)):
+            logits = student.eval()(ids, ids == 0).logits
+        logits.sum().backward()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         seconds.append(time.perf_counter() - started)

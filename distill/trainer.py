@@ -25,6 +25,8 @@ from distill.teacher.runtimes import has_bf16
 CHECKPOINT_EVERY_SECONDS = 60.0
 _POINTS_ON_A_CURVE, _VALIDATIONS = 200, 10
 _STEPS_AFTER_A_CUT = 8
+# On a CPU, a narrower model's steps are mostly not matrix products.
+_BF16_FROM_WIDTH = 384
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,8 @@ class Trainer:
         """One update. Returns the loss and then its terms, still on the device."""
         objective, device = self.objective, self.source.device
         batch, teacher = self.source.batch(self.batches.rows(number), objective.teacher_signals(losses))
-        with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device)):
+        bf16 = trains_in_bf16(device, objective.student.config.hidden_size)
+        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
             loss, terms = objective(batch, teacher, losses)
         optimiser.zero_grad()
         loss.backward()
@@ -178,6 +181,14 @@ class Trainer:
                 trial.step(len(seconds), losses, optimiser, 0.0).cpu()
                 seconds.append(time.perf_counter() - started)
         return float(np.median(seconds[1:]))
+
+
+def trains_in_bf16(device: torch.device, hidden_size: int) -> bool:
+    """Whether products are in bf16. The weights and the optimiser stay in float32."""
+    if device.type != "cpu":
+        return has_bf16(device)
+    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+    return hidden_size >= _BF16_FROM_WIDTH and bool(capabilities.get("avx512_bf16"))
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:
