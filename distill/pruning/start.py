@@ -42,10 +42,12 @@ def size_start(
     kinds, vocabulary = kinds_of(prune, format), fitter.vocabulary
     config = replace(config, vocab_size=min(config.vocab_size, vocabulary.largest))
     if prune.keep is None and _share(fitter, _restructured(config, prune)) < 1:
+        whole = config
         if "vocabulary" in kinds and not own_vocabulary:
+            whole = _useful(config, fitter)
             config = replace(config, vocab_size=_tokens(config, fitter, prune, kinds))
         if trained and not prune.embedding_size:
-            prune = replace(prune, embedding_size=_width(config, fitter, prune, kinds))
+            prune = replace(prune, embedding_size=_width(config, whole, fitter, prune, kinds))
     shrink = partial(floor, kinds=kinds) if prune.keep is None else partial(thinned, keep=prune.keep)
     ending = replace(fitter, shrink=lambda each: shrink(_restructured(each, prune)))
     if "vocabulary" not in kinds:
@@ -79,9 +81,13 @@ def _share(fitter: Fitter, config: StudentConfig) -> float:
     )
 
 
+def _useful(config: StudentConfig, fitter: Fitter) -> StudentConfig:
+    most = max(_USEFUL_TOKENS, fitter.vocabulary.seen * 3 // 2)
+    return replace(config, vocab_size=min(config.vocab_size, most))
+
+
 def _tokens(config: StudentConfig, fitter: Fitter, prune: PruneSettings, kinds: tuple[Kind, ...]) -> int:
-    vocabulary = fitter.vocabulary
-    useful = replace(config, vocab_size=min(config.vocab_size, max(_USEFUL_TOKENS, vocabulary.seen * 3 // 2)))
+    vocabulary, useful = fitter.vocabulary, _useful(config, fitter)
     if (share := _share(fitter, _restructured(useful, prune))) >= 1:
         return replace(fitter, shrink=partial(_restructured, prune=prune)).trim(config, "").vocab_size
     # A table that cannot be narrowed must lose its whole share in rows.
@@ -90,11 +96,13 @@ def _tokens(config: StudentConfig, fitter: Fitter, prune: PruneSettings, kinds: 
 
 
 def _width(
-    config: StudentConfig, fitter: Fitter, prune: PruneSettings, kinds: tuple[Kind, ...]
+    config: StudentConfig, whole: StudentConfig, fitter: Fitter, prune: PruneSettings, kinds: tuple[Kind, ...]
 ) -> int | None:
+    """With the rows that `config` keeps, the table then has the budget's share of the table in `whole`."""
     if config.factorised or config.positions == "sinusoidal" or "embedding" not in kinds:
         return None
-    if (share := _share(fitter, _restructured(config, prune))) >= _FACTORISE_BELOW:
+    if _share(fitter, _restructured(config, prune)) >= _FACTORISE_BELOW:
         return None
+    share = _share(fitter, _restructured(whole, prune)) * whole.vocab_size / config.vocab_size
     width = max(2 * LEAST["embedding"], 8 * round(config.hidden_size * share / 8))
     return width if width < config.hidden_size else None
