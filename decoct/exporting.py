@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from compress.errors import DecoctError
-from compress.paths import PathName
+from compress.paths import PathName, expanded
 from compress.runtime.folder import FILES, STOCK_FILES
 from decoct.training import Sources
 from distill.data.examples import Columns
 from distill.data.readers import as_sources
 from distill.report.export import Export
+from distill.report.origin import saved_section
 from distill.workspace import Workspace
 
 
@@ -39,20 +39,22 @@ def export(
     from compress.budget import parse_bytes
     from compress.export.settings import ExportSettings
     from compress.settings import parse
-    from distill.exporting import Model, export_model, fitting_precision
+    from distill.exporting import Model, export_model, fitted
 
     if other := [key for key in settings or {} if not key.startswith("export.")]:
         raise DecoctError(f"decoct export takes only the keys of `export`, and not {other[0]!r}.")
     given = {key.removeprefix("export."): value for key, value in (settings or {}).items()}
+    if given.get("format", format) != format:
+        raise DecoctError(f"decoct export takes its format as --format {given['format']}, and not as a key.")
     given |= {"format": format} | ({"precision": precision} if precision else {})
-    usual = {"precision": "float32"} if format == "transformers" else {}
+    # The saved arithmetic is what one machine's clock chose, so it is chosen again.
+    own = {key: v for key, v in saved_section(expanded(model), "export").items() if key != "arithmetic"}
+    usual = own | ({"precision": "float32"} if format == "transformers" else {})
     checked = parse(ExportSettings, usual | given, "export")
     most_bytes = None if max_size is None else parse_bytes(max_size)
     sources = {
         role: [] if each is None else as_sources(each) for role, each in (("data", data), ("test", test))
     }
     opened = Model.open(os.fspath(model))
-    if format == "onnx":
-        asked = checked if "precision" in given else None
-        checked = replace(checked, precision=fitting_precision(opened, asked, most_bytes))
+    checked = fitted(opened, checked, "precision" in given, most_bytes)
     return export_model(opened, workspace, checked, most_bytes, sources, Columns(text_column, label_column))

@@ -29,7 +29,7 @@ from compress.settings import check_keys, keys, parse, plain_data, section
 from compress.vocabulary import Vocabulary, plain, whole_words
 from distill.data.tokens import encode
 from distill.pruning.start import restructure, size_start
-from distill.report.progress import count, size
+from distill.report.progress import count, note, size, warn
 from distill.teacher.model import Teacher
 
 # A budget that chooses the preset may also spend what is left on a vocabulary up to this much larger.
@@ -95,6 +95,7 @@ class Design:
         return (
             f"Student: {name}, {count(cost.parameters(config))} parameters; {config.vocab_size:,} tokens, "
             f"in a tokenizer of {size(len(self.tokenizer.to_str().encode()))}."
+            + (f" It reads the first {config.max_length} tokens of a text." if self.prune else "")
         )
 
 
@@ -199,7 +200,7 @@ class Designer:
         else:
             config = fitter.trim(config, "this checkpoint")
         tokenizer, kept, words = _trimmed(fitter.vocabulary, config)
-        same_labels = [name.casefold() for name in labels] == [n.casefold() for n in self.teacher.labels]
+        same_labels = _order_outputs(source, labels, self.teacher.labels)
         student = checkpoints.cut_down(source, config, kept, keep_head=same_labels)
         if prune:
             student = restructure(student, prune, torch.from_numpy(fitter.vocabulary.counts)[kept])
@@ -231,6 +232,22 @@ def inherit_weights(design: Design, teacher: Teacher, settings: InheritSettings)
     return InheritSettings(
         "generated" if settings.embeddings == "auto" else settings.embeddings, blocks=False
     )
+
+
+@torch.no_grad()
+def _order_outputs(source: Student, labels: Sequence[str], wanted: Sequence[str]) -> bool:
+    """Puts `source`'s outputs in the order of `wanted`, and says whether it has just those labels."""
+    ours, theirs = ([name.casefold() for name in each] for each in (labels, wanted))
+    if ours == theirs:
+        return True
+    if sorted(ours) != sorted(set(theirs)):
+        if labels:
+            warn("The checkpoint has other labels than the teacher, so its classifier is learnt afresh.")
+        return False
+    note("The checkpoint's labels are put in the teacher's order.")
+    for weight in source.head.classifier.parameters():
+        weight.copy_(weight[[ours.index(name) for name in theirs]])
+    return True
 
 
 def _trimmed(vocabulary: Vocabulary, config: StudentConfig) -> tuple[Tokenizer, torch.Tensor, list[str]]:

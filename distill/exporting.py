@@ -11,12 +11,13 @@ import yaml
 from scipy.special import softmax
 from tokenizers import Tokenizer
 
-from compress import cost
+from compress import cost, hub
 from compress.budget import Budget
 from compress.errors import DecoctError
 from compress.export import stock
 from compress.export.config import bytes_beside_the_graph
 from compress.export.settings import ExportSettings
+from compress.export.tuning import Text, Tuner
 from compress.model.shapes import DEFAULT_PRESETS
 from compress.model.student import Student
 from compress.paths import expanded
@@ -30,16 +31,19 @@ from distill.data.readers import read_examples
 from distill.design import open_checkpoint
 from distill.recipe_sources import lasting
 from distill.report.export import Export, export_card
-from distill.report.origin import saved_section
+from distill.report.origin import saved_recipe, saved_section
 from distill.report.progress import note, warn
 from distill.shipping import ship
 from distill.tasks.classification import score
-from distill.teacher.model import load_teacher, torch_classifier, weights_digest
+from distill.teacher.model import check_kind, load_teacher, torch_classifier, weights_digest
 from distill.workspace import Workspace
 
 _MADE_UP_ROWS, _STOCK_ROWS = 1000, 200
 # Float32 arithmetic in another order moves a probability by about a millionth.
 _SAME = 1e-4
+_PRECISIONS: tuple[cost.Precision, ...] = ("float32", "float16", "int8", "int4")
+# With a tenth of the size, more than `cost.graph_bytes` is ever over it.
+_SLACK = 50_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class Model:
 
     @classmethod
     def open(cls, name: str) -> "Model":
+        if not is_model_folder(expanded(name)):
+            check_kind(name, hub.open_config(name))
         student, tokenizer, labels = open_checkpoint(name, "exported")
         if not labels:
             raise DecoctError(f"{name} has no trained classification head, so there is nothing to export.")
@@ -68,8 +74,8 @@ def export_model(
     sources: Mapping[str, Sequence[Source]],
     columns: Columns,
 ) -> Export:
-    """`sources` has the `data` to check on and the `test` rows to score. Every check comes first."""
-    files = _stock_files(model, settings, most_bytes) if settings.format == "transformers" else None
+    """`settings` are `fitted`. `sources` has the `data` to check on and the `test` rows to score."""
+    files = _stock_files(model, settings) if settings.format == "transformers" else None
     texts, test = _texts(model, sources["data"], columns), _test_rows(model, sources["test"], columns)
     asked = [plain_data(settings), most_bytes, model.labels, texts, test.texts, test.labels.tolist()]
     request = weights_digest(
@@ -111,27 +117,45 @@ def export_model(
     return result
 
 
-def fitting_precision(model: Model, asked: ExportSettings | None, most_bytes: int | None) -> cost.Precision:
-    """For ONNX: the one that was `asked` for, or else the model's own, or the next one down that fits."""
-    own = saved_section(expanded(model.name), "export").get("precision", "int8")
-    options: list[cost.Precision] = [asked.precision] if asked else [own, "int8", "int4"]
-    config = model.student.config
-    beside = bytes_beside_the_graph(config, model.labels, model.tokenizer)
-    sizes = {precision: beside + cost.graph_bytes(config, precision) for precision in options}
-    if fitting := [precision for precision, size in sizes.items() if size <= (most_bytes or size)]:
-        return fitting[0]
-    least = min(sizes, key=sizes.__getitem__)
-    raise _too_large(sizes[least], least, most_bytes)
-
-
-def _too_large(size: int, precision: str, most_bytes: int | None) -> DecoctError:
-    return DecoctError(
-        f"The budget is too small: in {precision} this model takes {size:,} bytes. Raise --max-size from "
-        f"{most_bytes:,} to {size:,} or more, or make the model smaller with decoct prune."
+def fitted(model: Model, settings: ExportSettings, fixed: bool, most_bytes: int | None) -> ExportSettings:
+    """`settings` in their precision, or unless that is `fixed`, in the next one down that fits."""
+    stock_format = settings.format == "transformers"
+    if stock_format:
+        _check_stock(model, settings)
+    if most_bytes is None:
+        return settings
+    ladder = _PRECISIONS[_PRECISIONS.index(settings.precision) : 2 if stock_format else None]
+    sizes = {}
+    for precision in ladder[: 1 if fixed else None]:
+        settings = replace(settings, precision=precision)
+        # Building a graph takes seconds, and its bound tells most cases apart.
+        bound = _beside(model) + cost.graph_bytes(model.student.config, precision)
+        if not stock_format and not fixed and precision != ladder[-1] and bound > 1.1 * most_bytes + _SLACK:
+            continue
+        sizes[precision] = _size(model, settings)
+        if sizes[precision] <= most_bytes:
+            return settings
+    size, least = min((size, precision) for precision, size in sizes.items())
+    raise DecoctError(
+        f"The budget is too small: in {least} this model takes {size:,} bytes. Raise --max-size "
+        f"from {most_bytes:,} to {size:,} or more, or make the model smaller with decoct prune."
     )
 
 
-def _stock_files(model: Model, settings: ExportSettings, most_bytes: int | None) -> dict[str, bytes]:
+def _beside(model: Model) -> int:
+    return bytes_beside_the_graph(model.student.config, model.labels, model.tokenizer)
+
+
+def _size(model: Model, settings: ExportSettings) -> int:
+    """Of the real files, before any matrix gains bits."""
+    if settings.format == "transformers":
+        return sum(map(len, _stock_files(model, settings).values()))
+    untimed = replace(settings, arithmetic="float") if settings.arithmetic == "auto" else settings
+    text = Text([[0]], np.zeros(model.student.config.vocab_size))
+    return _beside(model) + len(Tuner(model.student.eval(), untimed, text).unchecked())
+
+
+def _check_stock(model: Model, settings: ExportSettings) -> None:
     if settings.precision not in ("float32", "float16"):
         raise DecoctError(f"--format transformers stores float32 or float16, not {settings.precision}.")
     if found := stock.obstacles(model.student.config):
@@ -140,10 +164,10 @@ def _stock_files(model: Model, settings: ExportSettings, most_bytes: int | None)
             f"Train a preset that they can, such as --student {DEFAULT_PRESETS['transformers']}, or add "
             "--format transformers to decoct distill, search or prune. --format onnx takes any shape."
         )
-    files = stock.stock_files(model.student, model.tokenizer, model.labels, settings.precision)
-    if (size := sum(map(len, files.values()))) > (most_bytes or size):
-        raise _too_large(size, settings.precision, most_bytes)
-    return files
+
+
+def _stock_files(model: Model, settings: ExportSettings) -> dict[str, bytes]:
+    return stock.stock_files(model.student, model.tokenizer, model.labels, settings.precision)
 
 
 def _compared(
@@ -208,11 +232,6 @@ def _figures(scored: dict[str, Any]) -> dict[str, Any]:
 
 def _write_recipe(model: Model, folder: Path, settings: ExportSettings) -> None:
     """The model's own, with this export's settings."""
-    source = expanded(model.name) / RECIPE
-    saved = (
-        yaml.safe_load(source.read_bytes())
-        if source.is_file()
-        else {"teacher": {"name": lasting(model.name)}}
-    )
+    saved = saved_recipe(expanded(model.name)) or {"teacher": {"name": lasting(model.name)}}
     text = yaml.safe_dump(saved | {"export": plain_data(settings)}, sort_keys=False, allow_unicode=True)
     (folder / RECIPE).write_text(text, encoding="utf-8")

@@ -47,6 +47,8 @@ def distil(
         raise DecoctError(
             "Say how far to prune: --max-params, --max-size, --max-latency or prune.keep (--keep)."
         )
+    for model in filter(None, (recipe.student.checkpoint, recipe.teacher.name) if recipe.prunes else ()):
+        workspace.check_apart_from(model)
     clock = Clock(started)
     ground = Groundwork.lay(recipe, inputs, clock)
     job = Job.prepare(recipe, ground, clock)
@@ -68,7 +70,7 @@ def distil(
             if not workspace.left_by(request, RECIPE):
                 job.pruner.check_latency()
             if only_to_prune and job.design.untouched and job.pruner.needless():
-                note("The model is within the budget already, so it ships as it is.")
+                note("The model is within the budget already, so it is neither pruned nor trained.")
                 few = replace(job.recipe.transfer, rows=1, probes=0, augmented=0)
                 job = replace(job, recipe=replace(job.recipe, transfer=few), idle=True)
         elif recipe.budget.max_latency:

@@ -61,6 +61,8 @@ def _check_size(actual: int, budget: Budget) -> None:
 
 
 def _tell(tuning: Tuning, settings: ExportSettings) -> None:
+    if settings.arithmetic == "int8" and tuning.arithmetic != "int8":
+        warn("--max-size has no room for the operators of int8 arithmetic, so the model computes in float.")
     if tuning.widened:
         named = [f"{name} ({form})" for name, form in tuning.widened.items()]
         rest = f", and {len(named) - _NAMED} more in metrics.json" if len(named) > _NAMED else ""

@@ -27,7 +27,7 @@ _SPECIAL = {
 
 def obstacles(config: StudentConfig) -> list[str]:
     """The settings that neither class can express; none if one of them can."""
-    stack, depth = config.encoder, len(config.encoder.passes)
+    stack = config.encoder
     found = [
         f"student.{k}={getattr(config, k)}" for k, value in _NEEDED.items() if getattr(config, k) != value
     ]
@@ -42,10 +42,15 @@ def obstacles(config: StudentConfig) -> list[str]:
         found.append(f"student.ffn_size={widths}")
     if any(step.mixer != step.ffn for step in stack.passes):
         found.append(f"student.sharing={'attention' if len(heads) < len(widths) else 'ffn'}")
-    # This is ALBERT's own arithmetic, rounding and all.
-    elif [step.ffn for step in stack.passes] != [int(n / (depth / len(widths))) for n in range(depth)]:
+    elif not in_even_groups(config):
         found.append(f"student.groups={len(widths)}, of unequal depth")
     return found
+
+
+def in_even_groups(config: StudentConfig) -> bool:
+    """By ALBERT's own arithmetic, rounding and all."""
+    blocks, groups = [step.ffn for step in config.encoder.passes], len(config.encoder.ffns)
+    return blocks == [int(number / (len(blocks) / groups)) for number in range(len(blocks))]
 
 
 def family(config: StudentConfig) -> str:

@@ -88,8 +88,10 @@ class Tuner:
         if precision == "int4":
             stored[TOKEN_TABLE] = self._four_bits(math.ceil(cost.FINE_SHARE * len(self._ranked_rows)))
         native = stored | dict.fromkeys(self._graphs.multiplied, Form(bits, native=True))
-        if bits != 8 or arithmetic != "auto":
+        if bits != 8 or arithmetic == "float":
             return stored if arithmetic == "float" else native
+        if arithmetic == "int8":
+            return native if len(self._graphs.build(native)) <= most_bytes else stored
         if self._student.config.hidden_size < _LEAST_WIDTH_FOR_INT8:
             return stored
         graphs = [self._graphs.build(forms) for forms in (stored, native)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from compress.export.stock import in_even_groups
 from compress.model.config import StudentConfig
 from compress.pruning.units import LAYERS, LEAST, Cut, Site, without
 
@@ -31,7 +32,7 @@ def select(
     """A cut that goes one of `steps_left` equal ratios of the way to every limit, or as far as it can.
 
     `losses` says that scores add up, and can be weighed against what a unit saves; ranks cannot. With
-    `even`, all FFNs keep one width.
+    `even`, all FFNs keep one width, and shared blocks their even runs of passes.
     """
     aims = [limit.most * (limit.measure(config) / limit.most) ** (1 - 1 / steps_left) for limit in limits]
     order = {site: each.argsort(stable=True).tolist() for site, each in scores.items()}
@@ -53,7 +54,8 @@ def select(
                 ]
                 # What is saved beyond a limit is of no use, or the last cut would overshoot by a layer.
                 useful = sum(map(min, saved, excess))
-                if useful > 0 and after.factorised == config.factorised:
+                allowed = after.factorised == config.factorised and (not even or in_even_groups(after))
+                if useful > 0 and allowed:
                     lost = [values[site][unit] for site, units in more.items() for unit in units]
                     if (price := (sum(lost) if losses else max(lost) * sum(saved)) / useful) < least:
                         best, least = trial, price

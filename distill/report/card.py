@@ -75,7 +75,7 @@ def shape(config: StudentConfig) -> list[str]:
 def public_name(model: str) -> str:
     """A hub id as it is; of a folder, only its name."""
     folder = expanded(model)
-    return folder.resolve().name if folder.exists() else model
+    return folder.resolve().name if folder.exists() or folder.is_absolute() else model
 
 
 def code(text: str) -> str:

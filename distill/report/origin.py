@@ -13,12 +13,17 @@ _LICENCE_KEYS = ("license", "license_name", "license_link")
 _LONGEST_LINE_OF_TEACHERS = 10
 
 
-def saved_section(folder: Path, name: str) -> dict[str, Any]:
-    """Of a model folder's recipe. Empty if there is none to read."""
+def saved_recipe(folder: Path) -> dict[str, Any]:
+    """A model folder's, as plain data. Empty if there is none to read."""
     try:
-        return dict(yaml.safe_load((folder / RECIPE).read_bytes())[name])
-    except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError):
+        return dict(yaml.safe_load((folder / RECIPE).read_bytes()))
+    except (OSError, yaml.YAMLError, TypeError, ValueError):
         return {}
+
+
+def saved_section(folder: Path, name: str) -> dict[str, Any]:
+    found = saved_recipe(folder).get(name)
+    return found if isinstance(found, dict) else {}
 
 
 def teacher_of(folder: Path) -> str | None:

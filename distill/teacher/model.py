@@ -83,7 +83,7 @@ def load_teacher(name: str) -> Teacher:
             architecture=repr(student.config),
         )
     config = hub.open_config(name)
-    _check_kind(name, config)
+    check_kind(name, config)
     loaded = hub.open_classifier(name, config)
     if loaded.missing:
         raise DecoctError(_no_head(name, f"its checkpoint lacks {min(loaded.missing)}"))
@@ -123,7 +123,7 @@ def torch_classifier(network: nn.Module, tokenizer: Tokenizer, labels: tuple[str
     return Classifier(tokenizer, forward, labels)
 
 
-def _check_kind(name: str, config: Any) -> None:
+def check_kind(name: str, config: Any) -> None:
     architectures = config.architectures or []
     if architectures and not any(each.endswith("ForSequenceClassification") for each in architectures):
         raise DecoctError(_no_head(name, f"it is a {architectures[0]}"))

@@ -66,6 +66,57 @@ def test_a_budget_takes_four_bits_where_eight_do_not_fit_and_names_its_least(
     assert [row["label"] for row in ours] == [row["label"] for row in theirs]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"precision": "int8", "settings": {"export.arithmetic": "int8"}}, {"format": "transformers"}],
+)
+def test_the_least_size_that_a_refusal_names_is_the_real_one(albert, tmp_path, options):
+    with pytest.raises(decoct.DecoctError, match="too small") as refusal:
+        decoct.export(albert.folder, tmp_path / "out", max_size=100, **options)
+    least = int(re.search(r"takes ([\d,]+) bytes", str(refusal.value))[1].replace(",", ""))
+
+    result = decoct.export(albert.folder, tmp_path / "out", max_size=least, **options)
+
+    assert result.bytes == least
+    assert result.quantisation["arithmetic"] == ("int8" if "settings" in options else "float")
+
+
+def test_an_export_starts_from_the_models_own_settings_and_goes_one_precision_down(albert, tmp_path):
+    wide = decoct.export(
+        albert.folder, tmp_path / "a", precision="float32", settings={"export.tolerance": 0.1}
+    )
+
+    same = decoct.export(wide.folder, tmp_path / "b", max_size=wide.bytes)
+    smaller = decoct.export(wide.folder, tmp_path / "c", max_size=wide.bytes - 1)
+
+    assert (same.precision, smaller.precision) == ("float32", "float16")
+    assert yaml.safe_load((smaller.folder / "recipe.yaml").read_text())["export"]["tolerance"] == 0.1
+
+
+@pytest.mark.parametrize("recipe", ["", "a: [", "teacher: {name: /gone/private/teacher}"])
+def test_a_damaged_or_outdated_recipe_does_not_matter(distilled, tmp_path, recipe):
+    model = shutil.copytree(distilled.folder, tmp_path / "model")
+    (model / "recipe.yaml").write_text(recipe)
+
+    result = decoct.export(model, tmp_path / "out")
+
+    assert result.params == distilled.params
+    assert "private" not in (result.folder / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"problem_type": "multi_label_classification"}, "several labels"),
+        ({"id2label": {0: "y"}}, "a number"),
+    ],
+)
+def test_a_model_of_another_task_is_refused(tmp_path, changes, words):
+    model = toys.save_pretrained(toys.transformers_model(**changes), tmp_path / "model")
+    with pytest.raises(decoct.DecoctError, match=words):
+        decoct.export(model, tmp_path / "out")
+
+
 def test_a_transformers_export_runs_by_its_card_and_is_ready_for_the_hub(
     albert, tmp_path, monkeypatch, capsys
 ):
@@ -112,6 +163,7 @@ def test_another_export_needs_overwrite_which_keeps_only_the_users_files(albert,
         ({"format": "gguf"}, "'onnx' or 'transformers'"),
         ({"precision": "int8", "max_size": "2kB"}, "in int8"),
         ({"settings": {"training.epochs": 1}}, "only the keys of `export`"),
+        ({"settings": {"export.format": "transformers"}}, "--format transformers"),
         ({"test": ["no label"]}, "no labels"),
     ],
 )

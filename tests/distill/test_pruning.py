@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -176,6 +177,39 @@ def test_a_mistake_is_refused_before_anything_is_written(prune, tmp_path, option
 def test_the_input_model_is_never_the_output(prune, distilled, place):
     with pytest.raises(decoct.DecoctError, match="--out"):
         prune(model=distilled.folder, out=distilled.folder / place, keep=0.5, overwrite=True)
+
+
+def test_nor_is_a_teacher_or_a_checkpoint_that_only_a_recipe_names(prune, distilled, files, tmp_path):
+    model, teacher = (shutil.copytree(distilled.folder, tmp_path / name) for name in ("model", "teacher"))
+    (model / "recipe.yaml").write_text(yaml.safe_dump({"teacher": {"name": str(teacher)}}))
+
+    with pytest.raises(decoct.DecoctError, match="would change"):
+        prune(model=model, out=teacher, keep=0.5, overwrite=True)
+    with pytest.raises(decoct.DecoctError, match="would change"):
+        decoct.distill(
+            teacher, files / "train.csv", model, student=model, settings={"prune.keep": 0.5}, overwrite=True
+        )
+
+
+def test_a_teacher_with_the_labels_in_another_order_leaves_the_answers_as_they_were(
+    prune, distilled, tmp_path
+):
+    swapped = toys.transformers_model(id2label=dict(enumerate(reversed(toys.LABELS))))
+    texts = [text for text, _ in toys.sentences(20, seed=5)]
+
+    result = prune(
+        model=distilled.folder, teacher=toys.save_pretrained(swapped, tmp_path / "swapped"), max_params="1M"
+    )
+
+    before, after = (decoct.load(folder).logits(texts) for folder in (distilled.folder, result.folder))
+    assert after == pytest.approx(before[:, ::-1], abs=1e-4)
+
+
+def test_products_in_bf16_learn_as_well(prune, monkeypatch):
+    monkeypatch.setattr(trainer, "trains_in_bf16", lambda *_: True)
+    result = prune(max_params="10k")
+    assert result.score >= 0.95
+    assert {t.dtype for t in load_file(result.folder / "model.safetensors").values()} == {torch.float32}
 
 
 def test_a_search_varies_pruning_within_the_stock_classes(teacher_folder, files, tmp_path):

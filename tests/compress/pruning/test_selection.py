@@ -51,6 +51,17 @@ def test_even_cuts_keep_one_width():
     assert [ffn.width for ffn in after.encoder.ffns] == [37] * 3
 
 
+def test_for_transformers_shared_blocks_keep_even_runs_of_passes():
+    config = replace(SHAPE, sharing="all", depth=6, groups=2).config(outputs=2, max_length=40)
+    scores, time = {LAYERS: torch.tensor([0, 0, 1, 0.5, 0.5, 1])}, lambda each: cost.flops(each, 20)
+    limits = [Limit(time, 0.7 * time(config))]
+
+    def blocks(even):
+        return [p.ffn for p in without(config, select(config, scores, limits, even=even)).encoder.passes]
+
+    assert (blocks(even=False), blocks(even=True)) == ([0, 1, 1, 1], [0, 1])
+
+
 def test_a_shared_pass_goes_for_time_and_not_for_size():
     config = replace(SHAPE, sharing="all").config(outputs=2, max_length=40)
     scores = {LAYERS: torch.tensor([1, 0, 1.0]), Site("ffn"): torch.ones(40)}
