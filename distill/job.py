@@ -109,8 +109,7 @@ class Job:
         with self.clock.phase("teacher"):
             planner = self.planner()
             transfer = self.transfer_set(planner)
-            share = 0 if self.idle else self.pruner.work_share() if self.pruner else 1
-            planner.announce(transfer.teacher_ids, share * plan.epochs_in_all(self.recipe))
+            planner.announce(transfer.teacher_ids, plan.epochs_in_all(self.recipe))
             validate = self.ground.assessor.validation(lambda: self.objective.student, self.design.tokenizer)
             lessons = self._lessons(transfer, planner)
         with self.clock.phase("training"):
