@@ -1,7 +1,11 @@
 import pytest
 import torch
 
+from compress.model.shapes import Shape
+from compress.model.student import Student
 from distill.checkpoint import load_checkpoint, save_checkpoint
+from distill.losses.base import Loss
+from distill.losses.objective import Objective
 from distill.trainer import schedule
 
 
@@ -22,9 +26,13 @@ def test_a_damaged_checkpoint_starts_again_with_a_warning(tmp_path, capsys):
 
 
 def test_a_checkpoint_of_other_shapes_starts_again_with_a_warning(tmp_path, capsys):
-    old = torch.nn.Linear(1, 2)
+    def objective(outputs):
+        student = Student(Shape(vocab_size=50).config(outputs=outputs, max_length=8))
+        return Objective(student, {"gold": Loss.Settings()}, student.dimensions)
+
+    old = objective(2)
     save_checkpoint(tmp_path / "checkpoint", 7, old, torch.optim.AdamW(old.parameters()))
 
-    assert load_checkpoint(tmp_path / "checkpoint", torch.nn.Linear(1, 2))[0] == 7
-    assert load_checkpoint(tmp_path / "checkpoint", torch.nn.Linear(1, 3))[0] == 0
+    assert load_checkpoint(tmp_path / "checkpoint", objective(2))[0] == 7
+    assert load_checkpoint(tmp_path / "checkpoint", objective(3))[0] == 0
     assert "other shapes" in capsys.readouterr().err
