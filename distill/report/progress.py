@@ -77,13 +77,15 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
 
 
 def _log_lines(title: str, total: int, done: int) -> Callable[[int], None]:
-    first, started = done, time.monotonic()
-    last_line = started
+    """The pace is taken from the end of the first piece of work, which holds warm-up and perhaps a cut."""
+    first, started, last_line = -1, 0.0, 0.0
 
     def advance(amount: int) -> None:
-        nonlocal done, last_line
+        nonlocal done, first, started, last_line
         done += amount
         now = time.monotonic()
+        if first < 0:
+            first, started, last_line = done, now, now
         if now - last_line >= LOG_EVERY_SECONDS and first < done < total:
             last_line = now
             left = (now - started) * (total - done) / (done - first)
