@@ -25,30 +25,37 @@ from distill.data.splits import hold_out
 from distill.teacher.model import load_teacher
 from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
 
-HELD_OUT_SENTENCES, SEEDS = 500, (0, 1, 2)
+HELD_OUT_SENTENCES, SEEDS, SPEED_UP = 500, (0, 1, 2), 2.5
 
 
 class Runs:
     def __init__(self, data: Path, work: Path) -> None:
         self._dev, self._work = data / "dev.tsv", work
         self._train, self._held = work / "train.csv", work / "held-out.csv"
-        if not self._held.exists():
+        self._sentences = work / "held-out-sentences.csv"
+        if not self._sentences.exists():
             rows = list(
                 {e.text: (e.text, e.label) for e in decoct.data(data / "train.tsv").examples}.values()
             )
             labels = np.array([int(label or 0) for _, label in rows])
-            kept = hold_out([text for text, _ in rows], labels, HELD_OUT_SENTENCES, 0)[0]
-            parts = kept, np.setdiff1d(np.arange(len(rows)), kept)
-            for path, part in zip((self._train, self._held), parts, strict=True):
+            kept, sentences = hold_out([text for text, _ in rows], labels, HELD_OUT_SENTENCES, 0)
+            parts = kept, np.setdiff1d(np.arange(len(rows)), kept), sentences
+            for path, part in zip((self._train, self._held, self._sentences), parts, strict=True):
                 with path.open("w", newline="", encoding="utf-8") as file:
                     csv.writer(file).writerows([("text", "label"), *(rows[row] for row in part)])
 
-    def teacher(self) -> dict[str, Any]:
-        record = self._run("teacher-20M", ["prune", TEACHER, "--max-params", "20M"], self._dev)
-        entries = decoct.bench([TEACHER, self._work / "teacher-20M"], self._dev, batch=[1, 32], seconds=40)
+    def teacher(self, name: str = "teacher-20M", *flags: str) -> dict[str, Any]:
+        record = self._run(name, ["prune", TEACHER, "--max-params", "20M", *flags], self._dev)
+        entries = decoct.bench([TEACHER, self._work / name], self._dev, batch=[1, 32], seconds=40)
         keys = ("runtime", "batch", "threads", "p50_ms", "p50_ms_spread", "p95_ms")
         record["bench"] = [{"pruned": e["model"] != TEACHER} | {k: e.get(k) for k in keys} for e in entries]
         return record
+
+    def quick_teacher(self) -> dict[str, Any]:
+        """With a latency budget too, set against the teacher at its best on this machine."""
+        (entry,) = decoct.bench(TEACHER, self._sentences, batch=1, runtime="onnx-int8")
+        limit = round(entry["p95_ms"] / SPEED_UP, 2)
+        return self.teacher("teacher-20M-quick", "--max-latency", f"{limit}ms") | {"max_latency_ms": limit}
 
     def whole(self, seed: int) -> dict[str, Any]:
         return self._student("whole", seed, ["distill", TEACHER, "--max-params", "1M"])
@@ -139,7 +146,8 @@ def main() -> None:
     for seed in options.seeds if options.only != "teacher" else ():
         wanted |= {f"{n}-seed{seed}": partial(getattr(runs, n), seed) for n in ("whole", "pruned", "direct")}
     wanted |= {"precisions": partial(runs.precisions)} if "whole-seed0" in wanted else {}
-    wanted |= {"teacher-20M": partial(runs.teacher)} if options.only != "students" else {}
+    if options.only != "students":
+        wanted |= {"teacher-20M": partial(runs.teacher), "teacher-20M-quick": partial(runs.quick_teacher)}
     for name, measure in wanted.items():
         once(options.results / f"{name}.json", options.work, measure)
     print(table(options.results))
