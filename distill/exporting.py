@@ -125,14 +125,18 @@ def fitted(model: Model, settings: ExportSettings, fixed: bool, most_bytes: int 
     if most_bytes is None:
         return settings
     ladder = _PRECISIONS[_PRECISIONS.index(settings.precision) : 2 if stock_format else None]
-    sizes = {}
+    config, sizes = model.student.config, {}
+    beside = bytes_beside_the_graph(config, model.labels, model.tokenizer)
     for precision in ladder[: 1 if fixed else None]:
         settings = replace(settings, precision=precision)
-        # Building a graph takes seconds, and its bound tells most cases apart.
-        bound = _beside(model) + cost.graph_bytes(model.student.config, precision)
-        if not stock_format and not fixed and precision != ladder[-1] and bound > 1.1 * most_bytes + _SLACK:
-            continue
-        sizes[precision] = _size(model, settings)
+        if stock_format:
+            sizes[precision] = sum(map(len, _stock_files(model, settings).values()))
+        else:
+            # Building a graph takes seconds, and its bound tells most cases apart.
+            bound = beside + cost.graph_bytes(config, precision)
+            if not fixed and precision != ladder[-1] and bound > 1.1 * most_bytes + _SLACK:
+                continue
+            sizes[precision] = beside + _graph_size(model, settings)
         if sizes[precision] <= most_bytes:
             return settings
     size, least = min((size, precision) for precision, size in sizes.items())
@@ -142,17 +146,11 @@ def fitted(model: Model, settings: ExportSettings, fixed: bool, most_bytes: int 
     )
 
 
-def _beside(model: Model) -> int:
-    return bytes_beside_the_graph(model.student.config, model.labels, model.tokenizer)
-
-
-def _size(model: Model, settings: ExportSettings) -> int:
-    """Of the real files, before any matrix gains bits."""
-    if settings.format == "transformers":
-        return sum(map(len, _stock_files(model, settings).values()))
+def _graph_size(model: Model, settings: ExportSettings) -> int:
+    """Of the real file, before any matrix gains bits."""
     untimed = replace(settings, arithmetic="float") if settings.arithmetic == "auto" else settings
     text = Text([[0]], np.zeros(model.student.config.vocab_size))
-    return _beside(model) + len(Tuner(model.student.eval(), untimed, text).unchecked())
+    return len(Tuner(model.student.eval(), untimed, text).unchecked())
 
 
 def _check_stock(model: Model, settings: ExportSettings) -> None:
