@@ -3,26 +3,64 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+from compress.task import Input, TaskName
 
 # A path, or data in memory: texts, (text, label) pairs, dicts, a DataFrame or a Dataset.
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 
 
+class Answer(NamedTuple):
+    """`start` is the place of `text` in its passage, in characters."""
+
+    text: str
+    start: int
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
-    """One row. `line` is where it starts in `source`, from 1; for data in memory, its position."""
+    """One row. `line` is where it starts in `source`, from 1; for data in memory, its position.
+
+    `pair` is a second text; a question's is its passage. A row has at most one kind of gold: a `label`,
+    which may be a number; several `labels`; `tags`, one for each word of a text that has single spaces
+    between its words; or `answers`. No labels and no answers, `()`, are gold too. `group` is the row's slice.
+    """
 
     text: str
     label: str | None = None
     source: str = ""
     line: int = 0
+    pair: str | None = None
+    labels: tuple[str, ...] | None = None
+    tags: tuple[str, ...] | None = None
+    answers: tuple[Answer, ...] | None = None
+    group: str | None = None
+
+    @property
+    def input(self) -> Input:
+        return self.text if self.pair is None else (self.text, self.pair)
+
+    @property
+    def has_gold(self) -> bool:
+        return any(gold is not None for gold in (self.label, self.labels, self.tags, self.answers))
+
+    @property
+    def place(self) -> str:
+        return f"{self.source or 'The data'}, line {self.line}"
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Columns named by header, in any case and spacing, or by number from 1. None means: find it."""
+    """Columns named by header, in any case and spacing, or by number from 1. None means: find it.
+
+    `task` and `pairs` are what the model is known to need. `group` names the column of the rows' slices.
+    """
 
     text: str | None = None
     label: str | None = None
     ignore_labels: bool = False
+    pair: str | None = None
+    group: str | None = None
+    task: TaskName | None = None
+    pairs: bool | None = None

@@ -1,0 +1,60 @@
+"""What a model is asked to do, as a model folder stores it. Imports only the standard library."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+from compress.errors import DecoctError, suggestion
+
+TaskName = Literal[
+    "classification", "multi-label", "regression", "tagging", "question-answering", "embedding"
+]
+
+# What a model reads: a text, or two. A question comes before its passage.
+Input: TypeAlias = str | tuple[str, str]
+
+_OTHER_NAMES: dict[str, TaskName] = {
+    "text-classification": "classification",
+    "multilabel": "multi-label",
+    "reranking": "regression",
+    "ner": "tagging",
+    "token-classification": "tagging",
+    "qa": "question-answering",
+    "embeddings": "embedding",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """`normalised` is for embeddings. `thresholds`, one for each of several labels, are 0.5 if not given."""
+
+    name: TaskName = "classification"
+    pairs: bool = False
+    normalised: bool = False
+    thresholds: tuple[float, ...] = ()
+
+    @property
+    def per_token(self) -> bool:
+        """Whether the logits are [B, L, outputs], and not [B, outputs]."""
+        return self.name in ("tagging", "question-answering")
+
+    @property
+    def continuous(self) -> bool:
+        """Whether the logits are the answer itself, and stand for no probabilities."""
+        return self.name in ("regression", "embedding")
+
+
+def task_name(typed: object) -> TaskName:
+    name = str(typed).strip().lower().replace("_", "-")
+    names: dict[str, TaskName] = {each: each for each in get_args(TaskName)}
+    if found := (names | _OTHER_NAMES).get(name):
+        return found
+    raise DecoctError(f"Unknown task {typed!r}. {suggestion(name, names)}")
+
+
+def sides(text: Input) -> tuple[str, ...]:
+    return (text,) if isinstance(text, str) else text
+
+
+def flat(text: Input) -> str:
+    """One string, for comparing rows. A pair never equals a single text, or a pair that is cut elsewhere."""
+    return text if isinstance(text, str) else " \u241f ".join(text)
