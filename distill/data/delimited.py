@@ -9,10 +9,11 @@ from itertools import islice
 from typing import Literal
 
 from compress.errors import DecoctError
-from distill.data.columns import TITLE_ROWS, is_text_name, known_names
+from distill.data.columns import is_text_name, known_names
 from distill.data.decoding import TextFile
 from distill.data.examples import Columns
 from distill.data.grid import Grid, Row
+from distill.data.header import TITLE_ROWS
 
 # Where two fit equally well, the one that is rarer in prose is the delimiter.
 FORMATS = {"\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars", ",": "CSV"}
@@ -30,7 +31,7 @@ def delimited_grid(file: TextFile, columns: Columns) -> Grid:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     name, is_table = file.path.name, file.path.suffix.lower() in TABLE_SUFFIXES
     with file.open() as stream:
-        head = list(islice((line for line in _lines(stream) if line.strip()), SNIFF_LINES))
+        head = list(islice((line for line in unmarked_lines(stream) if line.strip()), SNIFF_LINES))
     delimiter = _delimiter(head, columns, is_table)
     if delimiter is None:
         # One command may name columns for its tables, and read a plain corpus beside them.
@@ -42,14 +43,14 @@ def delimited_grid(file: TextFile, columns: Columns) -> Grid:
     return Grid(name, FORMATS.get(delimiter, "one column"), partial(_rows, file, delimiter, quoted))
 
 
-def _lines(stream: Iterable[str]) -> Iterator[str]:
+def unmarked_lines(stream: Iterable[str]) -> Iterator[str]:
     # Files that were joined keep their byte-order marks, and DOS ends a file with Ctrl-Z.
     return (line.lstrip("\ufeff\x1a") for line in stream)
 
 
 def _plain_rows(file: TextFile) -> Iterator[Row]:
     with file.open() as stream:
-        for number, line in enumerate(_lines(stream), 1):
+        for number, line in enumerate(unmarked_lines(stream), 1):
             yield Row(number, [line.strip()])
 
 
@@ -59,13 +60,13 @@ def _rows(file: TextFile, delimiter: str, quoted: bool) -> Iterator[Row]:
     line = 1
     with file.open() as stream:
         reader = csv.reader(
-            _lines(stream), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+            unmarked_lines(stream), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
         )
         try:
             for raw in reader:
                 cells = [cell.strip() for cell in raw]
                 is_blank = len(cells) < 3 and _NO_ROW.fullmatch(delimiter.join(cells))
-                yield Row(line, blank_line if is_blank else cells)
+                yield Row(line, blank_line) if is_blank else Row(line, cells, raw)
                 line = reader.line_num + 1
         except csv.Error as error:
             if "field limit" in str(error):

@@ -1,15 +1,19 @@
 """The one shape that every format is brought to: numbered rows of cells, each cell a string."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from numbers import Number
+from typing import Any, NamedTuple
 
-# Stands in for a cell that held a list or an object, which is neither text nor label.
+# Stands in for a cell that held a list or an object. `Row.value` gives what it held.
 NESTED = "\0nested"
 
 HEAD_ROWS = 200
 SPREAD_ROWS = 500
+
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 class Row(NamedTuple):
@@ -17,9 +21,14 @@ class Row(NamedTuple):
 
     line: int
     cells: list[str]
+    # The cells as the source gave them: lists and objects whole, and texts with their space.
+    values: Sequence[Any] = ()
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+    def value(self, column: int) -> Any:
+        return self.values[column] if column < len(self.values) else None
 
     @property
     def reach(self) -> int:
@@ -60,5 +69,27 @@ def sample(grid: Grid) -> list[Row]:
             spread.append(row)
             if len(spread) == 3 * SPREAD_ROWS:
                 spread, step = spread[::3], step * 3
-    unseen = [row for row in first_of_width.values() if row not in spread]
-    return head + sorted(spread + unseen)
+    unseen = [row for row in first_of_width.values() if all(row[:2] != seen[:2] for seen in spread)]
+    return head + sorted(spread + unseen, key=lambda row: row[:2])
+
+
+def row_of(line: int, values: Sequence[Any]) -> Row:
+    return Row(line, [as_cell(value) for value in values], values)
+
+
+def is_nested(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+
+
+def as_cell(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if isinstance(value, str):
+        # Half an emoji, left by a careless cut, would stop the tokenizer.
+        return (value if value.isascii() else _HALF_CHARACTER.sub("\ufffd", value)).strip()
+    if is_nested(value):
+        return NESTED
+    is_nan = isinstance(value, Number) and value != value
+    if value is None or is_nan or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    return str(value.item() if hasattr(value, "item") else value)

@@ -1,66 +1,34 @@
 """From a file, or data in memory, to examples. Light enough for `predict`: no torch, pandas or numpy."""
 
-import hashlib
 import os
 import re
-from collections import Counter
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from compress.errors import DecoctError
 from compress.paths import expanded
-from distill.data.columns import Layout, find_layout
+from distill.data.conll import CONLL_SUFFIXES, open_conll
 from distill.data.decoding import text_file
 from distill.data.delimited import TABLE_SUFFIXES, delimited_grid
 from distill.data.examples import Columns, Example, Source
 from distill.data.grid import NESTED, Grid, Row, sample
-from distill.data.labels import clean_label
+from distill.data.layout import Layout, find_layout
 from distill.data.records import JSON_SUFFIXES, is_json, json_grid, memory_grid
+from distill.data.table import Table, digest
+from distill.data.words import joined_words
+
+__all__ = ["Table", "as_sources", "is_split_into_words", "read_examples", "stream_examples"]
 
 # These are text, and would be misread line by line.
-REFUSED_SUFFIXES = {".conll", ".conllu", ".xml", ".html", ".htm", ".arff"}
-DATA_SUFFIXES = (
-    TABLE_SUFFIXES | JSON_SUFFIXES | REFUSED_SUFFIXES | {".txt", ".xlsx", ".xls", ".parquet", ".gz"}
+REFUSED_SUFFIXES = {".xml", ".html", ".htm", ".arff"}
+DATA_SUFFIXES = {".txt", ".xlsx", ".xls", ".parquet", ".gz"}.union(
+    TABLE_SUFFIXES, JSON_SUFFIXES, CONLL_SUFFIXES, REFUSED_SUFFIXES
 )
-SHOWN = 10
 
 _FIND_COLUMNS = Columns()
-
-
-@dataclass(frozen=True)
-class Table:
-    """All of one source. A column goes by its name, else by its number; plain text has none."""
-
-    name: str
-    examples: list[Example]
-    format: str
-    text_column: str | None
-    label_column: str | None
-    skipped: list[int]
-    digest: str
-
-    def describe(self) -> str:
-        lines = [f"{self.name}: {self.format}, {len(self.examples):,} row{'s' * (len(self.examples) != 1)}"]
-        if self.text_column is not None:
-            label = "none" if self.label_column is None else self.label_column
-            lines.append(f"text column: {self.text_column}; label column: {label}")
-        lines.append(f"labels: {self._label_counts()}")
-        if self.skipped:
-            numbers = _first_few([str(line) for line in self.skipped])
-            lines.append(f"skipped: {len(self.skipped):,} (no text, or a title or header), at line {numbers}")
-        return "\n".join(lines)
-
-    def _label_counts(self) -> str:
-        spelling: dict[str, str] = {}
-        labels = [example.label for example in self.examples if example.label is not None]
-        counts = Counter(spelling.setdefault(label.casefold(), label) for label in labels)
-        if not counts:
-            return "none"
-        listed = _first_few([f"{label} ({count:,})" for label, count in counts.most_common()])
-        without = len(self.examples) - len(labels)
-        return f"{listed}; {without:,} without a label" if without else listed
 
 
 def stream_examples(
@@ -71,6 +39,9 @@ def stream_examples(
     `keep_empty` keeps rows with blank text, so that answers line up with the input.
     """
     grid, layout = _open(source, columns)
+    # Texts in memory may come from a generator, which cannot be read twice.
+    if layout.has_fallible_rows and grid.format != "texts":
+        deque(_examples(grid, layout, keep_empty, on_skip=lambda line: None), maxlen=0)
     return _examples(grid, layout, keep_empty, on_skip=lambda line: None)
 
 
@@ -79,11 +50,33 @@ def read_examples(source: Source, columns: Columns = _FIND_COLUMNS) -> Table:
     skipped: list[int] = []
     examples = list(_examples(grid, layout, keep_empty=False, on_skip=skipped.append))
     text_column = None if grid.plain else layout.name(layout.text)
+    pair_column = None if layout.pair is None else layout.name(layout.pair)
+    if not examples and pair_column:
+        raise DecoctError(
+            f"{grid.name} has no row with text in both columns {text_column!r} and {pair_column!r}. "
+            "Name others with --text-column and --pair-column."
+        )
     if not examples:
         where = "" if grid.plain else f" in column {text_column!r}. Name another with --text-column"
         raise DecoctError(f"{grid.name} has no text{where}.")
-    label_column = None if layout.label is None else layout.name(layout.label)
-    return Table(grid.name, examples, grid.format, text_column, label_column, skipped, _digest(examples))
+    form = "tokens" if layout.split_into_words and grid.format != "CoNLL" else grid.format
+    label_column = ", ".join(map(layout.name, layout.gold.columns)) if layout.gold else None
+    return Table(
+        grid.name,
+        examples,
+        form,
+        text_column,
+        label_column,
+        skipped,
+        digest(examples),
+        pair_column,
+        layout.glue,
+    )
+
+
+def is_split_into_words(source: Source, columns: Columns = _FIND_COLUMNS) -> bool:
+    """Whether the source gives each text as its words. A generator is used up: make it a list first."""
+    return _open(source, columns)[1].split_into_words
 
 
 def as_sources(data: Any) -> list[Source]:
@@ -115,19 +108,8 @@ def _names_a_file(text: str) -> bool:
 
 
 def _open(source: Source, columns: Columns) -> tuple[Grid, Layout]:
-    grid = _file_grid(source, columns) if isinstance(source, str | os.PathLike) else memory_grid(source)
-    if grid.plain:
-        return grid, Layout(names=[""], text=0)
-    rows = sample(grid)
-    if not rows:
-        raise DecoctError(f"{grid.name} has no rows. Add one row for each text.")
-    layout = find_layout(grid, rows, columns)
-    for row in rows:
-        _refuse_nested(grid, layout, row)
-    return grid, layout
-
-
-def _file_grid(source: str | os.PathLike[str], columns: Columns) -> Grid:
+    if not isinstance(source, str | os.PathLike):
+        return _laid_out(memory_grid(source, columns), columns)
     path = expanded(source)
     file = text_file(path)
     if path.suffix.lower() in REFUSED_SUFFIXES:
@@ -135,7 +117,25 @@ def _file_grid(source: str | os.PathLike[str], columns: Columns) -> Grid:
     with file.open() as stream:
         if not any(chunk.strip() for chunk in iter(lambda: stream.read(4096), "")):
             raise DecoctError(f"{path.name} is empty. Add one row for each text.")
-    return json_grid(file) if is_json(file) else delimited_grid(file, columns)
+    if is_json(file):
+        return _laid_out(json_grid(file, columns), columns)
+    return open_conll(file, columns) or _laid_out(delimited_grid(file, columns), columns)
+
+
+def _laid_out(grid: Grid, columns: Columns) -> tuple[Grid, Layout]:
+    if grid.plain:
+        at_tab = bool(columns.pairs) and columns.task not in ("question-answering", "embedding")
+        return grid, Layout(names=[""], text=0, pairs_at_tab=at_tab)
+    rows = sample(grid)
+    if not rows:
+        raise DecoctError(f"{grid.name} has no rows. Add one row for each text.")
+    if grid.format == "SQuAD":
+        columns = replace(columns, task="question-answering")
+    layout = find_layout(grid, rows, columns)
+    for row in rows:
+        if NESTED in row.cells:
+            _example(grid, layout, row, keep_empty=False)
+    return grid, layout
 
 
 def _examples(
@@ -147,33 +147,43 @@ def _examples(
             continue
         # Files that were joined repeat their header; with one column, that word may be a text.
         is_furniture = header and (row.line < header.line or (row.cells == header.cells and header.reach > 1))
-        text = row.cell(layout.text)
-        if is_furniture or not (text or (keep_empty and row.cells)):
+        if is_furniture or not (example := _example(grid, layout, row, keep_empty)):
             on_skip(row.line)
-            continue
-        label = "" if layout.label is None else row.cell(layout.label)
-        if NESTED in (text, label):
-            _refuse_nested(grid, layout, row)
-        yield Example(text, clean_label(label) or None, grid.name, row.line)
+        else:
+            yield example
 
 
-def _refuse_nested(grid: Grid, layout: Layout, row: Row) -> None:
-    for part, column in (("text", layout.text), ("label", layout.label)):
-        if column is not None and row.cell(column) == NESTED:
-            raise DecoctError(
-                f"{grid.name}, line {row.line}: the {part} is a list or an object, where one value is "
-                f"needed. Change it, or name another column with --{part}-column."
-            )
+def _example(grid: Grid, layout: Layout, row: Row, keep_empty: bool) -> Example | None:
+    """None for a row that lacks a text."""
+    if layout.split_into_words:
+        text = joined_words(grid.name, row, layout.text)
+    else:
+        text = _one_value(grid, row, layout.text, "text", "--text-column")
+    pair = None if layout.pair is None else _one_value(grid, row, layout.pair, "second text", "--pair-column")
+    if layout.pairs_at_tab:
+        text, pair = _split_at_tab(grid, row)
+    is_empty = not text or pair == ""
+    if is_empty and not (keep_empty and row.cells):
+        return None
+    group = "" if layout.group is None else _one_value(grid, row, layout.group, "slice", "--by")
+    example = Example(text, source=grid.name, line=row.line, pair=pair, group=group or None)
+    return layout.gold.add(example, row) if layout.gold else example
 
 
-def _digest(examples: list[Example]) -> str:
-    digest = hashlib.sha256()
-    for example in examples:
-        label = example.label or ""
-        digest.update(f"{len(example.text)},{len(label)}:{example.text}{label}".encode())
-    return digest.hexdigest()
+def _one_value(grid: Grid, row: Row, column: int, part: str, flag: str) -> str:
+    if (cell := row.cell(column)) == NESTED:
+        raise DecoctError(
+            f"{grid.name}, line {row.line}: the {part} is a list or an object, where one value is "
+            f"needed. Change it, or name another column with {flag}."
+        )
+    return cell
 
 
-def _first_few(items: list[str]) -> str:
-    more = f" and {len(items) - SHOWN:,} more" if len(items) > SHOWN else ""
-    return ", ".join(items[:SHOWN]) + more
+def _split_at_tab(grid: Grid, row: Row) -> tuple[str, str]:
+    text, tab, pair = row.cell(0).partition("\t")
+    if text and not tab:
+        raise DecoctError(
+            f"{grid.name}, line {row.line}: one text, where the model reads two. Put a tab between them, "
+            "or give a table and name the second text with --pair-column."
+        )
+    return text.strip(), pair.strip()

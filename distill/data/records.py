@@ -5,13 +5,15 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
-from numbers import Number
 from typing import Any, TextIO
 
 from compress.errors import DecoctError
-from distill.data.columns import name_key
+from distill.data.answers import is_squad, squad_questions
+from distill.data.columns import ANSWER_NAMES, NUMBER, WORDS_NAMES, expects_one_text, name_key
 from distill.data.decoding import TextFile
-from distill.data.grid import NESTED, Grid, Row
+from distill.data.examples import Columns
+from distill.data.grid import Grid, Row, as_cell, is_nested, row_of
+from distill.data.words import TAG_NAMES, is_one_sentence
 
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 CHUNK_CHARACTERS = 1 << 16
@@ -19,8 +21,8 @@ MAX_KEYS = 1000
 
 Numbered = Iterable[tuple[int, Any]]
 
+_LIST_NAMES = WORDS_NAMES.union(*TAG_NAMES, *ANSWER_NAMES)
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a]*")
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 # Numbers keep their spelling, since they are text or labels here.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
@@ -32,32 +34,52 @@ def is_json(file: TextFile) -> bool:
         return re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', stream.read(1000)) is not None
 
 
-def json_grid(file: TextFile) -> Grid:
+def json_grid(file: TextFile, columns: Columns) -> Grid:
     name = file.path.name
     with file.open() as stream:
         start = stream.read(CHUNK_CHARACTERS).lstrip()
     # A list that ends on its own line, with another below it, is one row of many.
     if start.startswith("[") and not re.match(r"\[[^\n]*\][ \t]*\n\s*\[", start):
-        return _record_grid(name, "JSON", partial(_json_values, file, in_array=True))
+        return _json_grid(name, "JSON", partial(_json_values, file, in_array=True), columns)
     first = [value for _, value in islice(_json_values(file), 2)]
-    if len(first) == 1 and isinstance(first[0], dict) and (records := _unwrapped(first[0])) is not None:
-        return _record_grid(name, "JSON", lambda: enumerate(records, 1))
-    return _record_grid(name, "JSON Lines", partial(_json_values, file))
+    is_document = len(first) == 1 and isinstance(first[0], dict) and not _is_one_row(first[0], columns)
+    if is_document and (records := _unwrapped(first[0])) is not None:
+        return _json_grid(name, "JSON", lambda: enumerate(records, 1), columns)
+    return _json_grid(name, "JSON Lines", partial(_json_values, file), columns)
 
 
-def memory_grid(data: Any) -> Grid:
+def _json_grid(name: str, form: str, records: Callable[[], Numbered], columns: Columns) -> Grid:
+    first = next((record for _, record in records()), None)
+    if is_squad(first):
+        return _record_grid(name, "SQuAD", lambda: squad_questions(name, (each for _, each in records())))
+    known = _tuple_names(first, columns) if isinstance(first, list) else []
+    return _record_grid(name, form, records, known)
+
+
+def _is_one_row(document: Mapping[Any, Any], columns: Columns) -> bool:
+    """A file of one row has lists in it too, which are not its rows or its columns."""
+    has_answers = "question" in document and any(document.keys() & rank for rank in ANSWER_NAMES)
+    is_question = has_answers and isinstance(document["question"], str)
+    return is_question or is_squad(document) or is_one_sentence(document, columns)
+
+
+def memory_grid(data: Any, columns: Columns) -> Grid:
     if hasattr(data, "itertuples"):
         # pandas numbers the columns that were given no name.
         names = None if all(isinstance(name, int) for name in data.columns) else list(map(str, data.columns))
 
         def rows() -> Iterator[Row]:
             for position, values in enumerate(data.itertuples(index=False, name=None), 1):
-                yield Row(position, [_cell(value) for value in values])
+                yield row_of(position, values)
 
         return Grid("DataFrame", "DataFrame", rows, names or [""] * len(data.columns))
     if hasattr(data, "features") and hasattr(data, "column_names"):
         return _record_grid("Dataset", "Dataset", lambda: enumerate(_with_class_names(data), 1))
     if isinstance(data, Mapping):
+        if _is_one_row(data, columns):
+            return _list_grid([data], columns)
+        if isinstance(articles := data.get("data"), list) and any(map(is_squad, articles[:1])):
+            return _list_grid(articles, columns)
         records = _from_columns(data)
         if records is None:
             raise DecoctError(
@@ -70,34 +92,62 @@ def memory_grid(data: Any) -> Grid:
             f"Data cannot be read from a value of type {type(data).__name__}. Pass a path, a list of texts, "
             "of (text, label) pairs or of dicts, a DataFrame or a Dataset."
         )
-    return _list_grid(data)
+    return _list_grid(data, columns)
 
 
-def _list_grid(data: Iterable[Any]) -> Grid:
+def _list_grid(data: Iterable[Any], columns: Columns) -> Grid:
     rest = iter(data)
     first = list(islice(rest, 1))
     if not first:
         raise DecoctError("The list of data is empty. Pass at least one text.")
-    if not _is_nested(first[0]):
+    if not is_nested(first[0]):
         # Texts are read once, so that a generator of them is never held whole.
         return Grid("list", "texts", partial(_texts, chain(first, rest)), plain=True)
     records = data if isinstance(data, Sequence) else [*first, *rest]
     if isinstance(first[0], Mapping) or hasattr(first[0], "_asdict"):
-        return _record_grid("list", "dicts", lambda: enumerate(records, 1))
-    names = ["text", "label"] if len(first[0]) == 2 else []
+        return _json_grid("list", "dicts", lambda: enumerate(records, 1), columns)
+    if columns.task == "tagging" and all(isinstance(word, str) for word in first[0]):
+        return _record_grid("list", "tokens", lambda: enumerate(zip(records), 1), ["tokens"])
+    names = _tuple_names(first[0], columns)
+    if not names and len(first[0]) == 2 and columns.task != "embedding" and columns.pair is None:
+        names = ["text", "label"]
     return _record_grid("list", "pairs", lambda: enumerate(records, 1), names)
 
 
+def _tuple_names(row: Any, columns: Columns) -> list[str]:
+    """What the places of a row without keys stand for, where the model settles it."""
+    if len(row) not in (2, 3) or columns.text or columns.pair or columns.pairs is False:
+        return []
+    first, second, *gold = row
+    if is_nested(first) and is_nested(second) and not gold:
+        return ["tokens", "tags"]
+    if not all(isinstance(side, str) and not NUMBER.fullmatch(side) for side in (first, second)):
+        return []
+    if columns.task == "question-answering":
+        return ["question", "context", "answers"][: len(row)]
+    if columns.pairs or (gold and not expects_one_text(columns)):
+        return ["text", "text_pair", "label"][: len(row)]
+    return []
+
+
 def _texts(texts: Iterable[Any]) -> Iterator[Row]:
-    return (Row(position, [_cell(text)]) for position, text in enumerate(texts, 1))
+    return (Row(position, [as_cell(text)]) for position, text in enumerate(texts, 1))
 
 
 def _with_class_names(dataset: Any) -> Iterator[dict[str, Any]]:
     """A Dataset numbers its classes in its own order, which need not be the teacher's."""
     features = (dataset.features or {}).items()
-    classes = {key: dict(enumerate(kind.names)) for key, kind in features if getattr(kind, "names", None)}
+    # A list of classes, such as tags, keeps its names on its `feature`.
+    kinds = {key: getattr(kind, "feature", kind) for key, kind in features}
+    classes = {
+        key: dict(enumerate(kind.names)) for key, kind in kinds.items() if getattr(kind, "names", None)
+    }
     for record in dataset:
-        yield {**record, **{key: names.get(record[key], record[key]) for key, names in classes.items()}}
+        yield {**record, **{key: _class_name(record[key], names) for key, names in classes.items()}}
+
+
+def _class_name(value: Any, names: dict[int, str]) -> Any:
+    return [_class_name(item, names) for item in value] if is_nested(value) else names.get(value, value)
 
 
 def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
@@ -110,14 +160,17 @@ def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
 
 def _from_columns(table: Mapping[Any, Any]) -> list[Any] | None:
     columns = list(table.values())
-    if not columns or not all(_is_nested(column) and not hasattr(column, "features") for column in columns):
+    if not columns or not all(is_nested(column) and not hasattr(column, "features") for column in columns):
         return None
     # pandas writes each column as an object keyed by row number.
     if all(isinstance(column, Mapping) for column in columns):
         if not all(str(key).isdigit() for key in columns[0]):
             return None
         return [{name: column.get(key) for name, column in table.items()} for key in columns[0]]
-    if len({len(column) for column in columns}) > 1 or any(map(_is_nested, islice(columns[0], 1))):
+    if len({len(column) for column in columns}) > 1:
+        return None
+    # Lists of lists are the parts of a data set, such as train and test, unless their key names a column.
+    if any(map(is_nested, islice(columns[0], 1))) and name_key(str(next(iter(table)))) not in _LIST_NAMES:
         return None
     return [dict(zip(table, values, strict=True)) for values in zip(*columns, strict=True)]
 
@@ -141,34 +194,16 @@ def _record_grid(name: str, form: str, records: Callable[[], Numbered], known: S
         for line, record in records():
             record = record._asdict() if hasattr(record, "_asdict") else record
             if isinstance(record, Mapping):
-                values = {column_of(key): _cell(value) for key, value in record.items()}
-                yield Row(line, [values.get(column, "") for column in range(len(names))])
-            elif _is_nested(record):
+                values = {column_of(key): value for key, value in record.items()}
+                yield row_of(line, [values.get(column) for column in range(len(names))])
+            elif is_nested(record):
                 names.extend([""] * (len(record) - len(names)))
-                yield Row(line, [_cell(value) for value in record])
+                yield row_of(line, list(record))
             else:
-                text = _cell(record)
+                text = as_cell(record)
                 yield Row(line, [""] * column_of("text") + [text] if text else [""])
 
     return Grid(name, form, rows, names)
-
-
-def _is_nested(value: Any) -> bool:
-    return hasattr(value, "__len__") and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    if isinstance(value, str):
-        # Half an emoji, left by a careless cut, would stop the tokenizer.
-        return (value if value.isascii() else _HALF_CHARACTER.sub("\ufffd", value)).strip()
-    if _is_nested(value):
-        return NESTED
-    is_nan = isinstance(value, Number) and value != value
-    if value is None or is_nan or type(value).__name__ in ("NAType", "NaTType"):
-        return ""
-    return str(value.item() if hasattr(value, "item") else value)
 
 
 def _json_values(file: TextFile, in_array: bool = False) -> Iterator[tuple[int, Any]]:

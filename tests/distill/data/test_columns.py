@@ -105,8 +105,8 @@ def test_a_named_column_makes_its_row_the_header(read):
 @pytest.mark.parametrize(
     ("top", "row", "columns", "message"),
     [
-        ("question,sentence,label\n", "{text},{text},{label}", {}, "'question', 'sentence'.*--text-column"),
-        ("", "{text},{text},{label}", {}, "columns 1 .*, 2 .*--text-column"),
+        ("review,body\n", "{text},{text}", {"pairs": False}, "'review', 'body'.*--text-column"),
+        ("", "{text},{text},{text},{label}", {}, "columns 1 .*, 2 .*--text-column"),
         ("text,verdict,stars\n", "{text},{label},{bit}", {}, "'verdict', 'stars'.*--label-column"),
         ("text,topic,sentiment\n", "{text},{bit},{label}", {}, "'topic', 'sentiment'.*--label-column"),
         ("text,text\n", "{text},{text}", {"text": "text"}, "several columns.*1 or 2"),
