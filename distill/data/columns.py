@@ -119,8 +119,12 @@ def known_names(cells: Sequence[str], columns: Columns) -> int:
     keys = {name_key(cell) for cell in cells if not cell.rstrip().endswith((".", "!"))}
     known = _KNOWN_NAMES | _asked(columns.text, columns.label, columns.pair, columns.group)
     if not expects_one_text(columns):
-        known = known.union(WORDS_NAMES, *(pair for pair in PAIR_NAMES if keys.issuperset(pair)))
+        known = known.union(WORDS_NAMES, *filter(keys.issuperset, PAIR_NAMES))
     return len(keys & known)
+
+
+def names_a_pair(cells: Sequence[str]) -> bool:
+    return any(map(set(map(name_key, cells)).issuperset, PAIR_NAMES))
 
 
 def expects_one_text(columns: Columns) -> bool:

@@ -155,7 +155,7 @@ def _holds_a_word(line: str, cells: list[str], shape: _Shape, starts_sentence: b
         is_code = cells[-1] == cells[-1].upper() or ENTITY_TAG.fullmatch(cells[-1])
         has_tabs = "\t" in line or ENTITY_TAG.fullmatch(cells[-1]) or not shape.has_tabs
         return bool(len(cells) == shape.width and is_code and has_tabs) and "=" not in line and not shape.word
-    return line.rstrip("\n") != shape.header
+    return line != shape.header
 
 
 def _fitted(line: str, cells: list[str], shape: _Shape) -> list[str]:

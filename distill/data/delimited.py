@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Literal
 
 from compress.errors import DecoctError
-from distill.data.columns import is_text_name, known_names
+from distill.data.columns import is_text_name, known_names, names_a_pair
 from distill.data.decoding import TextFile
 from distill.data.examples import Columns
 from distill.data.grid import Grid, Row
@@ -80,8 +80,14 @@ def _rows(file: TextFile, delimiter: str, quoted: bool) -> Iterator[Row]:
 
 def _is_quoted(file: TextFile, delimiter: str) -> bool:
     """Spreadsheets quote cells; in GLUE's files a quote is only a character. The whole file decides."""
+    pairs_width = 0
     try:
         for row in _rows(file, delimiter, quoted=True):
+            if row.line == 1 and names_a_pair(row.cells):
+                pairs_width = len(row.cells)
+            # One that opens the first text and one that closes the second would make one cell of both.
+            if len(row.cells) == pairs_width - 1 and any(delimiter in cell for cell in row.cells):
+                return False
             # Two stray quotes can pair up by chance, and swallow the whole rows between them.
             if any("\n" in cell and delimiter in cell for cell in row.cells):
                 lines = delimiter.join(row.cells).split("\n")

@@ -64,7 +64,8 @@ def find_labels(
     """`table` is the columns that hold no text."""
     if columns.task == "multi-label":
         found = by_name(table, LABEL_NAMES[:1])
-        if not found and len(ticks := list(filter(is_ticks, table))) > 1:
+        ticks = list(filter(is_ticks, table))
+        if not found and sum(bool(column.values) for column in ticks) > 1:
             return Ticked.of(ticks)
         found = found or _lists(table)
     elif columns.task in ("regression", "embedding"):
@@ -92,7 +93,7 @@ def _classes(table: list[Column]) -> list[Column]:
 
 def _lists(table: list[Column]) -> list[Column]:
     content = [column for column in table if column.is_content or (column.is_nested and not column.is_aside)]
-    lists = [c for c in content if c.is_nested or (c.words <= 8 and re.search("[;|,]", "".join(c.values)))]
+    lists = [c for c in content if c.is_nested or (c.words <= 8 and re.search(r"[;|,\[]", "".join(c.values)))]
     return by_name(table, [LIST_NAMES]) or _named_classes(table) or lists or _classes(table)
 
 

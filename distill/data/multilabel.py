@@ -93,7 +93,10 @@ def is_ticks(column: Column) -> bool:
     """Nearly all is enough: a slip must be reported, and not cost the table a label."""
     known = _YES | _NO | {"-1"}
     ticks = sum(_tick(value) in known for value in column.values)
-    return not column.is_aside and ticks > 0.9 * len(column.values)
+    # "foul_language" is named like a fact about the row, but an id does not repeat as it does.
+    is_aside = column.is_aside and (column.is_group or not column.repeats or not column.values)
+    # A rare label's column may be blank throughout the sample.
+    return not is_aside and (ticks > 0.9 * len(column.values) or bool(column.name and not column.values))
 
 
 def _tick(cell: str) -> str:

@@ -75,8 +75,8 @@ def read_examples(source: Source, columns: Columns = _FIND_COLUMNS) -> Table:
 
 
 def is_split_into_words(source: Source, columns: Columns = _FIND_COLUMNS) -> bool:
-    """Whether the source gives each text as its words. A generator is used up: make it a list first."""
-    return _open(source, columns)[1].split_into_words
+    """Whether the source gives each text as its words. False for a generator, which a look would use up."""
+    return not isinstance(source, Iterator) and _open(source, columns)[1].split_into_words
 
 
 def as_sources(data: Any) -> list[Source]:

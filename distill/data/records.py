@@ -108,6 +108,8 @@ def _list_grid(data: Iterable[Any], columns: Columns) -> Grid:
         return _json_grid("list", "dicts", lambda: enumerate(records, 1), columns)
     if columns.task == "tagging" and all(isinstance(word, str) for word in first[0]):
         return _record_grid("list", "tokens", lambda: enumerate(zip(records), 1), ["tokens"])
+    if columns.pairs and len(first[0]) == 2 and isinstance(next(iter(first[0])), tuple):
+        return _list_grid([(*pair, label) for pair, label in records], columns)
     names = _tuple_names(first[0], columns)
     if not names and len(first[0]) == 2 and columns.task != "embedding" and columns.pair is None:
         names = ["text", "label"]

@@ -23,11 +23,14 @@ def find_texts(
         return text or _partner(others, pair) or _only(source, others, _one_text(others)), pair
     if columns.pairs is False or (text and not columns.pairs):
         return text or _only(source, table, _one_text(table)), None
+    # These models learn from lone texts too: questions are made up for a passage, and any text has a vector.
+    if len(table) == 1 and columns.task in ("question-answering", "embedding"):
+        return _only(source, table, _one_text(table)), None
     if columns.task == "question-answering":
         table = [column for column in table if column not in by_name(table, ANSWER_NAMES)]
     known = _known_pair(table)
     if columns.pairs:
-        return _required_pair(source, table, text, known, columns)
+        return _required_pair(source, table, text, known)
     found = _one_text(table)
     if known and (len(found) != 1 or known[1].key == "textpair" or not expects_one_text(columns)):
         return known
@@ -37,12 +40,8 @@ def find_texts(
 
 
 def _required_pair(
-    source: str,
-    table: list[Column],
-    text: Column | None,
-    known: tuple[Column, Column] | None,
-    columns: Columns,
-) -> tuple[Column, Column | None]:
+    source: str, table: list[Column], text: Column | None, known: tuple[Column, Column] | None
+) -> tuple[Column, Column]:
     if known and not text:
         return known
     if text and (partner := _partner(table, text)):
@@ -51,9 +50,6 @@ def _required_pair(
     found = [text, *prose] if text else prose
     if len(found) == 2:
         return found[0], found[1]
-    # These models learn from lone texts too: questions are made up for a passage, and any text has a vector.
-    if len(table) == 1 and columns.task in ("question-answering", "embedding"):
-        return _only(source, table, _one_text(table)), None
     cause = f"they could be any of {listed(found)}" if len(found) > 2 else f"no second is in {listed(table)}"
     raise DecoctError(
         f"{source}: the model reads two texts, and {cause}. Name them with --text-column and --pair-column."

@@ -30,7 +30,7 @@ class Tags:
 
     def add(self, example: Example, row: Row) -> Example:
         tags = _items(example.source, row, self.columns[0], "tags")
-        if not tags or not example.text:
+        if not row.cell(self.columns[0]) or not example.text:
             return example
         words = example.text.count(" ") + 1
         if len(tags) != words or not all(tags):
