@@ -1,7 +1,7 @@
 """A table's columns: the names that they go by, and what a sample of their cells looks like."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -85,6 +85,11 @@ class Column:
     @property
     def is_nested(self) -> bool:
         return NESTED in self.values
+
+    def nearly_all(self, fits: Callable[[str], object]) -> bool:
+        """A slip in a column of labels must be reported with its row, and not hide the column."""
+        count = sum(bool(fits(value)) for value in self.values)
+        return count > 0.9 * len(self.values) or count == len(self.values) - 1 >= 3
 
     @property
     def is_wordy(self) -> bool:

@@ -98,7 +98,7 @@ def _lists(table: list[Column]) -> list[Column]:
 
 
 def _scores(table: list[Column]) -> list[Column]:
-    numeric = [column for column in table if column.all(NUMBER)]
+    numeric = [column for column in table if column.nearly_all(NUMBER.fullmatch)]
     found = by_name(table, [LABEL_NAMES[0], SCORE_NAMES]) or by_name(
         numeric, [*LABEL_NAMES, PAIR_LABEL_NAMES]
     )
@@ -109,7 +109,7 @@ def _pair_labels(table: list[Column], columns: Columns) -> list[Column]:
     classes = _named_classes(table) or by_name(table, [PAIR_LABEL_NAMES])
     scores = by_name(table, [LABEL_NAMES[0], SCORE_NAMES])
     found = (classes or scores) if columns.task == "classification" else (scores or classes)
-    numbers = [column for column in table if column.all(NUMBER) and _could_be_score(column)]
+    numbers = [column for column in table if column.nearly_all(NUMBER.fullmatch) and _could_be_score(column)]
     fractions = [column for column in numbers if any(map(_FRACTION.fullmatch, column.values))]
     return found or [c for c in table if _could_be_class(c) or c in fractions] or numbers
 

@@ -55,6 +55,11 @@ def heads_pairs(rows: list[Row], sides: tuple[int, int]) -> bool:
     )
 
 
+def is_a_pair(header: Row, sides: tuple[int, int]) -> bool:
+    """Whether a row that stood out, as "n/a" does among scores, holds two sentences and so is no header."""
+    return all(word_count(header.cell(side)) > 3 for side in sides)
+
+
 def _recurs(header: Row, rows: list[Row]) -> bool:
     """A word that turns up again in its column is a label, whatever else it could name."""
     keys = [cell.casefold() for cell in header.cells]

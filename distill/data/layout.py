@@ -6,12 +6,21 @@ from itertools import combinations
 
 from compress.errors import DecoctError
 from distill.data.answers import Answers
-from distill.data.columns import ANSWER_NAMES, LABEL_NAMES, Column, by_name, column_of, listed, named
+from distill.data.columns import (
+    ANSWER_NAMES,
+    LABEL_NAMES,
+    Column,
+    by_name,
+    column_of,
+    known_names,
+    listed,
+    named,
+)
 from distill.data.examples import Columns
 from distill.data.glue import glue_label, glue_name
 from distill.data.gold import Gold, Label, find_labels, label_in
 from distill.data.grid import Grid, Row
-from distill.data.header import find_header, heads_pairs
+from distill.data.header import find_header, heads_pairs, is_a_pair
 from distill.data.texts import find_texts
 from distill.data.words import TAG_NAMES, Tags, words_column
 
@@ -53,7 +62,11 @@ def find_layout(grid: Grid, rows: list[Row], columns: Columns) -> Layout:
     body = [row for row in rows if row.line > header.line and row.cells != header.cells]
     if not body:
         raise DecoctError(f"{grid.name} has a header and no rows. Add one row for each text.")
-    return replace(_layout(grid.name, header.cells, body, columns), header=header)
+    layout = _layout(grid.name, header.cells, body, columns)
+    is_named = known_names(header.cells, columns)
+    if layout.pair is not None and not is_named and is_a_pair(header, (layout.text, layout.pair)):
+        return _layout(grid.name, [""] * _usual_width(rows), rows, columns)
+    return replace(layout, header=header)
 
 
 def _usual_width(rows: list[Row]) -> int:

@@ -13,6 +13,7 @@ from distill.data.literals import literal
 
 _YES = frozenset(("1", "true", "yes", "x"))
 _NO = frozenset(("0", "false", "no", ""))
+_TICKS = _YES | _NO | {"-1"}
 _SEPARATOR = re.compile(r"[;|；、\n]")
 
 
@@ -90,13 +91,11 @@ class Ticked:
 
 
 def is_ticks(column: Column) -> bool:
-    """Nearly all is enough: a slip must be reported, and not cost the table a label."""
-    known = _YES | _NO | {"-1"}
-    ticks = sum(_tick(value) in known for value in column.values)
     # "foul_language" is named like a fact about the row, but an id does not repeat as it does.
     is_aside = column.is_aside and (column.is_group or not column.repeats or not column.values)
     # A rare label's column may be blank throughout the sample.
-    return not is_aside and (ticks > 0.9 * len(column.values) or bool(column.name and not column.values))
+    is_blank = bool(column.name) and not column.values
+    return not is_aside and (column.nearly_all(lambda value: _tick(value) in _TICKS) or is_blank)
 
 
 def _tick(cell: str) -> str:

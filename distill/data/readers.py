@@ -18,6 +18,7 @@ from distill.data.grid import NESTED, Grid, Row, sample
 from distill.data.layout import Layout, find_layout
 from distill.data.records import JSON_SUFFIXES, is_json, json_grid, memory_grid
 from distill.data.table import Table, digest
+from distill.data.texts import LONE_TEXT_TASKS
 from distill.data.words import joined_words
 
 __all__ = ["Table", "as_sources", "is_split_into_words", "read_examples", "stream_examples"]
@@ -108,6 +109,20 @@ def _names_a_file(text: str) -> bool:
 
 
 def _open(source: Source, columns: Columns) -> tuple[Grid, Layout]:
+    grid, layout = _open_by_format(source, columns)
+    if layout.split_into_words and _needs_pairs(columns):
+        raise DecoctError(
+            f"{grid.name} holds one list of words a row, where the model reads two texts. "
+            "Give a table, and name the second text with --pair-column."
+        )
+    return grid, layout
+
+
+def _needs_pairs(columns: Columns) -> bool:
+    return bool(columns.pairs) and columns.task not in LONE_TEXT_TASKS
+
+
+def _open_by_format(source: Source, columns: Columns) -> tuple[Grid, Layout]:
     if not isinstance(source, str | os.PathLike):
         return _laid_out(memory_grid(source, columns), columns)
     path = expanded(source)
@@ -124,8 +139,7 @@ def _open(source: Source, columns: Columns) -> tuple[Grid, Layout]:
 
 def _laid_out(grid: Grid, columns: Columns) -> tuple[Grid, Layout]:
     if grid.plain:
-        at_tab = bool(columns.pairs) and columns.task not in ("question-answering", "embedding")
-        return grid, Layout(names=[""], text=0, pairs_at_tab=at_tab)
+        return grid, Layout(names=[""], text=0, pairs_at_tab=_needs_pairs(columns))
     rows = sample(grid)
     if not rows:
         raise DecoctError(f"{grid.name} has no rows. Add one row for each text.")

@@ -106,14 +106,18 @@ def _list_grid(data: Iterable[Any], columns: Columns) -> Grid:
     records = data if isinstance(data, Sequence) else [*first, *rest]
     if isinstance(first[0], Mapping) or hasattr(first[0], "_asdict"):
         return _json_grid("list", "dicts", lambda: enumerate(records, 1), columns)
-    if columns.task == "tagging" and all(isinstance(word, str) for word in first[0]):
+    if columns.task == "tagging" and all(isinstance(word, str) and " " not in word for word in first[0]):
         return _record_grid("list", "tokens", lambda: enumerate(zip(records), 1), ["tokens"])
-    if columns.pairs and len(first[0]) == 2 and isinstance(next(iter(first[0])), tuple):
+    if columns.pairs and all(map(_is_labelled_pair, records)):
         return _list_grid([(*pair, label) for pair, label in records], columns)
     names = _tuple_names(first[0], columns)
     if not names and len(first[0]) == 2 and columns.task != "embedding" and columns.pair is None:
         names = ["text", "label"]
     return _record_grid("list", "pairs", lambda: enumerate(records, 1), names)
+
+
+def _is_labelled_pair(row: Any) -> bool:
+    return isinstance(row, tuple) and len(row) == 2 and isinstance(row[0], tuple) and len(row[0]) == 2
 
 
 def _tuple_names(row: Any, columns: Columns) -> list[str]:

@@ -13,6 +13,9 @@ from distill.data.columns import (
 )
 from distill.data.examples import Columns
 
+# These learn from lone texts too: a passage can be asked about, and any text has a vector.
+LONE_TEXT_TASKS = ("question-answering", "embedding")
+
 
 def find_texts(
     source: str, table: list[Column], text: Column | None, pair: Column | None, columns: Columns
@@ -23,12 +26,12 @@ def find_texts(
         return text or _partner(others, pair) or _only(source, others, _one_text(others)), pair
     if columns.pairs is False or (text and not columns.pairs):
         return text or _only(source, table, _one_text(table)), None
-    # These models learn from lone texts too: questions are made up for a passage, and any text has a vector.
-    if len(table) == 1 and columns.task in ("question-answering", "embedding"):
+    if len(table) == 1 and columns.task in LONE_TEXT_TASKS:
         return _only(source, table, _one_text(table)), None
     if columns.task == "question-answering":
         table = [column for column in table if column not in by_name(table, ANSWER_NAMES)]
-    known = _known_pair(table)
+    # A question cannot do without its passage, so a blank one is still its passage.
+    known = _known_pair([c for c in table if c.is_wordy or columns.task == "question-answering"])
     if columns.pairs:
         return _required_pair(source, table, text, known)
     found = _one_text(table)
@@ -57,7 +60,7 @@ def _required_pair(
 
 
 def _known_pair(table: list[Column]) -> tuple[Column, Column] | None:
-    texts = {column.key: column for column in reversed(table) if column.is_wordy and not column.is_nested}
+    texts = {column.key: column for column in reversed(table) if not column.is_nested}
     return next(((texts[a], texts[b]) for a, b in PAIR_NAMES if a in texts and b in texts), None)
 
 

@@ -60,7 +60,7 @@ def is_one_sentence(document: Mapping[Any, Any], columns: Columns) -> bool:
     """Whether lists of equal length are one sentence's words and tags, and not columns of many rows."""
     lists = {name_key(str(key)): value for key, value in document.items() if isinstance(value, list)}
     words = next((lists[name] for name in sorted(WORDS_NAMES) if name in lists), None)
-    if not words or is_nested(words[0]):
+    if not words or is_nested(words[0]) or "text" in lists:
         return False
     has_tags = any(all(ENTITY_TAG.fullmatch(as_cell(tag)) for tag in tags) for tags in lists.values() if tags)
     return columns.task == "tagging" or "nertags" in lists or has_tags

@@ -66,6 +66,8 @@ def test_what_is_wrong_is_named():
         stream_examples(squad(answer("cat", 14), answer("cow", 14)))
     with pytest.raises(DecoctError, match="--pair-column"):
         stream_examples([{"question": "Which one?", "answer": "the first cat"}], Columns(pairs=True, **QA))
+    with pytest.raises(DecoctError, match="both columns 'question' and 'context'"):
+        read_examples([{"paragraphs": [{"qas": [{"question": "Which one?"}]}]}])
     with pytest.raises(DecoctError, match='article 2: "paragraphs"'):
         stream_examples([*squad({})["data"], {"title": "Empty"}])
 

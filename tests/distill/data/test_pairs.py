@@ -120,7 +120,7 @@ def test_pairs_in_memory():
 
 def test_a_missing_second_text(table, tmp_path):
     plain = saved(tmp_path, "data.txt", "one text\nand another\n")
-    for source in (plain, table("text,label", "{a},{bit}"), [("a text", 1)]):
+    for source in (plain, table("text,label", "{a},{bit}"), [("a text", 1)], [{"tokens": ["a"]}]):
         with pytest.raises(DecoctError, match="--pair-column"):
             stream_examples(source, Columns(pairs=True))
     for source in (plain, table("text", "{a}")):
@@ -141,6 +141,11 @@ def test_numbers_are_labels_only_where_the_task_says_so(tmp_path):
     assert fields(path, "label", task="regression") == ["4.5", "-0.25", "2"]
     assert fields(path, "label") == ["a"] * 3
     assert "numbers from -0.25 to 4.5" in read_examples(path, Columns(task="regression")).describe()
+
+
+def test_a_score_that_is_no_number_hides_neither_its_row_nor_its_column(table):
+    path = table("a man is eating food,a man eats some bread,n/a", "{a},{b},{score}")
+    assert fields(path, "label") == ["n/a", *SCORES]
 
 
 def test_slices(table):
