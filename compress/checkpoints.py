@@ -1,14 +1,16 @@
-"""Turns a BERT, DistilBERT, RoBERTa, ELECTRA or ALBERT classifier into a student with the same outputs."""
+"""Turns a BERT, DistilBERT, RoBERTa, ELECTRA or ALBERT model into a student with the same outputs."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
 from compress.errors import DecoctError
-from compress.model.config import Activation, Pooler, StudentConfig
+from compress.model.config import Activation, Pooler, Pooling, StudentConfig
 from compress.model.shapes import Shape
 from compress.model.student import Student
+from compress.sentence import SentenceHead, as_linear
+from compress.task import ONE_LABEL, Task
 
 # The modules of a block in a student's encoder, and below in the same order in each family.
 PARTS = (
@@ -52,6 +54,7 @@ FAMILIES: dict[str, tuple[str, ...]] = {
         "classifier",
     ),
 }
+TOKEN_HEADS = {"tagging": "classifier", "question-answering": "qa_outputs"}
 _ACTIVATIONS: dict[str, Activation] = {
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
@@ -60,7 +63,7 @@ _ACTIVATIONS: dict[str, Activation] = {
 }
 
 
-def unsupported(config: Any) -> str:
+def unsupported(config: Any, head: SentenceHead | None = None) -> str:
     """Why a transformers config has no equal among students; empty if it has one."""
     if config.model_type not in FAMILIES:
         return f"it is a {config.model_type} model, and students can be: {', '.join(FAMILIES)}"
@@ -68,6 +71,8 @@ def unsupported(config: Any) -> str:
         return f"students have no {_activation(config)} activation"
     if getattr(config, "is_decoder", False):
         return "it is a decoder"
+    if head and (len(head.dense) or head.pooling == "last"):
+        return "it pools by the last token, or has dense layers after its pooling"
     if config.model_type == "albert" and (
         config.inner_group_num != 1 or config.embedding_size == config.hidden_size
     ):
@@ -75,9 +80,9 @@ def unsupported(config: Any) -> str:
     return ""
 
 
-def from_transformers(model: Any) -> Student:
-    """`model` is a transformers `...ForSequenceClassification`."""
-    if reason := unsupported(model.config):
+def from_transformers(model: Any, task: Task = ONE_LABEL, head: SentenceHead | None = None) -> Student:
+    """`model` has transformers' head for `task`, or is an embedder's encoder, which `head` follows."""
+    if reason := unsupported(model.config, head):
         raise DecoctError(f"This checkpoint cannot be a student: {reason}.")
     path, names, projection, pooler, pooler_activation, classifier = FAMILIES[model.config.model_type]
     base, embeddings = model.base_model, model.base_model.embeddings
@@ -87,13 +92,18 @@ def from_transformers(model: Any) -> Student:
     ]
     padding = embeddings.position_embeddings.padding_idx
     positions = embeddings.position_embeddings.weight[0 if padding is None else padding + 1 :]
-    student = Student(_config(model, blocks, len(positions), pooler_activation))
+    config = replace(_config(model, blocks, len(positions), pooler_activation), task=task)
+    if head:
+        config = replace(config, pooling=cast(Pooling, head.pooling), outputs=head.width)
+    student = Student(replace(config, pooler="none") if head or task.per_token else config)
 
     modules = {"embeddings.tokens": embeddings.word_embeddings, "embeddings.norm": embeddings.LayerNorm}
-    modules |= {
-        "head.pooler": model.get_submodule(pooler),
-        "head.classifier": model.get_submodule(classifier),
-    }
+    if head:
+        modules["head.classifier"] = as_linear(head)
+    elif task.per_token:
+        modules["head.classifier"] = model.get_submodule(TOKEN_HEADS[task.name])
+    else:
+        modules["head.pooler"], modules["head.classifier"] = map(model.get_submodule, (pooler, classifier))
     if student.config.segments:
         modules["embeddings.segments"] = embeddings.token_type_embeddings
     if student.config.factorised:
@@ -106,7 +116,7 @@ def from_transformers(model: Any) -> Student:
 
 
 def cut_down(source: Student, config: StudentConfig, kept: Tensor, *, keep_head: bool) -> Student:
-    """`source` with only the `kept` tokens, and `config`'s length and outputs."""
+    """`source` with only the `kept` tokens, and `config`'s length, task and outputs."""
     student = Student(config)
     weights = dict(source.state_dict())
     weights["embeddings.tokens.weight"] = source.token_table[kept]
@@ -114,7 +124,8 @@ def cut_down(source: Student, config: StudentConfig, kept: Tensor, *, keep_head:
         weights["embeddings.positions.weight"] = weights["embeddings.positions.weight"][: config.max_length]
     if not keep_head:
         weights |= student.head.classifier.state_dict(prefix="head.classifier.")
-    student.load_state_dict(weights)
+    # Another task may have no pooler.
+    student.load_state_dict({name: weights[name] for name in student.state_dict()})
     return student
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from compress.model.config import StackConfig, StudentConfig
+from compress.task import ONE_LABEL
 
 Precision = Literal["int8", "int4", "float16", "float32"]
 # Under int4 only the token table has 4 bits, and this share of its rows, the most used, has 8.
@@ -12,7 +13,7 @@ FINE_SHARE = 1 / 8
 
 # Upper bounds on an exported graph's nodes and names; tests hold real exports to them.
 _GRAPH_BYTES, _BYTES_PER_MIXER, _BYTES_PER_PASS, _BYTES_PER_MATRIX = 2_500, 900, 1_500, 250
-_UNPACKING_BYTES = 1_000
+_UNPACKING_BYTES, _TASK_BYTES = 1_000, 500
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,9 @@ def graph_bytes(config: StudentConfig, precision: Precision) -> int:
     matrices = weights.tables + weights.linears
     structure = _GRAPH_BYTES + _BYTES_PER_MIXER * len(stack.mixers) + _BYTES_PER_PASS * len(stack.passes)
     structure += _BYTES_PER_MATRIX * len(matrices)
+    if config.task != ONE_LABEL:
+        # Thresholds are chosen after the budget is spent, and each may gain a digit in config.json.
+        structure += _TASK_BYTES + len(config.task.thresholds)
     if precision == "float32":
         return structure + 4 * parameters(config)
     if precision == "float16":
@@ -78,7 +82,8 @@ def flops(config: StudentConfig, length: int) -> int:
     for step in stack.passes:
         width = stack.mixers[step.mixer].width
         each_token += 4 * hidden * width + 2 * length * width + 2 * hidden * stack.ffns[step.ffn].width
-    return 2 * (length * each_token + sum(inputs * outputs for inputs, outputs in _head(config)))
+    head = sum(inputs * outputs for inputs, outputs in _head(config))
+    return 2 * (length * each_token + head * (length if config.task.per_token else 1))
 
 
 def _head(config: StudentConfig) -> list[tuple[int, int]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tokenizers import Tokenizer
 
+from compress.task import Input, sides
 from compress.vocabulary import plain, unknown_id
 
 _MOST_ROWS = 5_000
@@ -20,8 +21,8 @@ class Coverage:
     length_ratio: float
 
 
-def coverage(trimmed: Tokenizer, teacher: Tokenizer, texts: Sequence[str]) -> Coverage:
-    sample = list(texts[:: 1 + len(texts) // _MOST_ROWS])
+def coverage(trimmed: Tokenizer, teacher: Tokenizer, texts: Sequence[Input]) -> Coverage:
+    sample = [side for text in texts[:: 1 + len(texts) // _MOST_ROWS] for side in sides(text)]
     (ours, unknown), (theirs, lacking) = _counts(trimmed, sample), _counts(teacher, sample)
     return Coverage(round(unknown / ours, 5), round(lacking / theirs, 5), round(ours / theirs, 4))
 

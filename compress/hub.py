@@ -1,19 +1,36 @@
 """Opens transformers models by hub id or folder. Never runs remote code, and never reads a pickle."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from compress.errors import DecoctError
 from compress.paths import expanded
+from compress.task import Task, TaskName
 from compress.vocabulary import plain
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+_HEADS: dict[TaskName, str] = {
+    "tagging": "ForTokenClassification",
+    "question-answering": "ForQuestionAnswering",
+    "embedding": "",
+}
+_ROW_HEAD = "ForSequenceClassification"
+PROBLEMS: dict[TaskName, str] = {
+    "classification": "single_label_classification",
+    "multi-label": "multi_label_classification",
+    "regression": "regression",
+}
+# Under this key, a config that decoct wrote says what transformers has no word for, such as pairs.
+OWN_KEY = "decoct_task"
 
 
 @dataclass(frozen=True)
@@ -23,6 +40,12 @@ class Pretrained:
     max_length: int
     # The weights that the checkpoint lacks, and that transformers has made up.
     missing: frozenset[str]
+    task: Task
+    labels: tuple[str, ...]
+    # An embedder's `SentenceHead`.
+    head: Any
+    # transformers' own, to save with the model.
+    stock_tokenizer: Any
 
 
 def open_config(name: str) -> Any:
@@ -36,19 +59,45 @@ def open_config(name: str) -> Any:
         return transformers.AutoConfig.from_pretrained(_place(name), trust_remote_code=False)
 
 
-def open_classifier(name: str, config: Any) -> Pretrained:
+def head_class(task: TaskName) -> str:
+    """How the names of transformers' classes for the task end."""
+    return _HEADS.get(task, _ROW_HEAD)
+
+
+def own_task(name: str, config: Any) -> TaskName | None:
+    """What the model has a trained head for. None for a base model."""
+    architectures = config.architectures or [_ROW_HEAD]
+    for task, head in _HEADS.items():
+        if head and any(each.endswith((head, f"{head}Simple")) for each in architectures):
+            return task
+    if not any(each.endswith(_ROW_HEAD) for each in architectures):
+        return "embedding" if model_file(name, "modules.json") else None
+    if config.problem_type == "multi_label_classification":
+        return "multi-label"
+    return "regression" if config.num_labels == 1 or config.problem_type == "regression" else "classification"
+
+
+def open_model(name: str, config: Any, task: TaskName = "classification") -> Pretrained:
+    """With the head for `task`, which is random unless the checkpoint has one of that kind and size."""
     import torch
 
+    from compress.runtime.answerer import LABELS
+    from compress.sentence import read_head
+
+    if task == "question-answering":
+        config.num_labels = len(LABELS)
     with _opening(name) as transformers:
         tokenizer = transformers.AutoTokenizer.from_pretrained(_place(name), trust_remote_code=False)
-        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+        model, report = getattr(transformers, f"AutoModel{head_class(task)}").from_pretrained(
             _place(name),
             config=config,
             dtype=torch.float32,
+            ignore_mismatched_sizes=True,
             output_loading_info=True,
             trust_remote_code=False,
             use_safetensors=True,
         )
+    missing = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     backend = getattr(tokenizer, "backend_tokenizer", None)
     # Given no tokenizer files, transformers makes one that knows only its special tokens.
     if backend is None or backend.get_vocab_size() <= len(tokenizer.all_special_tokens):
@@ -58,7 +107,61 @@ def open_classifier(name: str, config: Any) -> Pretrained:
     padding = getattr(positions, "padding_idx", None)
     longest = getattr(config, "max_position_embeddings", 512) - (0 if padding is None else padding + 1)
     max_length = int(min(tokenizer.model_max_length, longest if longest > 0 else 512))
-    return Pretrained(model.eval(), plain(backend), max_length, frozenset(report["missing_keys"]))
+
+    head, labels = None, tuple(str(config.id2label[number]) for number in range(config.num_labels))
+    if task == "embedding":
+        settings = partial(model_settings, name)
+        head = read_head(name, config.hidden_size, settings, partial(model_file, name))
+        max_length = min(
+            max_length, (settings("sentence_bert_config.json") or {}).get("max_seq_length") or max_length
+        )
+        missing = {key for key in missing if "pooler" not in key}
+    labels = {"embedding": (), "regression": ("score",), "question-answering": LABELS}.get(task, labels)
+    own = getattr(config, OWN_KEY, {})
+    pairs = task == "question-answering" or (task not in _HEADS and bool(own.get("pairs")))
+    normalised, thresholds = bool(head and head.normalised), tuple(own.get("thresholds", ()))
+    found = Task(task, pairs, normalised, bool(own.get("abstains")), thresholds)
+    return Pretrained(
+        model.eval(), plain(backend), max_length, frozenset(missing), found, labels, head, tokenizer
+    )
+
+
+def save_model(loaded: Pretrained, folder: Path) -> None:
+    """A folder that transformers opens, and can pad a batch for."""
+    import transformers
+
+    tokenizer, bars = loaded.stock_tokenizer, transformers.logging.is_progress_bar_enabled()
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(loaded.model.config.pad_token_id)
+    tokenizer.model_max_length = loaded.max_length
+    transformers.logging.disable_progress_bar()
+    try:
+        loaded.model.save_pretrained(folder)
+    finally:
+        if bars:
+            transformers.logging.enable_progress_bar()
+    tokenizer.save_pretrained(folder)
+
+
+def model_file(name: str, file: str) -> Path | None:
+    """One of a model's files, downloaded if need be. None if it has no such file."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if (folder := expanded(name)).exists():
+        return folder / file if (folder / file).is_file() else None
+    # The hub's client raises many kinds of error for a file that is not there.
+    with suppress(Exception):
+        known = try_to_load_from_cache(name, file)
+        return Path(known if isinstance(known, str) else hf_hub_download(name, file))
+    return None
+
+
+def model_settings(name: str, file: str) -> Any:
+    path = model_file(name, file)
+    try:
+        return path and json.loads(path.read_bytes())
+    except ValueError:
+        raise DecoctError(f"{name} has a {file} that is not valid JSON. Save the model again.") from None
 
 
 def is_on_disk(name: str) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compress.task import Input
+
 _ROUNDS, _KEPT_PASSES = 8, 10
 # A quick model repeats its texts for this long, or one hiccup of the machine would be its whole turn.
 _LEAST_TURN_SECONDS = 0.1
@@ -17,7 +19,7 @@ class Latency:
     p95_ms: float
 
 
-def compare(models: Sequence[Callable[[str], object]], texts: Sequence[str]) -> list[Latency]:
+def compare(models: Sequence[Callable[[Input], object]], texts: Sequence[Input]) -> list[Latency]:
     """Each model on the same texts. They take turns, so that a slow spell of the machine falls on all."""
     times: list[list[float]] = [[] for _ in models]
     for turn in range(min(_ROUNDS, len(texts))):
@@ -35,7 +37,7 @@ def compare(models: Sequence[Callable[[str], object]], texts: Sequence[str]) -> 
     return [Latency(*np.percentile(taken, [50, 95]).tolist()) for taken in times]
 
 
-def _milliseconds(model: Callable[[str], object], text: str) -> float:
+def _milliseconds(model: Callable[[Input], object], text: Input) -> float:
     started = time.perf_counter()
     model(text)
     return 1000 * (time.perf_counter() - started)

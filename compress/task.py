@@ -25,11 +25,15 @@ _OTHER_NAMES: dict[str, TaskName] = {
 
 @dataclass(frozen=True)
 class Task:
-    """`normalised` is for embeddings. `thresholds`, one for each of several labels, are 0.5 if not given."""
+    """`normalised` is for embeddings, and `abstains` for questions that may have no answer.
+
+    `thresholds`, one for each of several labels, are 0.5 if not given.
+    """
 
     name: TaskName = "classification"
     pairs: bool = False
     normalised: bool = False
+    abstains: bool = False
     thresholds: tuple[float, ...] = ()
 
     @property
@@ -41,6 +45,9 @@ class Task:
     def continuous(self) -> bool:
         """Whether the logits are the answer itself, and stand for no probabilities."""
         return self.name in ("regression", "embedding")
+
+
+ONE_LABEL = Task()
 
 
 def task_name(typed: object) -> TaskName:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from compress.bench.timing import Lap, Timer, milliseconds_since
-from compress.runtime.session import Session
+from compress.runtime.session import Session, feed
 
 
 class Batch(NamedTuple):
@@ -31,14 +31,16 @@ class OnnxRunner:
     clock = "wall"
 
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self._session, self._pairs = session, len(session.get_inputs()) > 2
 
     def width(self, length: int) -> int:
         return length
 
     def run(self, batch: Batch) -> tuple[np.ndarray, float]:
-        started = time.perf_counter()
-        (logits,) = self._session.run(["logits"], {"input_ids": batch.ids, "attention_mask": batch.mask})
+        # Which segment a token is in makes no difference to the time.
+        segments = np.zeros_like(batch.ids) if self._pairs else None
+        inputs, started = feed(batch.ids, batch.mask, segments), time.perf_counter()
+        (logits,) = self._session.run(["logits"], inputs)
         return logits, milliseconds_since(started)
 
 

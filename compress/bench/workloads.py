@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from compress.bench.runners import Batch, Runner, padded
 from compress.bench.timing import even_order
+from compress.task import Input, flat
 
 _RANDOM_BATCHES = 8
 
@@ -20,7 +21,7 @@ class Workload:
 
     batch: int
     length: int | None = None
-    texts: Sequence[str] = ()
+    texts: Sequence[Input] = ()
 
     def batches(self, tokenizer: Tokenizer, pad_id: int, runner: Runner) -> list[Callable[[], Batch]]:
         """Each, when called, does the work that a server does before the network."""
@@ -28,12 +29,12 @@ class Workload:
             return [partial(Batch, *ready) for ready in self._random(self.length, tokenizer, pad_id, runner)]
         return [partial(_tokenised, texts, tokenizer, pad_id, runner) for texts in self._groups()]
 
-    def _groups(self) -> list[list[str]]:
+    def _groups(self) -> list[list[Input]]:
         """Rows share a batch as they come, like requests. Sorting by length would flatter the figures."""
         rows = len(self.texts)
         starts = range(0, math.ceil(rows / self.batch) * self.batch, self.batch)
         groups = [[self.texts[(start + i) % rows] for i in range(self.batch)] for start in starts]
-        return [groups[i] for i in even_order([max(map(len, group)) for group in groups])]
+        return [groups[i] for i in even_order([max(len(flat(text)) for text in group) for group in groups])]
 
     def _random(self, length: int, tokenizer: Tokenizer, pad_id: int, runner: Runner) -> list[Batch]:
         # Some families find the padding, or the end of a row, by its id.
@@ -42,6 +43,6 @@ class Workload:
         return [padded(rows, runner, pad_id) for rows in drawn.tolist()]
 
 
-def _tokenised(texts: Sequence[str], tokenizer: Tokenizer, pad_id: int, runner: Runner) -> Batch:
+def _tokenised(texts: Sequence[Input], tokenizer: Tokenizer, pad_id: int, runner: Runner) -> Batch:
     # Given several rows the tokenizer would take every core, whatever the threads of the network.
     return padded([tokenizer.encode_batch_fast([text])[0].ids or [0] for text in texts], runner, pad_id)

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 from compress.model.config import StudentConfig
 from compress.runtime.folder import FORMAT_VERSION, GRAPH, MODEL_TYPE
 from compress.settings import plain_data
+from compress.task import ONE_LABEL
 
 
 def bytes_beside_the_graph(config: StudentConfig, labels: Sequence[str], tokenizer: Tokenizer) -> int:
@@ -15,14 +16,17 @@ def bytes_beside_the_graph(config: StudentConfig, labels: Sequence[str], tokeniz
 
 
 def config_json(config: StudentConfig, labels: Sequence[str]) -> bytes:
+    shape = plain_data(config)
+    task = shape.pop("task")
     content = {
         "model_type": MODEL_TYPE,
-        "format_version": FORMAT_VERSION,
-        "task": "classification",
+        "format_version": 1 if config.task == ONE_LABEL else FORMAT_VERSION,
+        "task": task.pop("name"),
+        **{key: value for key, value in task.items() if value},
         "labels": list(labels),
         "max_length": config.max_length,
         "graphs": {"model": GRAPH},
-        "shape": plain_data(config),
+        "shape": shape,
     }
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()

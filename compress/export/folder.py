@@ -1,6 +1,7 @@
 """Writes a student into a model folder, and reads it back to go on training."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from safetensors.torch import load_file, save
@@ -9,7 +10,7 @@ from tokenizers import Tokenizer
 from compress.export.config import config_json
 from compress.model.config import StudentConfig
 from compress.model.student import Student
-from compress.runtime.folder import CONFIG, GRAPH, TOKENIZER, WEIGHTS, damaged, read_config
+from compress.runtime.folder import CONFIG, GRAPH, TOKENIZER, WEIGHTS, damaged, read_config, task_of
 from compress.settings import parse
 
 
@@ -23,7 +24,8 @@ def save_student(
 
 
 def read_shape(folder: Path) -> StudentConfig:
-    return parse(StudentConfig, read_config(folder)["shape"], f"{folder / CONFIG}: shape")
+    config = read_config(folder)
+    return replace(parse(StudentConfig, config["shape"], f"{folder / CONFIG}: shape"), task=task_of(config))
 
 
 def load_student(folder: Path) -> Student:

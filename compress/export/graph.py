@@ -18,7 +18,7 @@ from compress.quantization import Form, matrices, multiplied, quantise_graph
 
 OPSET = 20
 TOKEN_TABLE = "model.embeddings.tokens.weight"
-INPUTS = ("input_ids", "attention_mask")
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 # Constants up to this many numbers are folded. Folding a weight would store it once for each use.
 _FOLD_LIMIT = 16
 
@@ -30,24 +30,25 @@ class _Flat(nn.Module):
         super().__init__()
         self.model, self.signals = model, Signals(logits=True, hidden=tuple(layers))
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, ...]:
-        outputs = self.model(input_ids, attention_mask, self.signals)
+    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor | None = None) -> tuple[Tensor, ...]:
+        outputs = self.model(ids, mask, self.signals, segments)
         return outputs.logits, *(outputs.hidden[layer] for layer in self.signals.hidden)
 
 
-def trace(model: nn.Module, layers: Sequence[int] = (), fused: bool = False) -> onnx.ModelProto:
+def trace(model: Any, layers: Sequence[int] = (), fused: bool = False) -> onnx.ModelProto:
     """The outputs are `logits`, then `hidden_<layer>` for each of `layers`. `fused` is for a student."""
     # A size of 1 in the example would be taken for a constant, and so would two equal sizes.
     ids = torch.ones((2, 3), dtype=torch.int64)
     mask = torch.tensor([[1, 1, 1], [1, 1, 0]])
+    inputs = (ids, mask, torch.zeros_like(ids))[: 2 + model.dimensions.task.pairs]
     free = {0: "rows", 1: "length"}
     with quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
             _Flat(model, layers).eval(),
-            (ids, mask),
-            input_names=INPUTS,
+            inputs,
+            input_names=INPUTS[: len(inputs)],
             output_names=["logits", *(f"hidden_{layer}" for layer in layers)],
-            dynamic_shapes=(free, free),
+            dynamic_shapes=(free,) * len(inputs),
             opset_version=OPSET,
             dynamo=True,
             optimize=False,

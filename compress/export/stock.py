@@ -8,10 +8,12 @@ import torch
 from safetensors.torch import save
 from tokenizers import Tokenizer
 
-from compress.checkpoints import FAMILIES, PARTS
+from compress.checkpoints import FAMILIES, PARTS, TOKEN_HEADS
+from compress.hub import OWN_KEY, PROBLEMS, head_class
 from compress.model.config import StudentConfig
 from compress.model.student import Student
 from compress.runtime.folder import CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
+from compress.task import ONE_LABEL
 from compress.vocabulary import plain
 
 _NEEDED = {"positions": "learned", "norm": "post", "pooling": "first", "pooler": "tanh"}
@@ -28,9 +30,14 @@ _SPECIAL = {
 def obstacles(config: StudentConfig) -> list[str]:
     """The settings that neither class can express; none if one of them can."""
     stack = config.encoder
+    needed = {
+        k: value for k, value in _NEEDED.items() if not (config.task.per_token and k.startswith("pool"))
+    }
     found = [
-        f"student.{k}={getattr(config, k)}" for k, value in _NEEDED.items() if getattr(config, k) != value
+        f"student.{k}={getattr(config, k)}" for k, value in needed.items() if getattr(config, k) != value
     ]
+    if config.task.name == "embedding":
+        found.append("the last layer of an embedder")
     heads, widths = [mixer.heads for mixer in stack.mixers], [ffn.width for ffn in stack.ffns]
     if len(set(heads)) > 1:
         found.append(f"student.heads={heads}")
@@ -70,7 +77,9 @@ def stock_files(
     settings = _config(student.config, labels) | {"dtype": dtype}
     settings["pad_token_id"] = tokenizer.token_to_id(special["pad_token"])
     about = {"tokenizer_class": "PreTrainedTokenizerFast", "model_max_length": student.config.max_length}
-    about["model_input_names"] = ["input_ids", "attention_mask"]
+    about["model_input_names"] = ["input_ids", "attention_mask", "token_type_ids"][
+        : 2 + student.config.task.pairs
+    ]
     weights = {name: t.to(getattr(torch, dtype)).contiguous() for name, t in _weights(student).items()}
     return {
         CONFIG: json.dumps(settings, indent=1).encode(),
@@ -81,10 +90,10 @@ def stock_files(
 
 
 def _config(config: StudentConfig, labels: Sequence[str]) -> dict[str, Any]:
-    stack, kind = config.encoder, family(config)
+    stack, kind, task = config.encoder, family(config), config.task
     settings = {
         "model_type": kind,
-        "architectures": [f"{kind.title()}ForSequenceClassification"],
+        "architectures": [kind.title() + head_class(task.name)],
         "vocab_size": config.vocab_size,
         "hidden_size": config.hidden_size,
         "num_hidden_layers": len(stack.passes),
@@ -99,6 +108,9 @@ def _config(config: StudentConfig, labels: Sequence[str]) -> dict[str, Any]:
         "id2label": dict(enumerate(labels)),
         "label2id": {label: number for number, label in enumerate(labels)},
     }
+    if task != ONE_LABEL:
+        own = {"pairs": task.pairs, "abstains": task.abstains, "thresholds": task.thresholds}
+        settings |= {"problem_type": PROBLEMS.get(task.name), OWN_KEY: own}
     albert = {"embedding_size": config.embedding_size, "num_hidden_groups": len(stack.ffns)}
     return settings | (albert | {"bos_token_id": None, "eos_token_id": None} if kind == "albert" else {})
 
@@ -114,7 +126,7 @@ def _weights(student: Student) -> dict[str, torch.Tensor]:
         "embeddings.norm": f"{kind}.embeddings.LayerNorm",
         "embeddings.projection": f"{kind}.{projection}",
         "head.pooler": pooler,
-        "head.classifier": classifier,
+        "head.classifier": TOKEN_HEADS.get(config.task.name, classifier),
     }
     for block in range(len(config.encoder.ffns)):
         for part, name in zip(PARTS, names.split(), strict=True):

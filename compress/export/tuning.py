@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -13,12 +13,15 @@ import torch
 from compress import cost
 from compress.export.graph import TOKEN_TABLE, Graphs
 from compress.export.settings import ExportSettings
+from compress.model.choices import differences
 from compress.model.student import Student
 from compress.quantization import Form
-from compress.runtime.classifier import BATCH_TOKENS, equal_length_batches
-from compress.runtime.session import Session, open_session
+from compress.runtime.predictor import BATCH_TOKENS, equal_length_batches
+from compress.runtime.session import Session, feed, open_session
 
 Forms = Mapping[str, Form]
+# Ids, mask and segment ids.
+Inputs = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 
 # Narrower than this, quantising each token's vector takes longer than the products save: docs/benchmarks.md.
 _LEAST_WIDTH_FOR_INT8, _WORTHWHILE = 160, 0.9
@@ -34,6 +37,19 @@ class Text:
 
     rows: Sequence[Sequence[int]]
     counts: np.ndarray
+    segments: Sequence[Sequence[int]] | None = None
+
+    def inputs(self, rows: Sequence[int] | np.ndarray) -> Inputs:
+        """Padded on the right."""
+        lengths = np.array([len(self.rows[row]) for row in rows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+
+        def padded(values: Sequence[Sequence[int]]) -> np.ndarray:
+            matrix = np.zeros(mask.shape, np.int64)
+            matrix[mask] = np.concatenate([values[row] for row in rows])
+            return matrix
+
+        return padded(self.rows), mask.astype(np.int64), padded(self.segments) if self.segments else None
 
 
 @dataclass(frozen=True)
@@ -56,7 +72,7 @@ class Tuner:
         lengths = np.array([len(row) for row in text.rows], np.int64)
         lengths = lengths[: 1 + np.searchsorted(lengths.cumsum(), tokens)]
         batches = equal_length_batches(lengths, BATCH_TOKENS)
-        self._batches = [np.array([text.rows[row] for row in batch], np.int64) for batch in batches]
+        self._batches = [text.inputs(batch) for batch in batches]
         self._drifts: dict[tuple[tuple[str, Form], ...], tuple[float, float]] = {}
 
     def unchecked(self, most_bytes: float = math.inf) -> bytes:
@@ -76,7 +92,7 @@ class Tuner:
             "int8" if self._in_int8(first) else "float",
             drift=round(drift, 5),
             agreement=round(agreement, 5),
-            rows=sum(map(len, self._batches)),
+            rows=sum(len(ids) for ids, _, _ in self._batches),
             first_drift=round(self._error(first)[0], 5),
             widened={_short(name): _described(form) for name, form in forms.items() if form != first[name]},
         )
@@ -100,13 +116,13 @@ class Tuner:
 
     def _seconds(self, sessions: list[Session]) -> list[float]:
         """For single rows. They take turns, and each counts at its best, as a busy machine only adds time."""
-        rows = [np.array([row], np.int64) for row in self._text.rows[:_TIMED_ROWS]]
+        rows = [self._text.inputs([row]) for row in range(len(self._text.rows))[:_TIMED_ROWS]]
         best = [math.inf] * len(sessions)
         for _ in range(_ROUNDS):
             for place, session in enumerate(sessions):
                 started = time.perf_counter()
-                for ids in rows:
-                    _logits(session, ids)
+                for inputs in rows:
+                    _logits(session, inputs)
                 best[place] = min(best[place], time.perf_counter() - started)
         return best
 
@@ -155,39 +171,38 @@ class Tuner:
         """The mean share of probability that moves, and the share of rows that keep their label."""
         if (key := tuple(forms.items())) not in self._drifts:
             session = open_session(self._graphs.build(forms), torch.get_num_threads())
-            ours, theirs = self._chances(lambda ids: _logits(session, ids)), self._in_float
-            moved = float((ours - theirs).abs().sum(1).nan_to_num(2.0).mean() / 2)
-            self._drifts[key] = moved, float((ours.argmax(1) == theirs.argmax(1)).float().mean())
+            ours = [_logits(session, inputs) for inputs in self._batches]
+            moved, held = differences(self._student.config.task, ours, self._in_float)
+            self._drifts[key] = float(moved.mean()), float(held.float().mean())
         return self._drifts[key]
 
     @cached_property
     @torch.no_grad()
-    def _in_float(self) -> torch.Tensor:
-        return self._chances(
-            lambda ids: self._student(torch.from_numpy(ids), torch.ones(ids.shape)).logits.numpy()
+    def _in_float(self) -> list[torch.Tensor]:
+        batches = (
+            [part if part is None else torch.from_numpy(part) for part in each] for each in self._batches
         )
-
-    def _chances(self, forward: Callable[[np.ndarray], np.ndarray]) -> torch.Tensor:
-        return torch.from_numpy(np.concatenate([forward(ids) for ids in self._batches])).softmax(1)
+        return [self._student(ids, mask, segments=segments).logits for ids, mask, segments in batches]
 
     def _padding_drift(self, forms: Forms) -> float:
         """The most that a probability moves between a row alone and the same row in a padded batch."""
-        session, rows = open_session(self._graphs.build(forms), torch.get_num_threads()), self._text.rows[:32]
-        mask = np.arange(max(map(len, rows))) < np.array([len(row) for row in rows])[:, None]
-        ids = np.zeros(mask.shape, np.int64)
-        ids[mask] = np.concatenate(rows)
-        alone = np.concatenate([_logits(session, np.array([row], np.int64)) for row in rows])
-        first, second = torch.from_numpy(np.stack([alone, _logits(session, ids, mask)])).softmax(2)
-        return float((first - second).abs().max())
+        session, task = (
+            open_session(self._graphs.build(forms), torch.get_num_threads()),
+            self._student.config.task,
+        )
+        rows = range(len(self._text.rows))[:32]
+        alone = [_logits(session, self._text.inputs([row])) for row in rows]
+        padded = _logits(session, self._text.inputs(rows)).split(1)
+        together = [each[:, : own.shape[1]] for each, own in zip(padded, alone, strict=True)]
+        return float(differences(task, together, alone)[0].max())
 
     @staticmethod
     def _in_int8(forms: Forms) -> bool:
         return Form(8, native=True) in forms.values()
 
 
-def _logits(session: Session, ids: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
-    mask = np.ones_like(ids) if mask is None else mask.astype(np.int64)
-    return session.run(["logits"], {"input_ids": ids, "attention_mask": mask})[0]
+def _logits(session: Session, inputs: Inputs) -> torch.Tensor:
+    return torch.from_numpy(session.run(["logits"], feed(*inputs))[0])
 
 
 def _short(name: str) -> str:

@@ -1,7 +1,9 @@
 """The stored description of a student. Every shape, shared or pruned, is only another config."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from compress.task import ONE_LABEL, Task
 
 Activation = Literal["gelu", "gelu_tanh", "relu"]
 Norm = Literal["pre", "post"]
@@ -68,6 +70,8 @@ class StudentConfig:
     norm_eps: float = 1e-5
     dropout: float = 0.0
     embedding_dropout: float = 0.0
+    # Stored digests were taken of the repr, which must stay what it is for a classifier.
+    task: Task = field(default=ONE_LABEL, repr=False)
 
     @property
     def encoder(self) -> StackConfig:

@@ -7,19 +7,26 @@ from compress.model.mixers import MASKED
 from compress.model.stack import ACTIVATIONS
 
 
-class ClassificationHead(nn.Module):
+class Head(nn.Module):
+    """One linear layer, on each token's state or on the pooled row."""
+
     def __init__(self, config: StudentConfig) -> None:
         super().__init__()
         size, dense = config.hidden_size, config.pooler != "none"
-        self.pooling = config.pooling
+        self.pooling, self.task = config.pooling, config.task
         self.pooler = nn.Linear(size, size) if dense else nn.Identity()
         self.activation = ACTIVATIONS[config.pooler]() if dense else nn.Identity()
         self.dropout = nn.Dropout(config.dropout)
         self.classifier = nn.Linear(size, config.outputs)
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        pooled = pool(states, mask, self.pooling)
-        return self.classifier(self.dropout(self.activation(self.pooler(pooled))))
+        states = states if self.task.per_token else pool(states, mask, self.pooling)
+        logits = self.classifier(self.dropout(self.activation(self.pooler(states))))
+        return unit_length(logits) if self.task.normalised else logits
+
+
+def unit_length(vectors: Tensor) -> Tensor:
+    return vectors * (vectors.square().sum(-1, keepdim=True) + 1e-12).rsqrt()
 
 
 def pool(states: Tensor, mask: Tensor, pooling: Pooling) -> Tensor:

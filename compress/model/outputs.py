@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from compress.task import ONE_LABEL, Task
+
 
 @dataclass(frozen=True)
 class Signals:
@@ -47,7 +49,7 @@ class Attention:
 
 @dataclass(frozen=True)
 class Outputs:
-    logits: Tensor  # [B, labels]
+    logits: Tensor  # [B, labels], or [B, L, labels] for a task that answers for each token
     hidden: dict[int, Tensor] = field(default_factory=dict)  # [B, L, H]
     attention: dict[int, Attention] = field(default_factory=dict)
 
@@ -60,6 +62,7 @@ class Dimensions:
     heads: tuple[int, ...]
     head_sizes: tuple[int, ...]
     labels: int
+    task: Task = ONE_LABEL
 
     @property
     def depth(self) -> int:

@@ -20,6 +20,7 @@ from compress.model.config import (
     StudentConfig,
 )
 from compress.settings import Dropout, Size
+from compress.task import ONE_LABEL, Task
 
 # The word before, the word after, recent words, everything.
 _BIASES = (DistanceBias(1.5, -1), DistanceBias(1.5, 1), DistanceBias(0.25, ahead=4.0), DistanceBias(0.05))
@@ -50,7 +51,9 @@ class Shape:
     embedding_dropout: Dropout = 0.1
     max_length: Annotated[int, Ge(4)] | None = None
 
-    def config(self, *, outputs: int, max_length: int) -> StudentConfig:
+    def config(
+        self, *, outputs: int, max_length: int, task: Task = ONE_LABEL, segments: int = 0
+    ) -> StudentConfig:
         return StudentConfig(
             vocab_size=self.vocab_size,
             embedding_size=self.embedding_size,
@@ -62,7 +65,9 @@ class Shape:
             norm=self.norm,
             activation=self.activation,
             pooling=self.pooling,
-            pooler=self.pooler,
+            pooler="none" if task.per_token else self.pooler,
+            segments=segments,
+            task=task,
             dropout=self.dropout,
             embedding_dropout=self.embedding_dropout,
         )

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from compress.model.config import StudentConfig
 from compress.model.embeddings import Embeddings
-from compress.model.heads import ClassificationHead
+from compress.model.heads import Head
 from compress.model.outputs import LOGITS, Dimensions, Outputs, Signals
 from compress.model.stack import Stack
 
@@ -17,7 +17,7 @@ class Student(nn.Module):
         self.config = config
         self.embeddings = Embeddings(config)
         self.encoder = Stack(config.encoder, config)
-        self.head = ClassificationHead(config)
+        self.head = Head(config)
         for module in self.modules():
             # Large random rows would drown what a rare word learns.
             if isinstance(module, nn.Embedding):
@@ -38,7 +38,7 @@ class Student(nn.Module):
     def dimensions(self) -> Dimensions:
         mixers = [self.config.encoder.mixers[step.mixer] for step in self.config.encoder.passes]
         heads, sizes = tuple(mixer.heads for mixer in mixers), tuple(mixer.head_size for mixer in mixers)
-        return Dimensions(self.config.hidden_size, heads, sizes, self.config.outputs)
+        return Dimensions(self.config.hidden_size, heads, sizes, self.config.outputs, self.config.task)
 
     @property
     def token_table(self) -> Tensor:

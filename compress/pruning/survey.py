@@ -1,17 +1,20 @@
 """One pass over real text, which tells what each unit is worth and how the others could stand in for it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from compress.model.choices import choices
 from compress.model.outputs import Signals
 from compress.model.student import Student
 from compress.pruning.units import EMBEDDING, HIDDEN, LAYERS, Site, sites
+from compress.task import Task
 
 # A pooler has as many outputs as the hidden size, and loses as many, but not the same ones.
 POOLED = Site("hidden", 1)
@@ -67,8 +70,8 @@ def readers(student: Student) -> dict[str, Site]:
     return found
 
 
-def survey(student: Student, batches: Iterable[tuple[Tensor, Tensor]], temperature: float = 1.0) -> Survey:
-    """`batches` are ids and masks. No labels are needed, and no weight changes.
+def survey(student: Student, batches: Iterable[Sequence[Any]], temperature: float = 1.0) -> Survey:
+    """`batches` are ids, masks and, for pairs, segment ids. No labels are needed, and no weight changes.
 
     The first-order Taylor estimate of Molchanov et al. (2019), for each row: the change in the logits if a
     unit were held at its mean, squared, in the metric of the KL at `temperature`. A loss's own gradient
@@ -79,9 +82,9 @@ def survey(student: Student, batches: Iterable[tuple[Tensor, Tensor]], temperatu
     training = student.training
     student.eval().requires_grad_(False)
     try:
-        for ids, mask in batches:
+        for ids, mask, *segments in batches:
             with torch.enable_grad():
-                changes = _Probe(student, mask, found).changes(ids, temperature)
+                changes = _Probe(student, mask, found).changes(ids, temperature, *segments)
             rows += len(ids)
             for site, change in changes.items():
                 found.taylor[site] = found.taylor.get(site, 0.0) + change.square().sum(0) / 2
@@ -100,7 +103,7 @@ class _Probe:
         self._student, self._mask, self._found = student, mask, found
         self._gates: dict[Site, Tensor] = {}
 
-    def changes(self, ids: Tensor, temperature: float) -> dict[Site, Tensor]:
+    def changes(self, ids: Tensor, temperature: float, segments: Tensor | None = None) -> dict[Site, Tensor]:
         student, last = self._student, list[Tensor]()
         depth = len(student.config.encoder.passes)
         with ExitStack() as hooks:
@@ -111,9 +114,9 @@ class _Probe:
                     hooks.enter_context(module.register_forward_pre_hook(partial(self._gated, site)))
                 hooks.enter_context(module.register_forward_hook(partial(watch, name, site)))
             hooks.enter_context(student.encoder.norm.register_forward_pre_hook(lambda _, x: last.extend(x)))
-            outputs = student(ids, self._mask, Signals(hidden=tuple(range(depth))))
+            outputs = student(ids, self._mask, Signals(hidden=tuple(range(depth))), segments)
         states = [*outputs.hidden.values(), *last]
-        change = (outputs.logits * _direction(outputs.logits.detach() / temperature)).sum() / temperature
+        change = _change(student.config.task, outputs.logits, self._mask, temperature)
         gradients = torch.autograd.grad(change, [*states[1:], *self._gates.values()])
         steps = zip(states, states[1:], gradients, strict=False)
         found = {LAYERS: torch.stack([((b - a).detach() * slope).sum((1, 2)) for a, b, slope in steps], 1)}
@@ -151,6 +154,14 @@ class _Probe:
         """A token counts by how much the answer depends on it here, so padding counts for nothing."""
         moments = self._found.moments[name]
         out.register_hook(lambda slope: moments.add(vectors, slope.norm(dim=-1), outer))
+
+
+def _change(task: Task, logits: Tensor, mask: Tensor, temperature: float) -> Tensor:
+    """The logits along a random direction. For a number or a vector, every direction counts alike."""
+    if task.continuous:
+        return (logits * (2 * torch.randint_like(logits, 2) - 1)).sum()
+    options, real = choices(task, logits, mask)
+    return (options * _direction(options.detach() / temperature) * real[..., None]).sum() / temperature
 
 
 def _direction(logits: Tensor) -> Tensor:

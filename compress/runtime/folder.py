@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from compress.errors import DecoctError
+from compress.task import Task
 
 MODEL_TYPE = "decoct"
-FORMAT_VERSION = 1
+# Format 2 has every task. A classifier of single texts needs none of it, and is written in format 1.
+FORMAT_VERSION = 2
 
 CONFIG, GRAPH, TOKENIZER = "config.json", "model.onnx", "tokenizer.json"
 WEIGHTS, RECIPE, METRICS, CARD = "model.safetensors", "recipe.yaml", "metrics.json", "README.md"
@@ -33,6 +35,11 @@ def read_config(folder: Path) -> dict[str, Any]:
             f"{FORMAT_VERSION}. Upgrade decoct."
         )
     return config
+
+
+def task_of(config: dict[str, Any]) -> Task:
+    flags = {key: bool(config.get(key)) for key in ("pairs", "normalised", "abstains")}
+    return Task(config["task"], thresholds=tuple(config.get("thresholds", ())), **flags)
 
 
 def damaged(path: Path, error: Exception) -> DecoctError:

@@ -37,6 +37,12 @@ def open_session(graph: Path | bytes, threads: int, gpu: int | None = None) -> S
     return session
 
 
+def feed(ids: Any, mask: Any, segments: Any = None) -> dict[str, Any]:
+    """A graph's inputs. Only one for pairs takes segment ids."""
+    inputs = {"input_ids": ids, "attention_mask": mask}
+    return inputs if segments is None else inputs | {"token_type_ids": segments}
+
+
 def has_cuda_provider() -> bool:
     return _CUDA in onnxruntime.get_available_providers()
 

@@ -1,0 +1,47 @@
+"""Opens a model folder as its task's predictor. Imports numpy, tokenizers and ONNX Runtime; never torch."""
+
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from compress.runtime.answerer import Answerer
+from compress.runtime.classifier import Classifier, MultiLabeller, Regressor
+from compress.runtime.embedder import Embedder
+from compress.runtime.folder import GRAPH, TOKENIZER, damaged, read_config, task_of
+from compress.runtime.predictor import Predictor
+from compress.runtime.session import feed, open_session
+from compress.runtime.tagger import Tagger
+from compress.task import TaskName
+
+PREDICTORS: dict[TaskName, type[Predictor]] = {
+    "classification": Classifier,
+    "multi-label": MultiLabeller,
+    "regression": Regressor,
+    "tagging": Tagger,
+    "question-answering": Answerer,
+    "embedding": Embedder,
+}
+
+
+def load_predictor(folder: Path, threads: int = 1) -> Predictor:
+    """The model as it ships."""
+    config = read_config(folder)
+    try:
+        session = open_session(folder / GRAPH, threads)
+    except Exception as error:
+        raise damaged(folder / GRAPH, error) from None
+    ones, task = lru_cache(1024)(partial(np.ones, dtype=np.int64)), task_of(config)
+
+    def forward(ids: np.ndarray, segments: np.ndarray | None) -> np.ndarray:
+        return session.run(["logits"], feed(ids, ones(ids.shape), segments))[0]
+
+    return PREDICTORS[task.name](load_tokenizer(folder), forward, config["labels"], task)
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_str((folder / TOKENIZER).read_text(encoding="utf-8"))
+    except Exception as error:
+        raise damaged(folder / TOKENIZER, error) from None
