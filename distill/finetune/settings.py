@@ -1,0 +1,20 @@
+"""The `finetune` section of a recipe. Imports no torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from compress.settings import Count, Positive, Size
+
+Method = Literal["full", "features"]
+
+
+@dataclass(frozen=True)
+class FinetuneSettings:
+    """How a teacher is made. What is left empty is settled by rule, from the base and the rows."""
+
+    method: Literal["auto"] | Method = "auto"
+    epochs: Positive | None = None
+    learning_rate: Positive | None = None
+    batch_tokens: Size | None = None
+    # The lower layers that do not learn, and with them the embeddings.
+    frozen: Count | None = None

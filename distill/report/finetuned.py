@@ -1,0 +1,85 @@
+"""The figures of a teacher that was made here, which are also its `metrics.json`, and its card."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from compress.runtime.folder import METRICS, damaged
+from distill.data.readers import Table
+from distill.report import card
+from distill.report.progress import count, duration
+from distill.report.summary import cut_note, tfidf_note
+from distill.tasks.base import Rules
+from distill.tasks.metrics import shown
+
+
+@dataclass(frozen=True)
+class Finetuned:
+    """`stock_score` is what a feature-based teacher gets in transformers, without its mix of layers."""
+
+    folder: Path
+    base: str
+    task: str
+    method: str
+    metric: str
+    score: float
+    interval: list[float]
+    scores: dict[str, float]
+    rows: int
+    scored_on: str
+    stock_score: float | None
+    tfidf_score: float | None
+    cut_rows: int
+    params: int
+    seconds: float
+    device: str
+    hardware: dict[str, str]
+    run_id: str | None
+    request: str
+    files: list[str]
+    format: str = "transformers"
+
+    def save(self, folder: Path) -> None:
+        figures = {name: value for name, value in asdict(self).items() if name != "folder"}
+        (folder / METRICS).write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Finetuned":
+        try:
+            stored = json.loads((folder / METRICS).read_bytes())
+            return cls(folder, **{f.name: stored[f.name] for f in fields(cls)[1:] if f.name in stored})
+        except (OSError, ValueError, TypeError) as error:
+            raise damaged(folder / METRICS, error) from None
+
+    def description(self) -> list[str]:
+        score, low, high = (shown(self.metric, each) for each in (self.score, *self.interval))
+        lines = [
+            f"The teacher's {self.metric} is {score} on {self.rows:,} {self.scored_on} rows "
+            f"(95% interval {low} to {high})."
+        ]
+        if self.stock_score is not None:
+            lines.append(
+                f"In transformers, with no mix of layers, it is {shown(self.metric, self.stock_score)}."
+            )
+        if self.tfidf_score is not None:
+            lines.append(f"TF-IDF with a linear model scores {shown(self.metric, self.tfidf_score)}.")
+        return [
+            *lines,
+            *tfidf_note(self.tfidf_score, self.score, "teacher"),
+            *cut_note(self.cut_rows, self.scored_on),
+            f"It has {count(self.params)} parameters, and took {duration(self.seconds)} on {self.device}.",
+        ]
+
+
+def teacher_card(result: Finetuned, rules: Rules, tables: Sequence[tuple[str, Table]]) -> str:
+    how = "fine-tuned from" if result.method == "full" else "fitted on the frozen features of"
+    paragraphs = [
+        f"---\npipeline_tag: {rules.pipeline_tag}\nlibrary_name: transformers\ntags: [decoct]\n---",
+        f"# {card.code(result.folder.name)}",
+        card.opening(rules.task, rules.labels, f"{how} {card.code(result.base)}"),
+        " ".join(result.description()),
+        *card.data(tables),
+        "The terms of the base model and of the data may apply to it.",
+    ]
+    return "\n\n".join(paragraphs) + "\n"
