@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from decoct.benchmarking import attach_bench, bench
     from decoct.exporting import export
     from decoct.inference import data, evaluate, load, predict
-    from decoct.training import distill, prune, search, sweep, ui
+    from decoct.training import distill, finetune, prune, search, sweep, ui
     from distill.losses.base import Loss
     from distill.losses.registry import register_loss
 
@@ -27,6 +27,7 @@ __all__ = [
     "distill",
     "evaluate",
     "export",
+    "finetune",
     "load",
     "predict",
     "prune",
@@ -42,7 +43,7 @@ _HOMES = {
     "decoct.benchmarking": ("attach_bench", "bench"),
     "decoct.exporting": ("export",),
     "decoct.inference": ("data", "evaluate", "load", "predict"),
-    "decoct.training": ("distill", "prune", "search", "sweep", "ui"),
+    "decoct.training": ("distill", "finetune", "prune", "search", "sweep", "ui"),
     "distill.losses.base": ("Loss",),
     "distill.losses.registry": ("register_loss",),
 }

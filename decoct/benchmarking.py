@@ -11,6 +11,8 @@ from compress.bench.devices import gpu_number
 from compress.bench.workloads import Workload
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded
+from compress.runtime.predictor import whole
+from compress.task import Input
 from distill.bench.attach import attach_file
 from distill.bench.measure import measure
 from distill.data.examples import Columns, Source
@@ -71,17 +73,16 @@ def _counts(given: int | Sequence[int] | None, flag: str) -> list[int]:
     return sorted(set(numbers))
 
 
-def _sample(data: Source, text_column: str | None) -> list[str]:
+def _sample(data: Source, text_column: str | None) -> list[Input]:
     """Shuffled, since a file that is sorted by length would need no padding."""
     columns = Columns(text_column, ignore_labels=True)
     streams = [
         stream_examples(each, columns) for each in as_sources([data] if isinstance(data, str) else data)
     ]
-    texts = [example.text for stream in streams for example in islice(stream, _READ_ROWS)]
+    texts = [example.input for stream in streams for example in islice(stream, _READ_ROWS)]
     if not texts:
         raise DecoctError(
             "The data has no text to time. Give other --data, or leave it out for random tokens."
         )
     chosen = random.Random(0).sample(texts, min(len(texts), _KEPT_ROWS))
-    # Half a surrogate pair would crash the tokenizer.
-    return [text.encode(errors="replace").decode() for text in chosen]
+    return [whole(text) if isinstance(text, str) else (whole(text[0]), whole(text[1])) for text in chosen]

@@ -26,6 +26,7 @@ def export(
     test: Sources = None,
     settings: Mapping[str, Any] | None = None,
     text_column: str | None = None,
+    pair_column: str | None = None,
     label_column: str | None = None,
     overwrite: bool = False,
 ) -> Export:
@@ -55,6 +56,7 @@ def export(
     sources = {
         role: [] if each is None else as_sources(each) for role, each in (("data", data), ("test", test))
     }
-    opened = Model.open(os.fspath(model))
+    columns = Columns(text_column, label_column, pair=pair_column)
+    opened = Model.open(os.fspath(model)).reading(sources["data"] + sources["test"], columns)
     checked = fitted(opened, checked, "precision" in given, most_bytes)
-    return export_model(opened, workspace, checked, most_bytes, sources, Columns(text_column, label_column))
+    return export_model(opened, workspace, checked, most_bytes, sources, columns)

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded
+from compress.runtime.folder import STOCK_FILES
 from distill.collection import Collection
 from distill.data.examples import Source
 from distill.data.readers import as_sources
 from distill.report.ablation import Ablation
+from distill.report.finetuned import Finetuned
 from distill.report.result import Result
 from distill.report.study import Study
 from distill.workspace import Workspace
@@ -24,6 +26,11 @@ Sources = Source | Sequence[Source] | None
 # The arguments that are short for a recipe key.
 _KEYS = {
     "task": "task",
+    "metric": "metric",
+    "labels": "teacher.labels",
+    "dimensions": "teacher.dimensions",
+    "method": "finetune.method",
+    "pair_column": "data.pair_column",
     "max_params": "budget.max_params",
     "max_size": "budget.max_size",
     "max_latency": "budget.max_latency",
@@ -65,7 +72,11 @@ def distill(
     seed: int | None = None,
     device: str | None = None,
     task: str | None = None,
+    metric: str | None = None,
+    labels: str | Sequence[str] | None = None,
+    dimensions: int | None = None,
     text_column: str | None = None,
+    pair_column: str | None = None,
     label_column: str | None = None,
     ignore_labels: bool = False,
     experiment: str | None = None,
@@ -87,6 +98,44 @@ def distill(
     from distill.pipeline import distil
 
     return distil(*_recipe_and_inputs(arguments), workspace, started, beside)
+
+
+def finetune(
+    base: PathName | None = None,
+    data: Sources = None,
+    out: PathName | None = None,
+    *,
+    val: Sources = None,
+    test: Sources = None,
+    method: str | None = None,
+    minutes: float | None = None,
+    recipe: PathName | Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    task: str | None = None,
+    metric: str | None = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    experiment: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> Finetuned:
+    """Makes a teacher from `base` and the labelled rows of `data`, as a transformers folder `out`.
+
+    Without a `base`, one is chosen for the language. The other arguments are the flags of `decoct finetune`.
+    """
+    arguments, started = dict(locals()), time.monotonic()
+    if out is None:
+        raise DecoctError('Name the folder to write the teacher in, as in out="teacher".')
+    workspace = Workspace(out, overwrite, STOCK_FILES)
+
+    from distill.finetune import command
+
+    others = {"teacher": base, "student": None, "ignore_labels": False}
+    return command.finetune(*_recipe_and_inputs(arguments | others, taught=False), workspace, started)
 
 
 def prune(
@@ -112,7 +161,11 @@ def prune(
     seed: int | None = None,
     device: str | None = None,
     task: str | None = None,
+    metric: str | None = None,
+    labels: str | Sequence[str] | None = None,
+    dimensions: int | None = None,
     text_column: str | None = None,
+    pair_column: str | None = None,
     label_column: str | None = None,
     ignore_labels: bool = False,
     experiment: str | None = None,
@@ -165,7 +218,11 @@ def search(
     seed: int | None = None,
     device: str | None = None,
     task: str | None = None,
+    metric: str | None = None,
+    labels: str | Sequence[str] | None = None,
+    dimensions: int | None = None,
     text_column: str | None = None,
+    pair_column: str | None = None,
     label_column: str | None = None,
     ignore_labels: bool = False,
     experiment: str | None = None,
@@ -231,10 +288,11 @@ def ui(port: int = 5000) -> None:
     serve(port)
 
 
-def _recipe_and_inputs(arguments: Mapping[str, Any]) -> tuple["Recipe", "Inputs"]:
-    """From the arguments that `distill`, `prune` and `search` share."""
+def _recipe_and_inputs(arguments: Mapping[str, Any], taught: bool = True) -> tuple["Recipe", "Inputs"]:
+    """From the arguments that the commands that train share. If `taught`, the teacher says what to read."""
     from distill.data.corpus import Inputs
     from distill.recipe_sources import compose, lasting
+    from distill.teacher.kinds import reading_for
 
     teacher, student = arguments["teacher"], arguments["student"]
     flags = {key: arguments.get(name) for name, key in _KEYS.items()}
@@ -252,4 +310,7 @@ def _recipe_and_inputs(arguments: Mapping[str, Any]) -> tuple["Recipe", "Inputs"
 
     flags = {key: value for key, value in flags.items() if value is not None}
     recipe = compose(arguments["recipe"], student and os.fspath(student), arguments["settings"] or {}, flags)
-    return recipe, Inputs.read(recipe.data, *(given.get(role, getattr(recipe.data, role)) for role in roles))
+    train, val, test = (given.get(role, getattr(recipe.data, role)) for role in roles)
+    name = recipe.teacher.name if taught and train else None
+    task, pairs = reading_for(name, recipe.task, zero_shot=bool(recipe.teacher.labels))
+    return recipe, Inputs.read(recipe.data, train, val, test, task, pairs)

@@ -22,9 +22,9 @@ def save_checkpoint(path: Path, step: int, module: Objective, optimiser: torch.o
     for number, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
     tensors |= {"run/step": torch.tensor(step), "run/random": torch.get_rng_state()}
-    tensors["run/shape"] = torch.tensor(
-        list(json.dumps(plain_data(module.student.config)).encode()), dtype=torch.uint8
-    )
+    if isinstance(module.student, Student):
+        shape = json.dumps(plain_data(module.student.config)).encode()
+        tensors["run/shape"] = torch.tensor(list(shape), dtype=torch.uint8)
     if (device := next(module.parameters()).device).type == "cuda":
         tensors["run/cuda_random"] = torch.cuda.get_rng_state(device)
     write_atomically(path, save({name: t.cpu().clone().contiguous() for name, t in tensors.items()}))

@@ -34,7 +34,7 @@ class Collection:
     def __init__(self, out: PathName, kind: str, files: Sequence[str], overwrite: bool) -> None:
         self.out = Path(os.path.realpath(expanded(out)))
         self.partial = partial_of(self.out)
-        self._name, self._kind, self._files, self._overwrite = os.fspath(out), kind, files, overwrite
+        self._name, self._kind, self._files, self.overwrite = os.fspath(out), kind, files, overwrite
         self._marker, self._partial_marker = (
             folder / f".decoct-{kind}" for folder in (self.out, self.partial)
         )
@@ -61,7 +61,7 @@ class Collection:
     def finished(self, request: str, state: str) -> bool:
         """Whether this request was last left in `state`. Refuses to lose another request's work unasked."""
         stored = self._stored()
-        if self._overwrite or not stored:
+        if self.overwrite or not stored:
             return False
         if stored["request"] != request:
             raise DecoctError(
@@ -76,7 +76,7 @@ class Collection:
     def would_clear(self, request: str) -> bool:
         """Under `--overwrite`, unfinished work of the same request is kept, as for a single model."""
         stored = self._stored()
-        return bool(stored and self._overwrite and (stored["request"] != request or stored["state"]))
+        return bool(stored and self.overwrite and (stored["request"] != request or stored["state"]))
 
     @contextmanager
     def open(self, request: str, state: str) -> Iterator[None]:

@@ -23,13 +23,17 @@ from compress.model.shapes import DEFAULT_PRESETS, LADDERS, PRESETS, Shape
 from compress.model.student import Student
 from compress.paths import expanded
 from compress.pruning.units import PruneSettings, thinned
-from compress.runtime.classifier import load_tokenizer
 from compress.runtime.folder import is_model_folder, read_config
+from compress.runtime.loading import load_tokenizer
 from compress.settings import check_keys, keys, parse, plain_data, section
+from compress.task import Input, TaskName
 from compress.vocabulary import Vocabulary, plain, whole_words
 from distill.data.tokens import encode
 from distill.pruning.start import restructure, size_start
+from distill.report.card import reach
 from distill.report.progress import count, note, size, warn
+from distill.teacher.kinds import ALIKE
+from distill.teacher.mixture import saved_mix
 from distill.teacher.model import Teacher
 
 # A budget that chooses the preset may also spend what is left on a vocabulary up to this much larger.
@@ -95,15 +99,20 @@ class Design:
         return (
             f"Student: {name}, {count(cost.parameters(config))} parameters; {config.vocab_size:,} tokens, "
             f"in a tokenizer of {size(len(self.tokenizer.to_str().encode()))}."
-            + (f" It reads the first {config.max_length} tokens of a text." if self.prune else "")
+            + (f" {reach(config)}" if self.prune else "")
         )
 
 
 class Designer:
     """Ranks the teacher's vocabulary on `texts` once, for any number of students."""
 
-    def __init__(self, teacher: Teacher, texts: Sequence[str], max_length: int) -> None:
+    def __init__(
+        self, teacher: Teacher, texts: Sequence[Input], max_length: int, outputs: int | None = None
+    ) -> None:
         self.teacher, self.texts, self.max_length = teacher, texts, max_length
+        self.outputs = outputs or teacher.dimensions.labels
+        thresholds = (0.5,) * self.outputs if teacher.task.name == "multi-label" else ()
+        self.task = replace(teacher.task, thresholds=thresholds)
         self._words: dict[int, list[str]] = {}
 
     def design(
@@ -129,7 +138,11 @@ class Designer:
         return Fitter(budget, self.vocabulary, self.teacher.labels, precision)
 
     def config(self, shape: Shape) -> StudentConfig:
-        return shape.config(outputs=len(self.teacher.labels), max_length=self.max_length)
+        last = max(self.teacher.tokenizer.encode("a", "b").type_ids) if self.task.pairs else 0
+        segments = last + 1 if last else 0
+        return shape.config(
+            outputs=self.outputs, max_length=self.max_length, task=self.task, segments=segments
+        )
 
     def words(self, vocab_size: int) -> list[str]:
         """As `Design.words`, for a student with so many of the teacher's tokens."""
@@ -183,15 +196,17 @@ class Designer:
     def _from_checkpoint(
         self, settings: StudentSettings, budget: Budget, export: ExportSettings, prune: PruneSettings | None
     ) -> Design:
-        source, tokenizer, labels = open_checkpoint(str(settings.checkpoint))
+        source, tokenizer, labels = open_checkpoint(str(settings.checkpoint), task=self.task.name)
         config = source.config
         longest = config.max_length if config.positions == "learned" or prune else self.max_length
         length = min(longest, self.max_length, settings.shape.get("max_length") or longest)
         # A model that is being made too small has no need of dropout.
         changes: dict[str, Any] = ({"dropout": 0.0} if prune else {}) | settings.shape
-        changes |= {"outputs": len(self.teacher.labels), "max_length": length}
+        changes |= {"outputs": self.outputs, "max_length": length, "task": self.task}
         if export.format == "transformers" and config.pooler != "none":
             changes["pooler"] = "tanh"
+        if self.task.per_token:
+            changes["pooler"] = "none"
         config = replace(config, **changes)
         fitter = Fitter(budget, self._ranked(tokenizer), self.teacher.labels, export.precision)
         if prune:
@@ -200,7 +215,10 @@ class Designer:
         else:
             config = fitter.trim(config, "this checkpoint")
         tokenizer, kept, words = _trimmed(fitter.vocabulary, config)
-        same_labels = _order_outputs(source, labels, self.teacher.labels)
+        same_labels = labels is not None and _order_outputs(source, labels, self.teacher.labels)
+        if self.task.name == "embedding":
+            # Two embedders' vectors have nothing in common, unless one model came from the other.
+            same_labels = same_labels and source.config.outputs == self.outputs
         student = checkpoints.cut_down(source, config, kept, keep_head=same_labels)
         if prune:
             student = restructure(student, prune, torch.from_numpy(fitter.vocabulary.counts)[kept])
@@ -241,8 +259,7 @@ def _order_outputs(source: Student, labels: Sequence[str], wanted: Sequence[str]
     if ours == theirs:
         return True
     if sorted(ours) != sorted(set(theirs)):
-        if labels:
-            warn("The checkpoint has other labels than the teacher, so its classifier is learnt afresh.")
+        warn("The checkpoint has other labels than the teacher, so its classifier is learnt afresh.")
         return False
     note("The checkpoint's labels are put in the teacher's order.")
     for weight in source.head.classifier.parameters():
@@ -256,11 +273,15 @@ def _trimmed(vocabulary: Vocabulary, config: StudentConfig) -> tuple[Tokenizer, 
     return tokenizer, torch.from_numpy(kept), [words[i] for i in vocabulary.ranked.tolist() if i in words]
 
 
-def open_checkpoint(name: str, use: str = _A_STUDENT) -> tuple[Student, Tokenizer, Sequence[str]]:
-    """The model, its tokenizer, and its labels if it has a trained head."""
+def open_checkpoint(
+    name: str, use: str = _A_STUDENT, task: TaskName | None = None
+) -> tuple[Student, Tokenizer, Sequence[str] | None]:
+    """The model, its tokenizer, and its labels if it has a head that is trained for `task`, or for any."""
     folder = expanded(name)
     if is_model_folder(folder):
-        return load_student(folder), plain(load_tokenizer(folder)), read_config(folder)["labels"]
+        student = load_student(folder)
+        trained = task in (student.config.task.name, None)
+        return student, plain(load_tokenizer(folder)), read_config(folder)["labels"] if trained else None
     try:
         config = hub.open_config(name)
     except DecoctError as error:
@@ -269,8 +290,15 @@ def open_checkpoint(name: str, use: str = _A_STUDENT) -> tuple[Student, Tokenize
         raise DecoctError(f"--student {name} is no preset. {suggestion(name, PRESETS)}\n{error}") from None
     if reason := checkpoints.unsupported(config):
         raise DecoctError(f"{name} cannot be {use}: {reason}.")
-    loaded = hub.open_classifier(name, config)
-    if lacking := [key for key in loaded.missing if "classifier" not in key and "pooler" not in key]:
+    if use != _A_STUDENT and saved_mix(name, config):
+        raise DecoctError(
+            f"{name} cannot be {use}: its head mixes layers, which no student's does. Distil it."
+        )
+    own = hub.own_task(name, config)
+    loaded = hub.open_model(name, config, task or own or "classification")
+    heads = ("classifier", "pooler", "qa_outputs")
+    if lacking := [key for key in loaded.missing if not any(part in key for part in heads)]:
         raise DecoctError(f"{name} cannot be {use}: its checkpoint lacks {min(lacking)}.")
-    labels = [] if loaded.missing else [str(config.id2label[n]) for n in range(config.num_labels)]
-    return checkpoints.from_transformers(loaded.model), loaded.tokenizer, labels
+    trained = not loaded.missing and (own == loaded.task.name or {own, task} == ALIKE)
+    student = checkpoints.from_transformers(loaded.model, loaded.task, loaded.head)
+    return student, loaded.tokenizer, loaded.labels if trained else None

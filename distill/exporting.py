@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import yaml
-from scipy.special import softmax
 from tokenizers import Tokenizer
 
 from compress import cost, hub
@@ -18,24 +18,29 @@ from compress.export import stock
 from compress.export.config import bytes_beside_the_graph
 from compress.export.settings import ExportSettings
 from compress.export.tuning import Text, Tuner
+from compress.model.choices import differences
 from compress.model.shapes import DEFAULT_PRESETS
 from compress.model.student import Student
 from compress.paths import expanded
-from compress.runtime.classifier import Classifier, load_classifier
 from compress.runtime.folder import CARD, METRICS, RECIPE, is_model_folder, shipped_bytes
+from compress.runtime.loading import load_predictor
+from compress.runtime.predictor import Predictor
 from compress.settings import plain_data
+from compress.task import Input
 from compress.vocabulary import plain, whole_words
-from distill.data.corpus import Rows
 from distill.data.examples import Columns, Source
-from distill.data.readers import read_examples
+from distill.data.readers import read_examples, stream_examples
+from distill.data.rows import Rows
 from distill.design import open_checkpoint
 from distill.recipe_sources import lasting
 from distill.report.export import Export, export_card
 from distill.report.origin import saved_recipe, saved_section
 from distill.report.progress import note, warn
 from distill.shipping import ship
-from distill.tasks.classification import score
-from distill.teacher.model import check_kind, load_teacher, torch_classifier, weights_digest
+from distill.tasks import rules_for
+from distill.tasks.base import Rules
+from distill.teacher.kinds import teacher_task
+from distill.teacher.model import load_teacher, torch_predictor, weights_digest
 from distill.workspace import Workspace
 
 _MADE_UP_ROWS, _STOCK_ROWS = 1000, 200
@@ -56,14 +61,37 @@ class Model:
     @classmethod
     def open(cls, name: str) -> "Model":
         if not is_model_folder(expanded(name)):
-            check_kind(name, hub.open_config(name))
+            teacher_task(name, hub.open_config(name), None)
         student, tokenizer, labels = open_checkpoint(name, "exported")
-        if not labels:
+        if labels is None:
             raise DecoctError(f"{name} has no trained classification head, so there is nothing to export.")
         return cls(name, student, plain(tokenizer, student.config.max_length), tuple(labels))
 
-    def classifier(self) -> Classifier:
-        return torch_classifier(self.student, self.tokenizer, self.labels)
+    @property
+    def rules(self) -> Rules:
+        return rules_for(
+            self.student.config.task, self.labels, saved_recipe(expanded(self.name)).get("metric")
+        )
+
+    def reading(self, sources: Sequence[Source], columns: Columns) -> "Model":
+        """A transformers model does not say whether it reads pairs, and its data does."""
+        task = self.student.config.task
+        if (
+            sources
+            and not is_model_folder(expanded(self.name))
+            and not (task.per_token or task.name == "embedding")
+        ):
+            first = next(stream_examples(sources[0], replace(columns, task=task.name)))
+            task = replace(task, pairs=task.pairs or first.pair is not None)
+            self.student.config = replace(self.student.config, task=task)
+        return self
+
+    def columns(self, given: Columns) -> Columns:
+        task = self.student.config.task
+        return replace(given, task=task.name, pairs=None if task.name == "embedding" else task.pairs)
+
+    def predictor(self) -> Predictor:
+        return torch_predictor(self.student, self.tokenizer, self.labels)
 
 
 def export_model(
@@ -86,19 +114,19 @@ def export_model(
         return Export.load(workspace.out)
     with workspace.open(request):
         folder, real = workspace.staging(), bool(texts)
-        texts = texts or _made_up(model.tokenizer)
+        texts = texts or _made_up(model)
         if files is None:
             parts = model.student, model.tokenizer, model.labels
             tuning = ship(folder, *parts, settings=settings, budget=Budget(max_size=most_bytes), texts=texts)
             assert tuning is not None
-            check, shipped, size = asdict(tuning), load_classifier(folder), shipped_bytes(folder)
+            check, shipped, size = asdict(tuning), load_predictor(folder), shipped_bytes(folder)
             _write_recipe(model, folder, replace(settings, arithmetic=tuning.arithmetic))
         else:
             for name, content in files.items():
                 (folder / name).write_bytes(content)
-            shipped, size = load_teacher(str(folder)).classifier(), sum(map(len, files.values()))
+            shipped, size = load_teacher(str(folder)).predictor(), sum(map(len, files.values()))
             check = _compared(shipped, model, texts[:_STOCK_ROWS], settings)
-        scored = score(shipped.logits(test.texts), test.labels) if test else None
+        scored = model.rules.score(model.rules.decisions(shipped, test), test.labels) if test else None
         result = Export(
             folder=workspace.out,
             format=settings.format,
@@ -107,6 +135,7 @@ def export_model(
             bytes=size,
             quantisation=check | {"text": "real" if real else "made-up"},
             request=request,
+            task=model.student.config.task.name,
             **(_stored_score(model) if scored is None else _figures(vars(scored) | {"scored_on": "test"})),
             scored_as="float32" if scored is None else settings.precision,
         )
@@ -169,46 +198,54 @@ def _stock_files(model: Model, settings: ExportSettings) -> dict[str, bytes]:
 
 
 def _compared(
-    shipped: Classifier, model: Model, texts: list[str], settings: ExportSettings
+    shipped: Predictor, model: Model, texts: list[Input], settings: ExportSettings
 ) -> dict[str, Any]:
     """transformers' own classes have read the files, and must say what the student does."""
-    ours, theirs = (softmax(each.logits(texts), axis=1) for each in (model.classifier(), shipped))
-    drift = float(np.abs(ours - theirs).sum(1).mean() / 2)
+    ours, theirs = (
+        [torch.from_numpy(row)[None] for row in each.run(each.tokens(texts))]
+        for each in (model.predictor(), shipped)
+    )
+    moved, held = differences(model.student.config.task, ours, theirs)
+    drift = float(moved.mean())
     if not drift <= (_SAME if settings.precision == "float32" else settings.tolerance):
         raise DecoctError(
             f"In transformers, in {settings.precision}, this model moves {drift:.2%} of probability. "
             "Use --precision float32, or --format onnx."
         )
-    agreement = float((ours.argmax(1) == theirs.argmax(1)).mean())
+    agreement = float(held.float().mean())
     return {"arithmetic": "float", "drift": round(drift, 5), "agreement": agreement, "rows": len(texts)}
 
 
-def _texts(model: Model, sources: Sequence[Source], columns: Columns) -> list[str]:
+def _texts(model: Model, sources: Sequence[Source], columns: Columns) -> list[Input]:
     """Those given; or else those that the model was trained with, if they are still there."""
     if not sources:
         saved = saved_section(expanded(model.name), "data")
         sources = [
             path for role in ("val", "train") for path in saved.get(role) or () if Path(path).is_file()
         ]
-        columns = Columns(saved.get("text_column"))
+        columns = Columns(saved.get("text_column"), pair=saved.get("pair_column"))
     if not sources:
         warn("The export is checked on made-up rows of the model's words. For real ones, add --data FILE.")
-    tables = [read_examples(source, replace(columns, ignore_labels=True, label=None)) for source in sources]
-    texts = list(dict.fromkeys(example.text for table in tables for example in table.examples))
+    columns, rules = replace(model.columns(columns), ignore_labels=True, label=None), model.rules
+    examples = [example for source in sources for example in read_examples(source, columns).examples]
+    rows = rules.before_the_split(rules.rows(examples, {}, training=True))
+    texts = list(dict.fromkeys(rules.for_training(rows, (), model.tokenizer).texts))
     return [texts[row] for row in np.random.default_rng(0).permutation(len(texts))]
 
 
 def _test_rows(model: Model, sources: Sequence[Source], columns: Columns) -> Rows:
     label_map = saved_section(expanded(model.name), "data").get("label_map") or {}
-    rows = Rows.of([read_examples(source, columns) for source in sources], model.labels, label_map)
+    tables = [read_examples(source, model.columns(columns)) for source in sources]
+    rows = model.rules.rows([example for table in tables for example in table.examples], label_map)
     if sources and not rows.labelled.any():
         raise DecoctError("--test has no labels to score against. Name their column with --label-column.")
     return rows
 
 
-def _made_up(tokenizer: Tokenizer) -> list[str]:
-    words, random = list(whole_words(tokenizer).values())[:5000] or ["a"], np.random.default_rng(0)
-    return [" ".join(random.choice(words, random.integers(3, 25))) for _ in range(_MADE_UP_ROWS)]
+def _made_up(model: Model) -> list[Input]:
+    words, random = list(whole_words(model.tokenizer).values())[:5000] or ["a"], np.random.default_rng(0)
+    texts = [" ".join(random.choice(words, random.integers(3, 25))) for _ in range(_MADE_UP_ROWS)]
+    return list(zip(texts, reversed(texts), strict=True) if model.student.config.task.pairs else texts)
 
 
 def _stored_score(model: Model) -> dict[str, Any]:

@@ -10,19 +10,26 @@ import torch
 
 from compress import hub
 from compress.errors import DecoctError
+from compress.task import Input
 from compress.vocabulary import plain
 from distill import plan
 from distill.assessment import Assessor
-from distill.data.corpus import Corpus, DataSettings, Inputs, split
+from distill.data.balance import EVEN_METRICS, rarity
+from distill.data.corpus import Corpus, DataSettings, Inputs, for_training, split
+from distill.data.needs import abstaining, reads_pairs, usual_metric
 from distill.data.tokens import Ragged, encode
-from distill.data.transfer import Cost, TransferSet, TransferSettings, build_transfer_set
+from distill.data.transfer import TARGET_TOKENS, Cost, TransferSet, TransferSettings, build_transfer_set
 from distill.design import Designer
 from distill.recipe import Recipe
 from distill.report.card import public_name
 from distill.report.progress import note
-from distill.teacher.labelling import CheckedRuntime, TeacherSettings, checked_runtime
+from distill.tasks import rules_for
+from distill.teacher.kinds import ALIKE
+from distill.teacher.labelling import CheckedRuntime, Labeller, TeacherSettings, checked_runtime
 from distill.teacher.model import Teacher, load_teacher
 from distill.trainer import choose_device
+
+_ZERO_SHOT_COST = 20
 
 
 class Groundwork:
@@ -32,13 +39,20 @@ class Groundwork:
         self.inputs, self.teacher, self.device = inputs, teacher, device
         rows = sum(len(table.examples) for table in inputs.train)
         data = plan.rows_for_the_clock(recipe, rows, device).data
-        self.corpus = split(inputs, teacher.labels, data)
+        pairs, abstains = reads_pairs(teacher.task, inputs), abstaining(teacher.task, inputs, data)
+        teacher.set_task(pairs=pairs and not teacher.is_zero_shot, abstains=abstains)
+        self.rules = rules_for(
+            teacher.task, teacher.labels, recipe.metric or usual_metric(inputs.train[0], teacher.task)
+        )
         length = min(data.max_length, teacher.max_length)
         if length < data.max_length != DataSettings.max_length:
             note(f"The teacher reads at most {length} tokens, so data.max_length is lowered to that.")
         self.data = replace(data, max_length=length)
         self.tokenizer = plain(teacher.tokenizer, length)
-        self.designer = Designer(teacher, self.corpus.train.texts, length)
+        self.corpus = for_training(split(inputs, self.rules, data), self.rules, self.tokenizer)
+        self.designer = Designer(teacher, self.corpus.train.texts, length, _dimensions(recipe, teacher))
+        # Known where the teacher was made here, from the same rows.
+        self.tfidf_score: float | None = None
         self._runtimes: dict[str, CheckedRuntime] = {}
         self._transfer_sets: dict[tuple[TransferSettings, int, int], TransferSet] = {}
 
@@ -46,27 +60,31 @@ class Groundwork:
     def lay(cls, recipe: Recipe, inputs: Inputs, clock: plan.Clock) -> "Groundwork":
         """Loads the teacher too. The clock does not count its download."""
         if not (name := recipe.teacher.name):
-            raise DecoctError("Name a teacher: a hub id or a model folder, as in decoct distill TEACHER ...")
+            raise DecoctError(
+                "Name a teacher: a hub id or a model folder, as in decoct distill TEACHER ...\n"
+                "Or give --data with labels, and one is made from them."
+            )
         device = choose_device(recipe.training.device)
         on_disk, before = hub.is_on_disk(name), time.monotonic()
-        teacher = load_teacher(name)
+        teacher = load_teacher(name, recipe.task, recipe.teacher.labels, recipe.teacher.hypothesis)
         if not on_disk:
             clock.started += time.monotonic() - before
         return cls(recipe, inputs, teacher, device)
 
     @cached_property
     def assessor(self) -> Assessor:
-        return Assessor(self.teacher, self.corpus, self.device)
+        return Assessor(self.teacher, self.corpus, self.rules, self.device)
 
     @cached_property
     def sample(self) -> Ragged:
         """Training rows to check a runtime on, and to measure speeds."""
         return encode(self.tokenizer, self.corpus.train.texts[:500])
 
-    def steering_texts(self) -> list[str]:
+    def steering_texts(self) -> list[Input]:
         """The validation rows, shuffled, and then the training rows."""
         val = self.corpus.val
-        return val.take(np.random.default_rng(0).permutation(len(val))).texts + self.corpus.train.texts
+        shuffled = val.take(np.random.default_rng(0).permutation(len(val)))
+        return self.rules.for_training(shuffled, (), self.tokenizer).texts + self.corpus.train.texts
 
     def tags(self) -> dict[str, str]:
         """What says, in MLflow, that two runs had the same teacher and data."""
@@ -80,16 +98,49 @@ class Groundwork:
         return self._runtimes[settings.runtime]
 
     def transfer_set(
-        self, settings: TransferSettings, corpus: Corpus, words: Sequence[str], cost: Cost
+        self,
+        settings: TransferSettings,
+        corpus: Corpus,
+        words: Sequence[str],
+        cost: Cost,
+        labeller: Labeller | None = None,
     ) -> TransferSet:
         """`words` are the student's, for the probes. A set is found again by the counts it was settled to."""
         if settings.probe_vocabulary:
             words = self.designer.words(settings.probe_vocabulary)
         sizes = (len(corpus.train), len(words))
         if (built := self._transfer_sets.get((settings, *sizes))) is None:
-            table, seed = self.teacher.table, self.data.seed
+            task, weigh = self.teacher.task, None
+            if labeller and self.balances(settings):
+                weigh = lambda rows: rarity(labeller.label(rows, "Labelling your rows").logits, task)  # noqa: E731
             built = build_transfer_set(
-                settings, corpus, words, tokenizer=self.tokenizer, table=table, seed=seed, cost=cost
+                settings,
+                corpus,
+                words,
+                tokenizer=self.tokenizer,
+                table=self.teacher.table,
+                seed=self.data.seed,
+                cost=cost,
+                task=task,
+                weigh=weigh,
+                # Such a teacher reads each row once for each label.
+                target_tokens=TARGET_TOKENS // (_ZERO_SHOT_COST if self.teacher.is_zero_shot else 1),
             )
             self._transfer_sets = {(built.settings, *sizes): built}
         return built
+
+    def balances(self, settings: TransferSettings) -> bool:
+        """Whether the teacher's rare labels are oversampled."""
+        if self.teacher.task.name in ALIKE:
+            return self.rules.metric in EVEN_METRICS if settings.balance is None else settings.balance
+        if settings.balance:
+            raise DecoctError(f"transfer.balance is for classes, and the teacher is {self.rules.model}.")
+        return False
+
+
+def _dimensions(recipe: Recipe, teacher: Teacher) -> int | None:
+    if (asked := recipe.teacher.dimensions) and teacher.task.name != "embedding":
+        raise DecoctError(f"--dimensions is for embeddings, and the task is {teacher.task.name}.")
+    if asked and asked > (most := teacher.dimensions.labels):
+        raise DecoctError(f"--dimensions must be at most the teacher's {most}, not {asked}.")
+    return asked

@@ -16,13 +16,15 @@ from compress.errors import DecoctError
 from compress.hardware import hardware
 from compress.runtime.folder import CARD, CONFIG, METRICS, RECIPE
 from distill import plan
-from distill.data.batches import Batches
+from distill.data.balance import copies
+from distill.data.batches import Batches, batch_inputs
 from distill.data.corpus import Corpus
 from distill.data.tokens import align, encode
 from distill.data.transfer import TransferSet
 from distill.design import Design, StudentSettings, inherit_weights
 from distill.groundwork import Groundwork
 from distill.losses.objective import Objective
+from distill.outputs import reduced_vectors, start_head
 from distill.pruning.cuts import Pruner
 from distill.recipe import Recipe
 from distill.recipe_sources import read_recipe
@@ -73,11 +75,15 @@ class Job:
                 raise DecoctError("These losses learn only from gold labels, and --data has none.")
             recipe = replace(recipe, transfer=replace(recipe.transfer, probes=0, augmented=0))
         # Some architectures do not show their attention, and say so only when asked for it.
-        ids = torch.ones((1, 3), dtype=torch.int64, device=next(teacher.network.parameters()).device)
-        teacher.network(ids, ids, signals)
+        ids, mask, segments = batch_inputs(
+            ground.sample, np.arange(1), next(teacher.network.parameters()).device
+        )
+        teacher.network(ids, mask.long(), signals, segments)
+        ground.balances(recipe.transfer)
         recipe = replace(
             recipe,
             teacher=replace(recipe.teacher, components=components),
+            task=teacher.task.name,
             data=ground.data,
             student=design.settings,
             inherit=inherited,
@@ -105,7 +111,7 @@ class Job:
             teacher = replace(now.teacher, runtime=earlier.teacher.runtime)
             self.recipe = replace(earlier, teacher=teacher, data=now.data, tracking=now.tracking)
         run.tags(self.ground.tags())
-        self.clock.phases["loading"] = self.clock.seconds
+        self.clock.phases["loading"] = self.clock.seconds - sum(self.clock.phases.values())
         with self.clock.phase("teacher"):
             planner = self.planner()
             transfer = self.transfer_set(planner)
@@ -121,6 +127,7 @@ class Job:
             trainer.run(self._stages(trainer, lessons), saves and saves / CHECKPOINT, run.metrics, validate)
         self.design = replace(self.design, student=self.objective.student)
         inherit.fold_embeddings(self.design.student)
+        self.ground.assessor.choose_thresholds(self.design.student, self.design.tokenizer)
         return transfer
 
     def log_gpu_latency(self, run: Run) -> dict[str, float]:
@@ -128,7 +135,7 @@ class Job:
         if not torch.cuda.is_available():
             return {}
         device = self.ground.device if self.ground.device.type == "cuda" else torch.device("cuda")
-        rows = encode(self.design.tokenizer, (self.corpus.val or self.corpus.train).texts[:50])
+        rows = encode(self.design.tokenizer, self.ground.steering_texts()[:50])
         try:
             figures, tags = gpu_latency(self.design.student, [row.tolist() for row in rows], device)
         except RuntimeError as error:
@@ -171,7 +178,9 @@ class Job:
     def transfer_set(self, planner: plan.Planner) -> TransferSet:
         """Builds it, and settles the training to suit it."""
         costs = partial(planner.cost, available=planner.available())
-        transfer = self.ground.transfer_set(self.recipe.transfer, self.corpus, self.design.words, costs)
+        transfer = self.ground.transfer_set(
+            self.recipe.transfer, self.corpus, self.design.words, costs, planner.labeller
+        )
         counts, tokens = transfer.settings, transfer.teacher_ids.tokens
         training = plan.settle_training(self.recipe, self.design.student, tokens)
         self.recipe = replace(self.recipe, transfer=counts, training=training)
@@ -186,20 +195,31 @@ class Job:
         texts, tokenizer = transfer.rows.texts, self.design.tokenizer
         ids, places = encode(tokenizer, texts), align(tokenizer, self.ground.tokenizer, texts)
         cached = planner.labeller.label(transfer.teacher_ids, "Labelling") if planner.labeller else None
+        if cached and self.design.student.config.outputs < cached.logits.shape[1]:
+            own_rows = transfer.probes.start
+            cached = replace(
+                cached, logits=reduced_vectors(cached.logits, own_rows, self.design.student.config)
+            )
         bf16 = has_bf16(self.ground.device) and self.recipe.teacher.runtime != "torch"
-        return Lessons(transfer, ids, places, self.ground.teacher, cached, self.ground.device, bf16)
+        targets = self.ground.rules.targets(transfer.rows, tokenizer)
+        return Lessons(transfer, ids, places, self.ground.teacher, cached, self.ground.device, bf16, targets)
 
     def _trainer(self, lessons: Lessons, planner: plan.Planner) -> Trainer:
         design, training = self.design, self.recipe.training
         if self.recipe.inherit.embeddings == "generated" and not design.settings.checkpoint:
             known, states = lessons.probe_states(design.tokenizer.encode("").ids)
             inherit.generate_embeddings(design.student, self.ground.teacher.table[design.kept], states, known)
+        repeats, task = None, design.student.config.task
         if lessons.cached is not None:
-            own_rows = lessons.cached.logits[: lessons.transfer.probes.start]
-            self.recipe = plan.settle_temperature(self.recipe, own_rows)
+            logits, own = lessons.cached.logits, lessons.transfer.probes.start
+            own_rows = logits[: lessons.transfer.teacher_ids.bounds[own] if task.per_token else own]
+            self.recipe = plan.settle_temperature(self.recipe, own_rows, task)
             self.objective.use(self.recipe.losses)
+            if task.continuous and not self.idle:
+                start_head(design, lessons)
+            repeats = copies(logits, task) if self.ground.balances(self.recipe.transfer) else None
         self.ground.teacher.network.to(self.ground.device)
-        batches = Batches(lessons.ids.lengths, training.batch_tokens or 0, training.seed)
+        batches = Batches(lessons.ids.lengths, training.batch_tokens or 0, training.seed, repeats)
         trainer = Trainer(self.objective.to(self.ground.device), lessons, batches, training)
         if planner.minutes is not None:
             stages = plan.stages_of(self.recipe, len(batches))
@@ -250,6 +270,7 @@ class Job:
             budget_p95_ms=budget_p95,
             gpu=gpu,
             quantisation=asdict(tuning),
+            tfidf_score=self.ground.tfidf_score,
         )
         result.save(folder)
         if recipe.export.precision.startswith("int"):

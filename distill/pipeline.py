@@ -1,14 +1,14 @@
 """`decoct distill`: check everything, then run one job into `--out`, and its baseline beside it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 
 from compress.errors import DecoctError
 from compress.inherit import InheritSettings
 from compress.runtime.folder import RECIPE
 from distill.data.corpus import Inputs
+from distill.finetune.command import lacks_a_teacher, make_teacher
 from distill.groundwork import Groundwork
 from distill.job import Job
 from distill.losses.base import Loss
@@ -18,12 +18,13 @@ from distill.recipe_sources import read_recipe
 from distill.report.progress import note
 from distill.report.result import Result
 from distill.request import request_digest
+from distill.resuming import RUN_ID, tracked
+from distill.route import routed
 from distill.timing import fit_latency
-from distill.tracking import amend, track
+from distill.tracking import amend
 from distill.trainer import StageSettings
-from distill.workspace import Workspace, holds, write_atomically
+from distill.workspace import Workspace, holds
 
-_RUN_ID = "mlflow-run"
 # Of `--minutes`, what is left for the baseline.
 _BASELINE_SHARE = 0.25
 
@@ -49,8 +50,14 @@ def distil(
         )
     for model in filter(None, (recipe.student.checkpoint, recipe.teacher.name) if recipe.prunes else ()):
         workspace.check_apart_from(model)
-    clock = Clock(started)
+    clock, made = Clock(started), None
+    if not only_to_prune and lacks_a_teacher(recipe, inputs):
+        # Whatever is in `--out` had another teacher.
+        taken = partial(workspace.finished, "a new teacher's")
+        recipe, made = make_teacher(recipe, inputs, str(workspace.out), workspace.overwrite, clock, taken)
     ground = Groundwork.lay(recipe, inputs, clock)
+    ground.tfidf_score = made.tfidf_score if made else None
+    recipe = recipe if baseline else routed(recipe, ground.teacher)
     job = Job.prepare(recipe, ground, clock)
     request = request_digest(recipe, inputs, ground.teacher, job.design)
     if baseline is not None:
@@ -61,7 +68,7 @@ def distil(
         baseline.finished(f"{request} baseline")
         clock.reserved = _BASELINE_SHARE * 60 * (recipe.budget.minutes or 0)
     # Even under --overwrite, a command that was stopped in its baseline resumes there.
-    stopped = baseline and baseline.left_by(f"{request} baseline", _RUN_ID) and holds(workspace.out, request)
+    stopped = baseline and baseline.left_by(f"{request} baseline", RUN_ID) and holds(workspace.out, request)
     if stopped or workspace.finished(request):
         note(f"{workspace.out.name} already holds this command's model. To train again, add --overwrite.")
         result = Result.load(workspace.out)
@@ -86,13 +93,8 @@ def distil(
 
 def _run(job: Job, workspace: Workspace, request: str, parent: str | None) -> Result:
     note(job.design.description())
-    with workspace.open(request), resumable():
-        run_file = workspace.partial / _RUN_ID
-        run_id = run_file.read_text() if run_file.exists() else None
-        name = workspace.out.name
-        with track(job.asked.tracking, default_name=name, run_id=run_id, parent=parent) as run:
-            write_atomically(run_file, (run.id or "").encode())
-            return job.run(workspace, run, request)
+    with tracked(workspace, request, job.asked.tracking, parent) as run:
+        return job.run(workspace, run, request)
 
 
 def _baseline(job: Job, distilled: Result, workspace: Workspace, request: str) -> Result:
@@ -119,12 +121,3 @@ def _baseline(job: Job, distilled: Result, workspace: Workspace, request: str) -
     with amend(run_id) as run:
         run.metrics({"baseline_score": result.score})
     return result
-
-
-@contextmanager
-def resumable() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        note("Stopped. The same command resumes.")
-        raise

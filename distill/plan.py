@@ -13,6 +13,7 @@ import torch
 from compress import cost
 from compress.errors import DecoctError
 from compress.model.student import Student
+from compress.task import Task
 from distill.data.tokens import Ragged
 from distill.home import home
 from distill.losses.labels import SoftLabels, fitting_temperature
@@ -173,12 +174,12 @@ def _recovery_tokens(recipe: Recipe, student: Student) -> float:
     )
 
 
-def settle_temperature(recipe: Recipe, logits: np.ndarray) -> Recipe:
+def settle_temperature(recipe: Recipe, logits: np.ndarray, task: Task) -> Recipe:
     """`logits` are the teacher's, on the user's own rows."""
     soft = recipe.losses.get("soft")
     if not isinstance(soft, SoftLabels.Settings) or soft.temperature != "auto":
         return recipe
-    soft = replace(soft, temperature=fitting_temperature(torch.from_numpy(logits)))
+    soft = replace(soft, temperature=fitting_temperature(torch.from_numpy(logits), task))
     return replace(recipe, losses=recipe.losses | {"soft": soft})
 
 

@@ -1,8 +1,9 @@
 """Every setting of a run, checked before any work starts."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 
@@ -12,9 +13,11 @@ from compress.export.settings import ExportSettings
 from compress.inherit import InheritSettings
 from compress.pruning.units import PruneSettings
 from compress.settings import check_keys, keys, parse, plain_data, section
+from compress.task import TaskName, task_name
 from distill.data.corpus import DataSettings
 from distill.data.transfer import TransferSettings
 from distill.design import StudentSettings
+from distill.finetune.settings import FinetuneSettings
 from distill.losses.base import Loss
 from distill.losses.registry import loss_class
 from distill.teacher.labelling import TeacherSettings
@@ -53,7 +56,9 @@ class Recipe:
     export: ExportSettings
     prune: PruneSettings = field(default_factory=PruneSettings)
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
-    task: Literal["classification"] = "classification"
+    finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
+    task: TaskName | None = None
+    metric: str | None = None
     settled: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -94,12 +99,12 @@ class Recipe:
         check_keys(values, ["format_version", *keys(cls)], "")
         if str(version := values.get("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
             raise DecoctError(f"This recipe is in format {version}, which is unknown here. Upgrade decoct.")
-        if (task := values.get("task") or "classification") != "classification":
-            raise DecoctError(f"Unknown task {task!r}. decoct distils classifiers: --task classification.")
         given = section(values.get("losses", DEFAULT_LOSSES), "losses")
         losses = {name: parse(loss_class(name).Settings, s, f"losses.{name}") for name, s in given.items()}
         recipe = cls(
-            teacher=parse(TeacherSettings, values.get("teacher"), "teacher"),
+            teacher=parse(
+                TeacherSettings, _with_list(values.get("teacher"), "teacher", "labels", ","), "teacher"
+            ),
             data=parse(DataSettings, data_section(values.get("data")), "data"),
             student=StudentSettings.from_data(values.get("student")),
             budget=parse(Budget, _amounts(values.get("budget")), "budget"),
@@ -113,20 +118,23 @@ class Recipe:
             tracking=parse(
                 TrackingSettings, _with_text(values.get("tracking"), "tracking", "tags"), "tracking"
             ),
+            finetune=parse(FinetuneSettings, values.get("finetune"), "finetune"),
+            task=task_name(values["task"]) if values.get("task") else None,
+            metric=str(values["metric"]) if values.get("metric") else None,
             settled=tuple(map(str, values.get("settled") or ())),
         )
         prune = recipe.prune
         return recipe.pruning() if (prune.keep or 1) < 1 or prune.groups or prune.embedding_size else recipe
 
     def to_data(self) -> dict[str, Any]:
-        content: dict[str, Any] = {"format_version": FORMAT_VERSION, "task": self.task}
+        content: dict[str, Any] = {"format_version": FORMAT_VERSION, "task": self.task, "metric": self.metric}
         for key in keys(self):
             value = getattr(self, key)
             if isinstance(value, StudentSettings):
                 content[key] = value.to_data()
             elif isinstance(value, dict):
                 content[key] = {name: plain_data(settings) for name, settings in value.items()}
-            elif key not in ("task", "settled"):
+            elif key not in ("task", "metric", "settled"):
                 content[key] = plain_data(value)
         values = _by_key(content)
         return content | {"settled": {key: values.get(key) for key in self.settled}}
@@ -156,10 +164,12 @@ def _with_text(values: object, where: str, key: str) -> dict[str, Any]:
     }
 
 
-def _with_list(values: object, where: str, key: str) -> dict[str, Any]:
+def _with_list(values: object, where: str, key: str, between: str = r"[,\s]") -> dict[str, Any]:
     """`a` and `a,b` are lists too."""
     given = section(values, where)
-    return given | ({key: given[key].replace(",", " ").split()} if isinstance(given.get(key), str) else {})
+    if isinstance(given.get(key), str):
+        given[key] = [part.strip() for part in re.split(between, given[key]) if part.strip()]
+    return given
 
 
 def _amounts(values: object) -> dict[str, Any]:

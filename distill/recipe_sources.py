@@ -96,7 +96,7 @@ def _grounds(recipe: Recipe, saved: Recipe) -> tuple[object, ...]:
     """What the rules settle a run from."""
     device = saved.training.device if recipe.training.device == "auto" else recipe.training.device
     sections = (recipe.data, recipe.student, recipe.budget, recipe.inherit, recipe.transfer, recipe.export)
-    return (recipe.teacher.name, device, list(recipe.losses), recipe.prune, *sections)
+    return (recipe.teacher.name, recipe.metric, device, list(recipe.losses), recipe.prune, *sections)
 
 
 def _student_section(name: str) -> dict[str, str]:

@@ -10,9 +10,10 @@ from distill.design import Design
 from distill.losses.registry import loss_class
 from distill.recipe import ROLES, Recipe
 from distill.teacher.model import Teacher, weights_digest
+from distill.teacher.zero_shot import HYPOTHESIS
 
 # A run that was stored before these keys existed must still be recognised, so their defaults leave no trace.
-_LATER_KEYS = (
+_LATER_KEYS: tuple[tuple[str, str, object], ...] = (
     ("budget", "max_latency", None),
     ("budget", "threads", 1),
     ("budget", "latency_device", "cpu"),
@@ -21,12 +22,23 @@ _LATER_KEYS = (
     ("export", "arithmetic", "auto"),
     ("export", "fuse", False),
     ("export", "format", "onnx"),
+    ("teacher", "labels", []),
+    ("teacher", "hypothesis", HYPOTHESIS),
+    ("teacher", "dimensions", None),
+    ("data", "pair_column", None),
+    ("data", "abstain", None),
+    ("transfer", "balance", None),
 )
 
 
 def request_digest(recipe: Recipe, inputs: Inputs, teacher: Teacher, design: Design) -> str:
     settings = recipe.to_data()
     del settings["tracking"], settings["settled"], settings["teacher"]["name"]
+    # A teacher that was made here is known by its weights, like any other.
+    del settings["finetune"]
+    settings["task"] = teacher.task.name
+    if not recipe.metric:
+        del settings["metric"]
     settings["data"] |= dict.fromkeys(ROLES)
     for part, key, default in _LATER_KEYS:
         if settings[part][key] == default:

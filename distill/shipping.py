@@ -14,6 +14,7 @@ from compress.export.folder import save_student
 from compress.export.settings import ExportSettings
 from compress.export.tuning import Text, Tuner, Tuning
 from compress.model.student import Student
+from compress.task import Input
 from distill.data.tokens import encode
 from distill.report.progress import note, warn
 
@@ -28,12 +29,14 @@ def ship(
     *,
     settings: ExportSettings,
     budget: Budget,
-    texts: Sequence[str],
+    texts: Sequence[Input],
     checked: bool = True,
 ) -> Tuning | None:
     """`texts` are rows that may steer, in no order of length or label, and the held-out ones first."""
     student = student.cpu().eval()
-    rows = [row.tolist() for row in encode(tokenizer, texts[:_CHECKED_ROWS])]
+    ids = encode(tokenizer, texts[:_CHECKED_ROWS])
+    rows = [row.tolist() for row in ids]
+    segments = None if ids.segments is None else [row.tolist() for row in ids.segment_rows]
     # The rows that earn a token more bits are not the ones on which that is checked.
     others = encode(
         tokenizer, texts[len(rows) // 2 :][:_COUNTED_ROWS] if settings.precision == "int4" else []
@@ -42,7 +45,7 @@ def ship(
     rows = rows[: max(1, len(rows) // 2)] if len(others) else rows
     beside = bytes_beside_the_graph(student.config, labels, tokenizer)
     room = (budget.max_size or math.inf) - beside
-    tuner = Tuner(student, settings, Text(rows, counts), budget.threads)
+    tuner = Tuner(student, settings, Text(rows, counts, segments), budget.threads)
     graph, tuning = tuner.checked(room) if checked else (tuner.unchecked(room), None)
     if tuning is not None:
         _check_size(beside + len(graph), budget)

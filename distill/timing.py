@@ -18,8 +18,10 @@ from compress.export.folder import load_student
 from compress.export.settings import ExportSettings
 from compress.latency import Latency, compare
 from compress.model.shapes import LADDERS
-from compress.runtime.classifier import Classifier, load_classifier, load_tokenizer
 from compress.runtime.folder import TOKENIZER, read_config
+from compress.runtime.loading import load_predictor, load_tokenizer
+from compress.runtime.predictor import Predictor
+from compress.task import flat
 from compress.vocabulary import plain
 from distill.data.tokens import encode
 from distill.design import Design, StudentSettings
@@ -27,7 +29,7 @@ from distill.groundwork import Groundwork
 from distill.recipe import Recipe
 from distill.report.progress import note
 from distill.shipping import ship
-from distill.teacher.model import torch_classifier
+from distill.teacher.model import torch_predictor
 from distill.trainer import choose_device
 
 # A student is chosen to take this share of the limit, since no two measurements agree.
@@ -45,7 +47,7 @@ class Stopwatch:
         self.device = choose_device(budget.latency_device)
         rows = ground.corpus.val or ground.corpus.train
         texts = rows.take(np.random.default_rng(0).permutation(len(rows))[:_ROWS]).texts
-        ids = encode(ground.tokenizer, texts)
+        ids = encode(ground.tokenizer, [flat(text) for text in texts])
         self.texts = texts[: max(_FEWEST_ROWS, ids.prefix_within(_TOKENS))]
         self.tokens = int(ids.lengths[: len(self.texts)].sum())
 
@@ -56,7 +58,7 @@ class Stopwatch:
         return "one CPU thread" if self._threads == 1 else f"{self._threads} CPU threads"
 
     def time(self, folder: Path) -> Latency:
-        return compare([self._classifier(folder).predict], self.texts)[0]
+        return compare([self._predictor(folder).one], self.texts)[0]
 
     def time_against(self, folder: Path, limit: float) -> Latency:
         """A busy machine only ever adds time, so a near miss of `limit` is measured twice more."""
@@ -69,10 +71,10 @@ class Stopwatch:
         """Taken in turns. The teacher's is the last, and in torch."""
         teacher, threads = self._ground.teacher, torch.get_num_threads()
         teacher.network.to(self.device)
-        models = [*map(self._classifier, folders), teacher.classifier()]
+        models = [*map(self._predictor, folders), teacher.predictor()]
         torch.set_num_threads(self._threads)
         try:
-            return compare([model.predict for model in models], self.texts)
+            return compare([model.one for model in models], self.texts)
         finally:
             torch.set_num_threads(threads)
 
@@ -87,17 +89,17 @@ class Stopwatch:
                     *model,
                     settings=settings,
                     budget=self._budget,
-                    texts=self.texts,
+                    texts=self._ground.steering_texts()[:_ROWS],
                     checked=False,
                 )
             yield Path(name)
 
-    def _classifier(self, folder: Path) -> Classifier:
+    def _predictor(self, folder: Path) -> Predictor:
         if self.device.type == "cpu":
-            return load_classifier(folder, self._threads)
+            return load_predictor(folder, self._threads)
         with torch.random.fork_rng([]):
             student = load_student(folder).to(self.device)
-        return torch_classifier(student, load_tokenizer(folder), tuple(read_config(folder)["labels"]))
+        return torch_predictor(student, load_tokenizer(folder), tuple(read_config(folder)["labels"]))
 
 
 def fit_latency(recipe: Recipe, ground: Groundwork) -> StudentSettings:
@@ -111,7 +113,7 @@ def fit_latency(recipe: Recipe, ground: Groundwork) -> StudentSettings:
     aim = limit if fixed_length and len(designs) == 1 else MARGIN * limit
     for design in designs:
         longest = design.student.config.max_length
-        lengths = encode(design.tokenizer, watch.texts).lengths
+        lengths = encode(design.tokenizer, [flat(text) for text in watch.texts]).lengths
         shortest = _SHORTEST if design is designs[-1] else _length_keeping(lengths, _LEAST_TEXT)
         with watch.exported(design, recipe.export) as folder:
 
@@ -119,7 +121,12 @@ def fit_latency(recipe: Recipe, ground: Groundwork) -> StudentSettings:
                 (folder / TOKENIZER).write_bytes(plain(design.tokenizer, length).to_str().encode())
                 return watch.time_against(folder, aim).p95_ms
 
-            cuts = range(0) if fixed_length else range(min(shortest, longest), int(lengths.max()))
+            # A tagger or a question answerer reads every token, in however many windows.
+            cuts = (
+                range(0)
+                if fixed_length or ground.teacher.task.per_token
+                else range(min(shortest, longest), int(lengths.max()))
+            )
             length, taken = _longest_within(aim, p95, longest, cuts)
         if taken <= aim:
             cut = f", reading {length} tokens a row ({_kept(lengths, length):.0%} of the text)"

@@ -146,7 +146,7 @@ class Trainer:
         """One update. Returns the loss and then its terms, still on the device."""
         objective, device = self.objective, self.source.device
         batch, teacher = self.source.batch(self.batches.rows(number), objective.teacher_signals(losses))
-        bf16 = trains_in_bf16(device, objective.student.config.hidden_size)
+        bf16 = trains_in_bf16(device, objective.student.dimensions.width)
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
             loss, terms = objective(batch, teacher, losses)
         optimiser.zero_grad()

@@ -29,7 +29,7 @@ class Workspace:
 
     def __init__(self, out: str | os.PathLike[str], overwrite: bool, files: tuple[str, ...] = FILES) -> None:
         self._name, self._files = os.fspath(out), files
-        self._overwrite = overwrite
+        self.overwrite = overwrite
         self._request: str | None = None
         # Path.resolve raises on a loop of links.
         self.out = Path(os.path.realpath(expanded(out)))
@@ -55,7 +55,7 @@ class Workspace:
         if self._replaced.exists():
             with self._locked():
                 self._finish_publishing()
-        if self._overwrite:
+        if self.overwrite:
             return False
         self._check_replaceable(request)
         if _is_whole(self.out, self._files):
@@ -73,7 +73,7 @@ class Workspace:
         with self._locked():
             self._finish_publishing()
             # Again, since another run may have ended between finished() and the lock.
-            if not self._overwrite:
+            if not self.overwrite:
                 self._check_replaceable(request)
                 self._check_discardable(request)
             if self._unfinished_request() != request:
@@ -106,7 +106,7 @@ class Workspace:
             raise RuntimeError(f"publish() needs a whole model in staging(): {', '.join(self._files)}")
         # Hours may have passed since the first check.
         self._check_out()
-        if not self._overwrite:
+        if not self.overwrite:
             self._check_replaceable(request)
         try:
             if self.out.exists():
@@ -255,9 +255,9 @@ class Workspace:
         return DecoctError(f"Cannot write to {self._name}: {error.strerror}. Choose another --out.")
 
 
-def holds(folder: Path, request: str) -> bool:
+def holds(folder: Path, request: str, files: tuple[str, ...] = FILES) -> bool:
     """Whether the folder is the whole model of this request."""
-    return _is_whole(folder, FILES) and _request_of(folder) == request
+    return _is_whole(folder, files) and _request_of(folder) == request
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -281,9 +281,10 @@ def _written_by_us(model: Path) -> set[str]:
     """The names of decoct's own files there. None, if it is not a folder that decoct made."""
     if is_model_folder(model):
         return set(FILES)
-    return (
-        set(STOCK_FILES) if _request_of(model) and _metrics(model).get("format") == "transformers" else set()
-    )
+    if not _request_of(model) or _metrics(model).get("format") != "transformers":
+        return set()
+    listed = _metrics(model).get("files")
+    return {*STOCK_FILES, *(listed if isinstance(listed, list) else ())}
 
 
 def _is_whole(model: Path, files: tuple[str, ...]) -> bool:

@@ -9,7 +9,7 @@ from compress.errors import DecoctError
 from decoct.cli import bench, export, inference, training
 
 _NOT_IN_A_LIGHT_INSTALL = (
-    *("torch", "torch_pruning", "transformers", "safetensors", "onnx", "onnxscript", "scipy"),
+    *("torch", "torch_pruning", "transformers", "safetensors", "onnx", "onnxscript", "scipy", "sklearn"),
     *("pydantic", "annotated_types", "mlflow", "optuna", "sqlalchemy", "matplotlib", "jinja2"),
 )
 
@@ -22,6 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(training.distill)
+app.command()(training.finetune)
 app.command()(training.prune)
 app.command()(training.search)
 app.command()(training.sweep)

@@ -22,6 +22,7 @@ def export(
     test: options.Test = None,
     settings: options.Settings = None,
     text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -39,6 +40,7 @@ def export(
         test=test or None,
         settings=options.pairs(settings, "--set"),
         text_column=text_column,
+        pair_column=pair_column,
         label_column=label_column,
         overwrite=overwrite,
     )

@@ -10,18 +10,24 @@ import typer
 
 import decoct
 from compress.errors import DecoctError
+from compress.runtime.predictor import Predictor
+from compress.task import Input
 from decoct.cli.options import (
     IgnoreLabels,
     Json,
     LabelColumn,
+    Metric,
     Model,
     Overwrite,
+    PairColumn,
+    Task,
     TextColumn,
     Threads,
     option,
     pairs,
 )
 from decoct.cli.streams import stdin_batches, write_json_lines
+from distill.data.examples import Example
 from distill.report.progress import warn
 
 
@@ -33,10 +39,11 @@ def predict(
     data: Annotated[list[Path] | None, option("FILE", "A file of any length. Repeatable.")] = None,
     out: Annotated[Path | None, option("FILE", "Write the JSON lines here, not to stdout.")] = None,
     text_column: TextColumn = None,
+    pair_column: PairColumn = None,
     threads: Threads = 1,
     overwrite: Overwrite = False,
 ) -> None:
-    """Print one JSON line for each text, with its label and score.
+    """Print one JSON line for each text, with its answer. A pair is two texts, or one with a tab in it.
 
     Example: decoct predict tiny "a quiet triumph"
     """
@@ -47,9 +54,13 @@ def predict(
     if text and len(text) == 1 and os.path.isfile(text[0]):  # noqa: PTH113 (pathlib's raises on a long text)
         warn(f"{text[0]} is read as a text. For the rows of that file, give --data.")
     if data:
-        batches: Any = [decoct.predict(model, data, text_column=text_column, threads=threads)]
+        batches: Any = [
+            decoct.predict(model, data, text_column=text_column, pair_column=pair_column, threads=threads)
+        ]
     else:
-        batches = map(decoct.load(model, threads).stream, [text] if text else stdin_batches())
+        predictor = decoct.load(model, threads)
+        lines = [_in_twos(text) if predictor.task.pairs else text] if text else stdin_batches()
+        batches = (predictor.stream(_input(line, predictor) for line in batch) for batch in lines)
     write_json_lines(batches, out, overwrite)
 
 
@@ -57,8 +68,10 @@ def evaluate(
     model: Model,
     data: Annotated[list[Path], option("FILE", "The rows to score. Repeatable.")],
     teacher: Annotated[str | None, option("MODEL", "Also score this model, and their agreement.")] = None,
+    metric: Metric = None,
     settings: Annotated[list[str] | None, option("KEY=VALUE", "data.label_map.THEIRS=OURS", "--set")] = None,
     text_column: TextColumn = None,
+    pair_column: PairColumn = None,
     label_column: LabelColumn = None,
     ignore_labels: IgnoreLabels = False,
     threads: Threads = 1,
@@ -75,6 +88,8 @@ def evaluate(
         model,
         data,
         teacher=teacher,
+        metric=metric,
+        pair_column=pair_column,
         text_column=text_column,
         label_column=label_column,
         ignore_labels=ignore_labels,
@@ -93,8 +108,10 @@ def evaluate(
 
 
 def data(
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or plain text.")],
+    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines, CoNLL, SQuAD or plain text.")],
+    task: Task = None,
     text_column: TextColumn = None,
+    pair_column: PairColumn = None,
     label_column: LabelColumn = None,
     ignore_labels: IgnoreLabels = False,
     as_json: Json = False,
@@ -103,12 +120,39 @@ def data(
 
     Example: decoct data reviews.csv
     """
-    table = decoct.data(file, text_column=text_column, label_column=label_column, ignore_labels=ignore_labels)
+    columns = {"text_column": text_column, "pair_column": pair_column, "label_column": label_column}
+    table = decoct.data(file, task=task, ignore_labels=ignore_labels, **columns)
     if as_json:
-        rows = [{"text": e.text} | ({} if e.label is None else {"label": e.label}) for e in table.examples]
+        rows = [_shown(example) for example in table.examples]
         print(json.dumps(vars(table) | {"rows": len(rows), "examples": rows}))
         return
     print(table.describe())
     for example in table.examples[:3]:
         label = "" if example.label is None else f" -> {example.label}"
         print(f"line {example.line}: {example.text[:80]!r}{'...' * (len(example.text) > 80)}{label}")
+
+
+def _in_twos(texts: list[str]) -> list[str]:
+    """Arguments that hold no tab make pairs with their neighbours."""
+    if any("\t" in text for text in texts):
+        return texts
+    if len(texts) % 2:
+        raise DecoctError(f"This model reads pairs, so it takes an even number of texts, not {len(texts)}.")
+    return [f"{first}\t{second}" for first, second in zip(texts[::2], texts[1::2], strict=True)]
+
+
+def _input(line: str, predictor: Predictor) -> Input:
+    first, tab, second = line.partition("\t")
+    if predictor.task.pairs and line and not tab:
+        raise DecoctError(f"This model reads pairs: two texts with a tab between them, not {line[:60]!r}.")
+    return (
+        (first, second)
+        if predictor.task.pairs or (tab and predictor.task.continuous and predictor.either)
+        else line
+    )
+
+
+def _shown(example: Example) -> dict[str, Any]:
+    found = {key: getattr(example, key) for key in ("text", "pair", "label", "labels", "tags")}
+    answers = None if example.answers is None else [answer._asdict() for answer in example.answers]
+    return {key: value for key, value in (found | {"answers": answers}).items() if value is not None}

@@ -18,13 +18,16 @@ def flag(name: str, help: str) -> Any:
 
 Model = Annotated[str, typer.Argument(help="A decoct model folder, a transformers folder or a hub id.")]
 TextColumn = Annotated[str | None, option("NAME", "The text's column, by header or by number from 1.")]
+PairColumn = Annotated[str | None, option("NAME", "The column of a pair's second text.")]
 LabelColumn = Annotated[str | None, option("NAME", "The labels' column, by header or by number from 1.")]
 IgnoreLabels = Annotated[bool, flag("--ignore-labels", "Use only the text.")]
 Threads = Annotated[int, option("N", "CPU threads for a decoct model; 1 by default.")]
 Json = Annotated[bool, flag("--json", "Print JSON.")]
 Overwrite = Annotated[bool, flag("--overwrite", "Replace what is at --out.")]
 
-Teacher = Annotated[str | None, typer.Argument(help="A fine-tuned classifier: hub id or folder.")]
+Teacher = Annotated[
+    str | None, typer.Argument(help="A hub id or a folder. From a base model, or none, labels make one.")
+]
 Data = Annotated[list[Path] | None, option("FILE", "Text to learn from, labelled or not. Repeatable.")]
 Val = Annotated[list[Path] | None, option("FILE", "Validation rows; by default held out of --data.")]
 Test = Annotated[list[Path] | None, option("FILE", "Rows that steer nothing and are scored once.")]
@@ -41,7 +44,17 @@ Settings = Annotated[list[str] | None, option("KEY=VALUE", "A recipe key. Repeat
 Plugins = Annotated[list[Path] | None, option("FILE", "A Python file to run, which registers losses.")]
 Seed = Annotated[int | None, option("N", "Seeds the weights, the dropout and the batches.")]
 Device = Annotated[str | None, option("NAME", "cpu, cuda or cuda:N; by default a GPU if there is one.")]
-Task = Annotated[str | None, option("NAME", "classification, the default.")]
+Task = Annotated[
+    str | None,
+    option(
+        "NAME",
+        "classification, multi-label, regression, tagging, question-answering or embedding; "
+        "by default the teacher's, or else the data's.",
+    ),
+]
+Metric = Annotated[str | None, option("NAME", "What to score and choose by, such as macro_f1.")]
+Labels = Annotated[str | None, option("A,B", "Label names, for an NLI model to choose among.")]
+Dimensions = Annotated[int | None, option("N", "For embeddings: fewer numbers than the teacher gives.")]
 Format = Annotated[str | None, option("NAME", "transformers, to keep to shapes that can be exported for it.")]
 Experiment = Annotated[str | None, option("NAME", "The MLflow experiment.")]
 Name = Annotated[str | None, option("NAME", "The MLflow run's name; by default the folder's.")]

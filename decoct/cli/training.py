@@ -35,7 +35,11 @@ def distill(
     seed: options.Seed = None,
     device: options.Device = None,
     task: options.Task = None,
+    metric: options.Metric = None,
+    labels: options.Labels = None,
+    dimensions: options.Dimensions = None,
     text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
     ignore_labels: options.IgnoreLabels = False,
     experiment: options.Experiment = None,
@@ -48,6 +52,38 @@ def distill(
     Example: decoct distill owner/model --data reviews.csv --max-size 1MB --out tiny
     """
     _train(decoct.distill, _arguments(locals()))
+
+
+def finetune(
+    out: Annotated[str, option("DIR", "The transformers folder to write.")],
+    base: Annotated[
+        str | None, typer.Argument(help="A hub id or a folder; by default one for the language.")
+    ] = None,
+    data: Annotated[list[Path] | None, option("FILE", "Labelled rows. Repeatable.")] = None,
+    val: options.Val = None,
+    test: options.Test = None,
+    method: Annotated[str | None, option("NAME", "full, the default; or features, on a frozen base.")] = None,
+    minutes: options.Minutes = None,
+    recipe: options.RecipeFile = None,
+    settings: options.Settings = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    task: options.Task = None,
+    metric: options.Metric = None,
+    text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
+    label_column: options.LabelColumn = None,
+    experiment: options.Experiment = None,
+    name: options.Name = None,
+    tag: options.Tags = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Make a teacher from a base model and labelled rows.
+
+    Example: decoct finetune sentence-transformers/all-MiniLM-L6-v2 --data labelled.csv --out teacher
+    """
+    made = decoct.finetune(**_arguments(locals()))
+    print(*made.description(), f"The teacher is in {out}.", sep="\n")
 
 
 def prune(
@@ -73,7 +109,11 @@ def prune(
     seed: options.Seed = None,
     device: options.Device = None,
     task: options.Task = None,
+    metric: options.Metric = None,
+    labels: options.Labels = None,
+    dimensions: options.Dimensions = None,
     text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
     ignore_labels: options.IgnoreLabels = False,
     experiment: options.Experiment = None,
@@ -115,7 +155,11 @@ def search(
     seed: options.Seed = None,
     device: options.Device = None,
     task: options.Task = None,
+    metric: options.Metric = None,
+    labels: options.Labels = None,
+    dimensions: options.Dimensions = None,
     text_column: options.TextColumn = None,
+    pair_column: options.PairColumn = None,
     label_column: options.LabelColumn = None,
     ignore_labels: options.IgnoreLabels = False,
     experiment: options.Experiment = None,
@@ -175,5 +219,7 @@ def _arguments(flags: dict[str, Any]) -> dict[str, Any]:
     """A command's flags as its function's arguments, which have the same names but for two."""
     given = {name: None if value == [] else value for name, value in flags.items()}
     given["settings"] = options.pairs(given["settings"], "--set")
-    given["tags"], given["plugins"] = options.pairs(given.pop("tag"), "--tag"), given.pop("plugin") or []
+    given["tags"] = options.pairs(given.pop("tag"), "--tag")
+    if "plugin" in given:
+        given["plugins"] = given.pop("plugin") or []
     return given

@@ -13,8 +13,8 @@ from tokenizers import Tokenizer
 from compress.bench.runners import OnnxRunner, Runner
 from compress.errors import DecoctError, suggestion
 from compress.paths import expanded
-from compress.runtime.classifier import load_tokenizer
 from compress.runtime.folder import GRAPH, METRICS, damaged, is_model_folder, read_config
+from compress.runtime.loading import load_tokenizer
 from compress.runtime.session import has_cuda_provider, open_session
 from distill.report.progress import note
 

@@ -26,7 +26,7 @@ _MOST_PARAMETERS = 450_000_000
 def serving_graph(teacher: Teacher, int8: bool) -> Path:
     if teacher.parameters > _MOST_PARAMETERS:
         raise ValueError("it is too large for one ONNX file")
-    path = cache_folder({"teacher": teacher.digest, "graph": "serving"}) / (
+    path = cache_folder({"teacher": teacher.digest, "graph": "serving" + " pairs" * teacher.task.pairs}) / (
         "int8.onnx" if int8 else "fp32.onnx"
     )
     if not path.exists():

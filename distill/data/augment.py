@@ -4,13 +4,18 @@ All that it knows of a language it learns from the rows and from the teacher's e
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from tokenizers import Encoding, Tokenizer
 
+from compress.task import Input, Task
 from compress.vocabulary import whole_words
+from distill.data.asking import question_about
+from distill.data.passages import sentences
 from distill.data.tokens import Ragged
 
 BATCH_ROWS = 2048
@@ -20,23 +25,40 @@ _COMMON_SHARE = 0.5
 # Neighbours come from the words that the tokenizer numbers first, which are its commonest.
 _CANDIDATES = 40_000
 _COMMAS, _JOINERS = (",", "，", "،", "、"), 4
+_OWN_QUESTIONS, _SENTENCES = 0.05, (2, 5)
+
+Random = np.random.Generator
 
 
 class Augmenter:
-    """`rows` are `texts` as `tokenizer` encodes them, and `table` has a vector for each of its ids."""
+    """`rows` are `texts` as `tokenizer` encodes them, and `table` has a vector for each of its ids.
+
+    A text is drawn in proportion to its weight, if there are `weights`.
+    """
 
     def __init__(
-        self, texts: Sequence[str], rows: Ragged, tokenizer: Tokenizer, table: torch.Tensor, seed: int
+        self,
+        texts: Sequence[Any],
+        rows: Ragged,
+        tokenizer: Tokenizer,
+        table: torch.Tensor,
+        seed: int,
+        weights: np.ndarray | None = None,
     ) -> None:
         self._texts, self._lengths, self._tokenizer, self._seed = texts, rows.lengths, tokenizer, seed
         self._words = whole_words(tokenizer)
         self._neighbours = _neighbours(np.bincount(rows.values), list(self._words), tokenizer, table)
-        self._joiners = _joiners(texts[:20_000], tokenizer, self._words)
+        self._chances = None if weights is None else weights / weights.sum()
 
-    def batch(self, number: int, swap_rate: float, join_rate: float) -> list[str]:
+    def batch(self, number: int, swap_rate: float, join_rate: float) -> list[Input]:
         """`BATCH_ROWS` new rows, a pure function of the seed and `number`. Some may equal their source."""
         random = np.random.default_rng([self._seed, number])
-        first, second = random.integers(len(self._texts), size=(2, BATCH_ROWS))
+        first, second = random.choice(len(self._texts), (2, BATCH_ROWS), p=self._chances)
+        return list(self._made(first, second, swap_rate, join_rate, random))
+
+    def _made(
+        self, first: np.ndarray, second: np.ndarray, swap_rate: float, join_rate: float, random: Random
+    ) -> Iterable[Input]:
         fits = self._lengths[first] + self._lengths[second] <= self._tokenizer.truncation["max_length"]
         joins = fits & (random.random(BATCH_ROWS) < join_rate)
         joiners = random.choice(self._joiners, BATCH_ROWS)
@@ -44,10 +66,17 @@ class Augmenter:
             f"{self._texts[a].rstrip(' .。')}{joiner}{self._texts[b]}" if join else self._texts[a]
             for a, b, join, joiner in zip(first, second, joins, joiners, strict=True)
         ]
-        pairs = zip(texts, self._tokenizer.encode_batch(texts), strict=True)
-        return [self._swapped(text, encoding, swap_rate, random) for text, encoding in pairs]
+        return self._all_swapped(texts, [swap_rate] * len(texts), random)
 
-    def _swapped(self, text: str, encoding: Encoding, rate: float, random: np.random.Generator) -> str:
+    @cached_property
+    def _joiners(self) -> list[str]:
+        return _joiners(self._texts[:20_000], self._tokenizer, self._words)
+
+    def _all_swapped(self, texts: list[str], rates: Iterable[float], random: Random) -> list[str]:
+        rows = zip(texts, self._tokenizer.encode_batch(texts), rates, strict=True)
+        return [self._swapped(text, encoding, rate, random) for text, encoding, rate in rows]
+
+    def _swapped(self, text: str, encoding: Encoding, rate: float, random: Random) -> str:
         ids, spans, words = encoding.ids, encoding.offsets, [None, *encoding.word_ids, None]
         pieces, done = [], 0
         for place in np.flatnonzero(random.random(len(ids)) < rate).tolist():
@@ -59,6 +88,57 @@ class Augmenter:
                 pieces += [text[done:start], self._words[options[random.integers(len(options))]]]
                 done = end
         return "".join([*pieces, text[done:]])
+
+
+class PairAugmenter(Augmenter):
+    """Pairs of every degree of likeness, since two texts drawn at random are nearly always unrelated.
+
+    Most keep their partner. With `join_rate`, a text instead meets a changed copy of itself, or a stranger.
+    """
+
+    def _made(
+        self, first: np.ndarray, second: np.ndarray, swap_rate: float, join_rate: float, random: Random
+    ) -> Iterable[Input]:
+        pairs = []
+        for ours, theirs in zip(first.tolist(), second.tolist(), strict=True):
+            (a, b), kind = self._texts[ours], random.random() / max(join_rate, 1e-9)
+            pairs.append(
+                (a, b)
+                if kind >= 1
+                else (a, self._texts[theirs][1])
+                if kind < 0.4
+                else [(a, a), (b, b)][ours % 2]
+            )
+        rates = swap_rate * random.choice([0.0, 0.5, 1.0, 2.0], (2, len(pairs)), p=[0.4, 0.3, 0.2, 0.1])
+        left, right = (self._all_swapped([pair[n] for pair in pairs], rates[n], random) for n in (0, 1))
+        return zip(left, right, strict=True)
+
+
+class QuestionAugmenter(Augmenter):
+    """New questions about a few sentences of each passage, and now and then its own question, reworded."""
+
+    def _made(
+        self, first: np.ndarray, second: np.ndarray, swap_rate: float, join_rate: float, random: Random
+    ) -> Iterable[Input]:
+        questions, passages = [], []
+        for question, passage in (self._texts[row] for row in first.tolist()):
+            if random.random() > _OWN_QUESTIONS:
+                parts, count = sentences(passage), int(random.integers(*_SENTENCES))
+                start = random.integers(max(1, len(parts) - count + 1))
+                passage = "".join(parts[start : start + count]).strip()
+                question = question_about(passage, random)
+            questions.append(question)
+            passages.append(passage)
+        # A question that repeats its sentence word for word teaches only matching.
+        return zip(
+            self._all_swapped(questions, [swap_rate / 2] * len(questions), random), passages, strict=True
+        )
+
+
+def augmenter_for(task: Task) -> type[Augmenter]:
+    return (
+        QuestionAugmenter if task.name == "question-answering" else PairAugmenter if task.pairs else Augmenter
+    )
 
 
 def _neighbours(

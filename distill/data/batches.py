@@ -3,20 +3,49 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
+
+from distill.data.labels import UNLABELLED
+from distill.data.tokens import Ragged
 
 
 @dataclass(frozen=True)
 class Batch:
     ids: Tensor  # [B, L], the student's, padded on the right
     mask: Tensor  # [B, L], true at real tokens
-    labels: Tensor  # [B], -1 where there is no gold label
+    labels: Tensor  # [B], -1 where there is no gold label; for other tasks, their `Rules.targets`
+    segments: Tensor | None = None  # [B, L], for pairs
+
+
+def gold_batch(
+    ids: Ragged, targets: np.ndarray | Ragged, rows: np.ndarray, device: torch.device, pad_id: int = 0
+) -> Batch:
+    gold = targets.padded(rows, UNLABELLED)[0] if isinstance(targets, Ragged) else targets[rows]
+    tokens, mask, segments = batch_inputs(ids, rows, device, pad_id)
+    return Batch(tokens, mask, sent(gold, device), segments)
+
+
+def batch_inputs(
+    ids: Ragged, rows: np.ndarray, device: torch.device, pad_id: int = 0
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    (tokens, mask), segments = ids.padded(rows, pad_id), ids.padded_segments(rows)
+    return sent(tokens, device), sent(mask, device), None if segments is None else sent(segments, device)
+
+
+def sent(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to the GPU does not wait for the work queued there."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 class Batches:
-    def __init__(self, lengths: np.ndarray, tokens: int, seed: int) -> None:
-        self._lengths, self._seed = lengths, seed
-        self._cuts = _cuts(np.sort(lengths).tolist(), tokens)
+    """With `copies`, each row comes so many times in an epoch."""
+
+    def __init__(self, lengths: np.ndarray, tokens: int, seed: int, copies: np.ndarray | None = None) -> None:
+        self._rows = np.repeat(np.arange(len(lengths)), 1 if copies is None else copies)
+        self._lengths, self._seed = lengths[self._rows], seed
+        self._cuts = _cuts(np.sort(self._lengths).tolist(), tokens)
         self._epoch, self._plan = -1, list[np.ndarray]()
 
     def __len__(self) -> int:
@@ -29,7 +58,7 @@ class Batches:
             random = np.random.default_rng([self._seed, epoch])
             batches = np.split(np.lexsort((random.random(len(self._lengths)), self._lengths)), self._cuts)
             self._epoch, self._plan = epoch, [batches[i] for i in random.permutation(len(batches))]
-        return self._plan[place]
+        return self._rows[self._plan[place]]
 
 
 def _cuts(ascending: list[int], tokens: int) -> list[int]:

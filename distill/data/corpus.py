@@ -2,19 +2,22 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
 from annotated_types import Ge
+from tokenizers import Tokenizer
 
 from compress.errors import DecoctError
 from compress.settings import Count, Size
-from distill.data.examples import Columns, Source
-from distill.data.labels import UNLABELLED, label_ids
+from compress.task import TaskName, flat
+from distill.data.examples import Columns, Example, Source
 from distill.data.readers import Table, read_examples
+from distill.data.rows import Rows
 from distill.data.splits import distinct, hold_out, overlapping
 from distill.report.progress import note
+from distill.tasks.base import Rules
 
 # Held-out rows are lost to training, so few are taken when they only draw curves.
 VAL_ROWS, _VAL_ROWS_BESIDE_TEST = 500, 200
@@ -35,6 +38,13 @@ class DataSettings:
     val_rows: Size | None = None
     max_length: Annotated[int, Ge(4)] = 256
     seed: Count = 0
+    pair_column: str | None = None
+    # Whether a question may have no answer. By default, if one in the data has none.
+    abstain: bool | None = None
+
+    def columns(self, task: TaskName | None = None, pairs: bool | None = None) -> Columns:
+        named = self.text_column, self.label_column, self.ignore_labels, self.pair_column
+        return Columns(*named, task=task, pairs=pairs)
 
 
 @dataclass(frozen=True)
@@ -47,36 +57,25 @@ class Inputs:
 
     @classmethod
     def read(
-        cls, settings: DataSettings, train: Sequence[Source], val: Sequence[Source], test: Sequence[Source]
+        cls,
+        settings: DataSettings,
+        train: Sequence[Source],
+        val: Sequence[Source],
+        test: Sequence[Source],
+        task: TaskName | None = None,
+        pairs: bool | None = None,
     ) -> "Inputs":
+        """`task` and `pairs` are what the teacher is known to need."""
         if not train:
             raise DecoctError("There is no text to learn from. Give a file with --data; it needs no labels.")
-        columns = Columns(settings.text_column, settings.label_column, settings.ignore_labels)
+        columns = settings.columns(task, pairs)
         return cls(*([read_examples(source, columns) for source in role] for role in (train, val, test)))
 
     def by_role(self) -> list[tuple[str, Table]]:
         return [(role, table) for role in ("train", "val", "test") for table in getattr(self, role)]
 
-
-@dataclass(frozen=True)
-class Rows:
-    texts: list[str]
-    labels: np.ndarray
-
-    @classmethod
-    def of(cls, tables: Sequence[Table], names: Sequence[str], label_map: dict[str, str]) -> "Rows":
-        labels = [np.empty(0, np.int64), *(label_ids(table.examples, names, label_map) for table in tables)]
-        return cls([example.text for table in tables for example in table.examples], np.concatenate(labels))
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    def take(self, rows: np.ndarray) -> "Rows":
-        return Rows([self.texts[row] for row in rows.tolist()], self.labels[rows])
-
-    @property
-    def labelled(self) -> np.ndarray:
-        return self.labels != UNLABELLED
+    def examples(self, role: str) -> list[Example]:
+        return [example for table in getattr(self, role) for example in table.examples]
 
 
 @dataclass(frozen=True)
@@ -92,25 +91,28 @@ class Corpus:
         return self.test or self.val
 
 
-def split(inputs: Inputs, names: Sequence[str], settings: DataSettings) -> Corpus:
+def split(inputs: Inputs, rules: Rules, settings: DataSettings) -> Corpus:
     train, val, test = (
-        Rows.of(t, names, settings.label_map) for t in (inputs.train, inputs.val, inputs.test)
+        rules.rows(inputs.examples(role), settings.label_map, role == "train")
+        for role in ("train", "val", "test")
     )
+    if not (train := rules.before_the_split(train)):
+        raise DecoctError(f"No row of --data is long enough for {rules.model} to learn from.")
     given = len(train)
-    train = train.take(distinct(train.texts, train.labels))
+    train = train.take(distinct(list(map(flat, train.texts)), rules.strata(train)))
     repeated = given - len(train)
-    evaluated = overlapping(train.texts, val.texts + test.texts)
+    evaluated = overlapping(map(rules.subject, train.texts), map(rules.subject, val.texts + test.texts))
     train = train.take(np.flatnonzero(~evaluated))
     if not train:
         raise DecoctError("Every row of --data is also in --val or --test. Give them different rows.")
-    train = train.take(_seeded_order(train.texts, settings.seed))
+    train = train.take(_seeded_order(list(map(flat, train.texts)), settings.seed))
     dropped = {"repeats": repeated, "that are also evaluation rows": int(evaluated.sum())}
     if settings.max_rows is not None and len(train) > settings.max_rows:
         dropped["outside a seeded sample of the whole"] = len(train) - settings.max_rows
         train = train.take(np.arange(settings.max_rows))
     if not val:
         wanted = settings.val_rows or (_VAL_ROWS_BESIDE_TEST if test else VAL_ROWS)
-        kept, held = hold_out(train.texts, train.labels, wanted, settings.seed)
+        kept, held = _held_out(train, rules, wanted, settings.seed)
         dropped["that resemble validation rows"] = len(train) - len(kept) - len(held)
         train, val = train.take(np.sort(kept)), train.take(np.sort(held))
     if not val and not test:
@@ -122,6 +124,29 @@ def split(inputs: Inputs, names: Sequence[str], settings: DataSettings) -> Corpu
     if reasons := [f"{count:,} {reason}" for reason, count in dropped.items() if count]:
         note(f"Left out of training: {', '.join(reasons)}.")
     return Corpus(train, val, test)
+
+
+def for_training(corpus: Corpus, rules: Rules, tokenizer: Tokenizer) -> Corpus:
+    """With the training rows as the network reads them. Says how many are cut short even so."""
+    train = rules.for_training(corpus.train, corpus.val.texts + corpus.test.texts, tokenizer)
+    if not train:
+        raise DecoctError("Every text of --data is also in --val or --test. Give them different rows.")
+    length = tokenizer.truncation["max_length"]
+    # No text has more tokens than bytes.
+    long = [text for text in train.texts if len(flat(text).encode()) > length - 4]
+    if cut := sum(bool(encoding.overflowing) for encoding in tokenizer.encode_batch_fast(long)):
+        note(f"{cut:,} of {len(train):,} training rows are cut at the maximum length, {length} tokens.")
+    return replace(corpus, train=train)
+
+
+def _held_out(rows: Rows, rules: Rules, wanted: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `hold_out`, with all the rows of a subject on one side."""
+    numbers: dict[str, int] = {}
+    subjects = np.array([numbers.setdefault(rules.subject(text), len(numbers)) for text in rows.texts])
+    strata = np.full(len(numbers), -1)
+    np.maximum.at(strata, subjects, rules.strata(rows))
+    kept, held = hold_out(list(numbers), strata, max(1, wanted * len(numbers) // len(rows)), seed)
+    return np.flatnonzero(np.isin(subjects, kept)), np.flatnonzero(np.isin(subjects, held))
 
 
 def _seeded_order(texts: Sequence[str], seed: int) -> np.ndarray:

@@ -40,24 +40,24 @@ def label_ids(
     first_use: dict[tuple[str, str], Example] = {}
     for example in examples:
         first_use.setdefault((example.source, example.label or ""), example)
-    if "-1" not in mapped and "-1" not in map(_key, names):
+    if "-1" not in mapped and "-1" not in map(label_key, names):
         _refuse_signed_labels(first_use, names)
     ids: dict[str, int] = {}
     for (_, label), example in first_use.items():
-        found = mapped.get(_key(label), _teacher_id(label, teacher, names))
+        found = mapped.get(label_key(label), _teacher_id(label, teacher, names))
         if found is None:
             raise _unknown_label(example, names)
         ids[label] = found
     return np.array([ids[example.label or ""] for example in examples], dtype=np.int64)
 
 
-def _key(label: object) -> str:
+def label_key(label: object) -> str:
     # NFKC turns the full-width letters and digits of East Asian keyboards into the usual ones.
     return " ".join(clean_label(unicodedata.normalize("NFKC", str(label))).casefold().split())
 
 
 def _teacher_ids(names: Sequence[str]) -> dict[str, int]:
-    keys = [_key(name) for name in names]
+    keys = [label_key(name) for name in names]
     ids = {"": UNLABELLED, "-1": UNLABELLED}
     # Beside names 1 to 5, a 0 is a sign of another numbering, not the id of the first.
     if not all(_WHOLE_NUMBER.fullmatch(key) for key in keys):
@@ -67,7 +67,7 @@ def _teacher_ids(names: Sequence[str]) -> dict[str, int]:
 
 def _teacher_id(label: str, teacher: dict[str, int], names: Sequence[str]) -> int | None:
     # The exact spelling comes first, for a teacher whose names differ only in case.
-    return names.index(label) if label in names else teacher.get(_key(label))
+    return names.index(label) if label in names else teacher.get(label_key(label))
 
 
 def _mapped_ids(
@@ -81,7 +81,7 @@ def _mapped_ids(
                 f"data.label_map.{theirs} is {teachers!r}, which is not one of the teacher's labels. "
                 f"{suggestion(str(teachers), names)}"
             )
-        mapped[_key(theirs)] = found
+        mapped[label_key(theirs)] = found
     return mapped
 
 
@@ -89,7 +89,7 @@ def _refuse_signed_labels(uses: Iterable[tuple[str, str]], names: Sequence[str])
     """-1 is GLUE's mark of a row without a label, and also many people's negative class."""
     by_source = defaultdict(set)
     for source, label in uses:
-        if key := _key(label):
+        if key := label_key(label):
             by_source[source].add(key)
     for source, keys in by_source.items():
         if keys == {"-1", "1"} or (keys == {"-1", "0", "1"} and len(names) == 3):

@@ -9,25 +9,34 @@ from itertools import chain, pairwise
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
+from compress.task import Input
+
 _CHUNK_ROWS = 4096
 
 
 @dataclass(frozen=True)
 class Ragged:
-    """Rows of different lengths, end to end."""
+    """Rows of different lengths, end to end. The token ids of pairs have `segments` beside them."""
 
     values: np.ndarray
     lengths: np.ndarray
+    segments: np.ndarray | None = None
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[int]]) -> "Ragged":
+    def of(cls, rows: Sequence[Sequence[int]], segments: Sequence[Sequence[int]] | None = None) -> "Ragged":
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        return cls(np.fromiter(chain.from_iterable(rows), "<i4", lengths.sum()), lengths)
+        beside = np.fromiter(chain.from_iterable(segments), np.uint8, lengths.sum()) if segments else None
+        return cls(np.fromiter(chain.from_iterable(rows), "<i4", lengths.sum()), lengths, beside)
 
     @classmethod
     def joined(cls, parts: Sequence["Ragged"]) -> "Ragged":
         parts = parts or [cls.of([])]
-        return cls(np.concatenate([p.values for p in parts]), np.concatenate([p.lengths for p in parts]))
+        values, lengths = (
+            np.concatenate([p.values for p in parts]),
+            np.concatenate([p.lengths for p in parts]),
+        )
+        segments = [p.segments for p in parts if p.segments is not None]
+        return cls(values, lengths, np.concatenate(segments) if segments else None)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -50,7 +59,8 @@ class Ragged:
     def take(self, rows: np.ndarray) -> "Ragged":
         lengths = self.lengths[rows]
         shifts = np.repeat(self.bounds[rows] - (lengths.cumsum() - lengths), lengths)
-        return Ragged(self.values[shifts + np.arange(len(shifts))], lengths)
+        places = shifts + np.arange(len(shifts))
+        return Ragged(self.values[places], lengths, None if self.segments is None else self.segments[places])
 
     def padded(self, rows: np.ndarray, fill: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The rows as a matrix, padded on the right, and the mask of its real places."""
@@ -60,31 +70,49 @@ class Ragged:
         matrix[mask] = chosen.values
         return matrix, mask
 
+    def padded_segments(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.segments is None else self.segment_rows.padded(rows)[0]
 
-def encode(tokenizer: Tokenizer, texts: Sequence[str]) -> Ragged:
-    """A text that comes to no tokens at all gets token 0, as it does in `Classifier`."""
-    chunks = (tokenizer.encode_batch_fast(chunk) for chunk in _chunks(texts))
-    return Ragged.joined([Ragged.of([encoding.ids or [0] for encoding in chunk]) for chunk in chunks])
+    @cached_property
+    def segment_rows(self) -> "Ragged":
+        assert self.segments is not None
+        return Ragged(self.segments, self.lengths)
 
 
-def align(student: Tokenizer, teacher: Tokenizer, texts: Sequence[str]) -> Ragged:
+def encode(tokenizer: Tokenizer, texts: Sequence[Input]) -> Ragged:
+    """A text that comes to no tokens at all gets token 0, as it does in `Predictor`."""
+    parts = []
+    for chunk in _chunks(texts):
+        encodings = tokenizer.encode_batch_fast(chunk)
+        segments = None if isinstance(chunk[0], str) else [each.type_ids or [0] for each in encodings]
+        parts.append(Ragged.of([each.ids or [0] for each in encodings], segments))
+    return Ragged.joined(parts)
+
+
+def align(student: Tokenizer, teacher: Tokenizer, texts: Sequence[Input]) -> Ragged:
     """For each student token, the place of the teacher token that covers its first character."""
     pairs = (zip(student.encode_batch(c), teacher.encode_batch(c), strict=True) for c in _chunks(texts))
     return Ragged.joined([Ragged.of([_places(*pair) or [0] for pair in chunk]) for chunk in pairs])
 
 
 def _places(student: Encoding, teacher: Encoding) -> Sequence[int]:
-    ours, theirs = student.offsets, teacher.offsets
+    """A special token takes the teacher's first, its last, or the one between the two texts of a pair."""
+    ours, theirs, their_sides = student.offsets, teacher.offsets, teacher.sequence_ids
     if ours == theirs:
         return range(len(ours))
-    inner = [place for place, special in enumerate(teacher.special_tokens_mask) if not special] or [0]
-    ends = [theirs[place][1] for place in inner]
-    last = max(0, len(theirs) - 1)
+    inner = [[place for place, side in enumerate(their_sides) if side == each] or [0] for each in (0, 1)]
+    ends, last = (
+        [[theirs[place][1] for place in places if theirs] for places in inner],
+        max(0, len(theirs) - 1),
+    )
+    special = {0: 0, len(ours) - 1: last}
     return [
-        (last if place else 0) if special else inner[min(bisect_right(ends, start), len(inner) - 1)]
-        for place, ((start, _), special) in enumerate(zip(ours, student.special_tokens_mask, strict=True))
+        special.get(place, min(inner[0][-1] + 1, last))
+        if side is None
+        else inner[side][min(bisect_right(ends[side], start), len(inner[side]) - 1)]
+        for place, ((start, _), side) in enumerate(zip(ours, student.sequence_ids, strict=True))
     ]
 
 
-def _chunks(texts: Sequence[str]) -> Iterator[list[str]]:
+def _chunks(texts: Sequence[Input]) -> Iterator[list[Input]]:
     return (list(texts[start : start + _CHUNK_ROWS]) for start in range(0, len(texts), _CHUNK_ROWS))

@@ -13,9 +13,10 @@ import torch
 from tokenizers import Tokenizer
 
 from compress.settings import Count, Share, Size
-from distill.data.augment import BATCH_ROWS, Augmenter
-from distill.data.corpus import Corpus, Rows
-from distill.data.labels import UNLABELLED
+from compress.task import ONE_LABEL, Input, Task, flat
+from distill.data.augment import BATCH_ROWS, Augmenter, augmenter_for
+from distill.data.corpus import Corpus
+from distill.data.rows import Rows
 from distill.data.splits import overlapping
 from distill.data.tokens import Ragged, encode
 
@@ -42,6 +43,8 @@ class TransferSettings:
     swap_rate: Share = 0.4
     join_rate: Share = 0.33
     probe_vocabulary: Size | None = None
+    # Whether to oversample the teacher's rare labels. By default, if the metric weighs all classes alike.
+    balance: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,17 @@ def build_transfer_set(
     table: torch.Tensor,
     seed: int,
     cost: Cost,
+    task: Task = ONE_LABEL,
+    weigh: Callable[[Ragged], np.ndarray] | None = None,
+    target_tokens: int = TARGET_TOKENS,
 ) -> TransferSet:
-    """`tokenizer` and `table` are the teacher's; `words` are the student's, best first."""
+    """`tokenizer` and `table` are the teacher's; `words` are the student's, best first.
+
+    `weigh` says how often each of the user's rows is to be the source of a new one.
+    """
     evaluation = corpus.val.texts + corpus.test.texts
-    probes = _without(words, evaluation)[: settings.probes]
+    evaluation += [side for text in evaluation if not isinstance(text, str) for side in text]
+    probes = _without([] if task.pairs else words, evaluation)[: settings.probes]
     probe_ids, texts = encode(tokenizer, probes), corpus.train.texts[: settings.rows]
     row_ids = encode(tokenizer, texts)
 
@@ -81,10 +91,12 @@ def build_transfer_set(
     row_ids, probe_ids = row_ids.take(np.arange(len(texts))), probe_ids.take(np.arange(len(probes)))
     left -= probe_costs[: len(probes)].sum()
 
-    added, added_ids = list[str](), Ragged.of([])
-    tokens = min(TARGET_TOKENS - row_ids.tokens - probe_ids.tokens, MOST_COPIES * row_ids.tokens)
+    added, added_ids = list[Input](), Ragged.of([])
+    tokens = min(target_tokens - row_ids.tokens - probe_ids.tokens, MOST_COPIES * row_ids.tokens)
     if (tokens if settings.augmented is None else settings.augmented) > 0 and left > _LEAST_SHARE:
-        augmenter = Augmenter(texts, row_ids, tokenizer, table, seed)
+        augmenter = augmenter_for(task)(
+            texts, row_ids, tokenizer, table, seed, weigh(row_ids) if weigh else None
+        )
         batches = _new_rows(augmenter, settings, {*texts, *probes}, evaluation)
 
         def shares(ids: Ragged) -> np.ndarray:
@@ -93,11 +105,9 @@ def build_transfer_set(
 
         added, added_ids = _taken(batches, tokenizer, shares)
 
-    labels = np.full(len(texts) + len(probes) + len(added), UNLABELLED)
-    labels[: len(texts)] = corpus.train.labels[: len(texts)]
     sampled = len(texts) if len(texts) < len(corpus.train) else None
     return TransferSet(
-        Rows([*texts, *probes, *added], labels),
+        corpus.train.take(np.arange(len(texts))).and_unlabelled([*probes, *added]),
         Ragged.joined([row_ids, probe_ids, added_ids]),
         range(len(texts), len(texts) + len(probes)),
         replace(settings, rows=sampled, probes=len(probes), augmented=len(added)),
@@ -105,8 +115,8 @@ def build_transfer_set(
 
 
 def _new_rows(
-    augmenter: Augmenter, settings: TransferSettings, seen: set[str], evaluation: list[str]
-) -> Iterator[list[str]]:
+    augmenter: Augmenter, settings: TransferSettings, seen: set[Input], evaluation: list[Input]
+) -> Iterator[list[Input]]:
     """Batches of augmented rows, until the text yields next to no new ones."""
     for number in itertools.count():
         made = dict.fromkeys(augmenter.batch(number, settings.swap_rate, settings.join_rate))
@@ -117,9 +127,9 @@ def _new_rows(
             return
 
 
-def _taken(batches: Iterator[list[str]], tokenizer: Tokenizer, shares: Cost) -> tuple[list[str], Ragged]:
+def _taken(batches: Iterator[list[Input]], tokenizer: Tokenizer, shares: Cost) -> tuple[list[Input], Ragged]:
     """Rows until one of two limits is used up. `shares` gives [2, rows]: what each row takes of each."""
-    texts, parts, left = list[str](), list[Ragged](), np.full(2, 1 + 1e-9)
+    texts, parts, left = list[Input](), list[Ragged](), np.full(2, 1 + 1e-9)
     for batch in batches:
         ids = encode(tokenizer, batch)
         taken = shares(ids)
@@ -132,9 +142,9 @@ def _taken(batches: Iterator[list[str]], tokenizer: Tokenizer, shares: Cost) -> 
     return texts, Ragged.joined(parts)
 
 
-def _without(texts: Sequence[str], evaluation: Sequence[str]) -> list[str]:
+def _without(texts: Sequence[Input], evaluation: Sequence[Input]) -> list[Input]:
     """A probe or an augmented row can happen to be an evaluation row, and must then not be trained on."""
-    return list(itertools.compress(texts, ~overlapping(texts, evaluation)))
+    return list(itertools.compress(texts, ~overlapping(map(flat, texts), map(flat, evaluation))))
 
 
 def _within(costs: np.ndarray, allowed: float) -> int:

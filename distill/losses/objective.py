@@ -42,7 +42,10 @@ class Objective(nn.Module):
         for loss in self.losses:
             if isinstance(loss, HiddenStates):
                 loss.fit(
-                    [(self.student(b.ids, b.mask, loss.student_signals), theirs, b) for b, theirs in lessons]
+                    [
+                        (self.student(b.ids, b.mask, loss.student_signals, b.segments), theirs, b)
+                        for b, theirs in lessons
+                    ]
                 )
         self.student.train(self.training)
 
@@ -60,7 +63,8 @@ class Objective(nn.Module):
     def forward(self, batch: Batch, teacher: Outputs, names: Sequence[str]) -> tuple[Tensor, Tensor]:
         """The weighted sum of the named terms, and each of them unweighted."""
         losses = [self._terms[name] for name in names]
-        outputs = self.student(batch.ids, batch.mask, reduce(or_, (loss.student_signals for loss in losses)))
+        signals = reduce(or_, (loss.student_signals for loss in losses))
+        outputs = self.student(batch.ids, batch.mask, signals, batch.segments)
         terms = [loss(outputs, teacher, batch).float() for loss in losses]
         weighted = [loss.settings.weight * term for loss, term in zip(losses, terms, strict=True)]
         return torch.stack(weighted).sum(), torch.stack(terms).detach()

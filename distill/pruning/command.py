@@ -6,12 +6,13 @@ from typing import Any
 from compress import checkpoints, hub
 from compress.errors import DecoctError
 from compress.paths import expanded
-from compress.runtime.folder import is_model_folder
+from compress.runtime.folder import is_model_folder, read_config
 from compress.settings import section
 from distill.design import CHANGEABLE_IN_A_CHECKPOINT
 from distill.recipe_sources import RecipeSource, lasting, read_recipe, without_settled
-from distill.report.origin import saved_section, teacher_of
+from distill.report.origin import saved_recipe, saved_section, teacher_of
 from distill.report.progress import note, warn
+from distill.teacher.mixture import saved_mix
 
 
 def pruning_recipe(model: str, source: RecipeSource, has_teacher: bool) -> dict[str, Any]:
@@ -20,9 +21,19 @@ def pruning_recipe(model: str, source: RecipeSource, has_teacher: bool) -> dict[
     del values["settled"]
     if not is_model_folder(folder) and (reason := checkpoints.unsupported(hub.open_config(model))):
         raise DecoctError(f"{model} cannot be pruned: {reason}. Use decoct distill.")
+    if not is_model_folder(folder) and saved_mix(model, hub.open_config(model)):
+        raise DecoctError(f"{model} cannot be pruned: its head mixes layers. Use decoct distill.")
     teacher, data = (section(values.get(name), name) for name in ("teacher", "data"))
     if not has_teacher and not teacher.get("name"):
         teacher["name"] = lasting(_default_teacher(model))
+        if teacher["name"] == teacher_of(folder):
+            saved = saved_section(folder, "teacher")
+            teacher = {
+                key: saved[key] for key in ("labels", "hypothesis", "dimensions") if key in saved
+            } | teacher
+    if is_model_folder(folder):
+        values["task"] = values.get("task") or read_config(folder)["task"]
+        values["metric"] = values.get("metric") or saved_recipe(folder).get("metric")
     data.setdefault("label_map", saved_section(folder, "data").get("label_map"))
     student = section(values.get("student"), "student")
     student = {key: value for key, value in student.items() if key in CHANGEABLE_IN_A_CHECKPOINT}

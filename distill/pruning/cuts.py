@@ -18,6 +18,7 @@ from compress.pruning.importance import scores
 from compress.pruning.selection import Limit, select
 from compress.pruning.survey import survey
 from compress.pruning.units import floor
+from compress.task import flat
 from distill.data.batches import Batches
 from distill.data.tokens import encode
 from distill.design import Design
@@ -139,7 +140,9 @@ class Pruner:
         """A latency is foreseen on the line from the smallest model's to this one's."""
         if not (limit := self._recipe.budget.max_latency):
             return self._size_limits()
-        length = int(np.percentile(encode(self._design.tokenizer, self._watch.texts).lengths, 95))
+        length = int(
+            np.percentile(encode(self._design.tokenizer, list(map(flat, self._watch.texts))).lengths, 95)
+        )
 
         def work(config: StudentConfig) -> float:
             passes = len(config.encoder.passes) - len(self._floor.encoder.passes)

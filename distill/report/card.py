@@ -5,21 +5,13 @@ from collections.abc import Sequence
 
 from compress.model.config import StudentConfig
 from compress.paths import expanded
+from compress.task import Task
 from distill.data.readers import Table
 from distill.report.result import Result
 from distill.report.summary import footnotes, table
+from distill.report.usage import onnx_lines, transformers_lines
+from distill.tasks import RULES
 
-_USAGE = """\
-import json
-import numpy as np
-from onnxruntime import InferenceSession
-from tokenizers import Tokenizer
-
-labels = json.load(open("config.json"))["labels"]
-ids = np.array([Tokenizer.from_file("tokenizer.json").encode("Your text here").ids], dtype=np.int64)
-inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-logits = InferenceSession("model.onnx").run(None, inputs)[0]
-print(labels[logits[0].argmax()])"""
 LIMITS = (
     "## Limits",
     "It has learnt the teacher's mistakes and biases too, and it knows only text like its training rows: "
@@ -37,20 +29,15 @@ def model_card(
 ) -> str:
     header, *rows = (f"| {' | '.join(row)} |" for row in table(result))
     start = f", starting from {code(public_name(checkpoint))}" if checkpoint else ""
-    data = [
-        f"- {role}: {code(t.name)}, {len(t.examples):,} rows, sha256 {t.digest[:12]}" for role, t in tables
-    ]
     paragraphs = [
-        "---\npipeline_tag: text-classification\ntags: [decoct, distillation, onnx]\n---",
+        f"---\npipeline_tag: {RULES[config.task.name].pipeline_tag}\ntags: [decoct, distillation, onnx]\n---",
         f"# {code(result.folder.name)}",
-        f"A text classifier that decoct distilled from {code(public_name(teacher))}{start}. "
-        f"Its labels are {', '.join(map(code, labels))}.",
+        opening(config.task, labels, f"distilled from {code(public_name(teacher))}{start}"),
         "\n".join([header, "| --- | ---: | ---: | --- |", *rows]),
         f"{' '.join(footnotes(result))} The CPU: {result.hardware['cpu']}, {result.hardware['cores']} cores.",
-        *usage(),
+        *usage(config.task),
         *shape(config),
-        "## Data",
-        "\n".join(data),
+        *data(tables),
         f"It was trained on {result.transfer_rows:,} rows ({result.transfer_tokens:,} tokens), probes and "
         "augmented rows included. `recipe.yaml` holds every setting.",
         *LIMITS,
@@ -58,7 +45,23 @@ def model_card(
     return "\n\n".join(paragraphs) + "\n"
 
 
-def usage(packages: str = "onnxruntime tokenizers", lines: str = _USAGE) -> list[str]:
+def opening(task: Task, labels: Sequence[str], made: str) -> str:
+    pairs = " of pairs" * (task.pairs and not task.per_token)
+    named = not task.continuous and task.name != "question-answering"
+    listed = f" Its labels are {', '.join(map(code, labels))}." * named
+    return f"{RULES[task.name].model.capitalize()}{pairs} that decoct {made}.{listed}"
+
+
+def data(tables: Sequence[tuple[str, Table]]) -> list[str]:
+    lines = (
+        f"- {role}: {code(t.name)}, {len(t.examples):,} rows, sha256 {t.digest[:12]}" for role, t in tables
+    )
+    return ["## Data", "\n".join(lines)]
+
+
+def usage(task: Task, stock: bool = False) -> list[str]:
+    packages = "transformers torch" if stock else "onnxruntime tokenizers"
+    lines = transformers_lines(task) if stock else onnx_lines(task)
     return ["## Run it", f"In this folder, after `pip install {packages}`:", f"```python\n{lines}\n```"]
 
 
@@ -68,8 +71,14 @@ def shape(config: StudentConfig) -> list[str]:
         "## Shape",
         f"{config.vocab_size:,} tokens of {config.embedding_size} numbers, hidden size {config.hidden_size}, "
         f"{len(stack.passes)} passes over {len(stack.mixers)} attention and {len(stack.ffns)} feed-forward "
-        f"blocks. It reads the first {config.max_length} tokens of a text.",
+        f"blocks. {reach(config)}",
     ]
+
+
+def reach(config: StudentConfig) -> str:
+    if config.task.per_token:
+        return f"It reads {config.max_length} tokens at a time, and decoct gives it longer text in windows."
+    return f"It reads the first {config.max_length} tokens of a text."
 
 
 def public_name(model: str) -> str:

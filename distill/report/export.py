@@ -15,12 +15,8 @@ from distill.report import card
 from distill.report.origin import first_teacher, licence_of, saved_section
 from distill.report.progress import count, size, warn
 from distill.report.summary import quantisation_note
-
-_PIPELINE = """\
-from transformers import pipeline
-
-classify = pipeline("text-classification", model=".")
-print(classify("Your text here", truncation=True))"""
+from distill.tasks import RULES
+from distill.tasks.metrics import shown
 
 
 @dataclass(frozen=True)
@@ -39,6 +35,7 @@ class Export:
     score: float | None = None
     rows: int | None = None
     scored_on: str | None = None
+    task: str = "classification"
 
     def save(self, folder: Path) -> None:
         figures = {name: value for name, value in asdict(self).items() if name != "folder"}
@@ -54,28 +51,30 @@ class Export:
         ]
         if self.score is not None:
             rows = f"{self.rows:,} {self.scored_on} rows"
-            lines.append(f"Its {self.metric} is {self.score:.1%} on {rows}, in {self.scored_as}.")
-        return lines + quantisation_note(self.quantisation)
+            lines.append(
+                f"Its {self.metric} is {shown(str(self.metric), self.score)} on {rows}, in {self.scored_as}."
+            )
+        return lines + quantisation_note(self.quantisation, self.task)
 
 
 def export_card(result: Export, model: str, config: StudentConfig, labels: Sequence[str]) -> str:
     teacher, stock = first_teacher(model), result.format == "transformers"
-    matter = yaml.safe_dump(_front_matter(result, model, teacher), sort_keys=False, allow_unicode=True)
+    tag = RULES[config.task.name].pipeline_tag
+    matter = yaml.safe_dump(_front_matter(result, model, teacher, tag), sort_keys=False, allow_unicode=True)
     made = "exported" if teacher == model else "distilled"
     paragraphs = [
         f"---\n{matter}---",
         f"# {card.code(result.folder.name)}",
-        f"A text classifier that decoct {made} from {card.code(card.public_name(teacher))}. "
-        f"Its labels are {', '.join(map(card.code, labels))}.",
+        card.opening(config.task, labels, f"{made} from {card.code(card.public_name(teacher))}"),
         " ".join(result.description()),
-        *(card.usage("transformers torch", _PIPELINE) if stock else card.usage()),
+        *card.usage(config.task, stock),
         *card.shape(config),
         *card.LIMITS,
     ]
     return "\n\n".join(paragraphs) + "\n"
 
 
-def _front_matter(result: Export, model: str, teacher: str) -> dict[str, Any]:
+def _front_matter(result: Export, model: str, teacher: str, tag: str) -> dict[str, Any]:
     start = saved_section(expanded(model), "student").get("checkpoint")
     # The Hub takes only its own ids as base models.
     bases = [name for name in dict.fromkeys([teacher, start]) if name and not _is_local(name)]
@@ -85,12 +84,12 @@ def _front_matter(result: Export, model: str, teacher: str) -> dict[str, Any]:
         **licence,
         **({"base_model": bases} if bases else {}),
         "library_name": result.format,
-        "pipeline_tag": "text-classification",
+        "pipeline_tag": tag,
         "tags": ["decoct", "distillation"],
     }
     if result.score is not None:
         entry = {
-            "task": {"type": "text-classification"},
+            "task": {"type": tag},
             "dataset": {"name": f"{result.rows} {result.scored_on} rows", "type": "custom"},
             "metrics": [{"type": result.metric, "value": round(result.score, 4)}],
         }

@@ -50,6 +50,11 @@ class Result:
     unknown_rate: float | None = None
     teacher_unknown_rate: float | None = None
     length_ratio: float | None = None
+    task: str = "classification"
+    scores: dict[str, float] = field(default_factory=dict)
+    agreement_metric: str = "accuracy"
+    cut_rows: int | None = None
+    tfidf_score: float | None = None
     # Under `--baseline`. It has a folder of its own, and is not stored in this one.
     baseline: "Result | None" = None
 

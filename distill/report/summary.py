@@ -5,20 +5,25 @@ from typing import Any
 
 from distill.report.progress import count, duration, size
 from distill.report.result import Result
+from distill.tasks.metrics import shown
 
 
 def table(result: Result) -> list[tuple[str, str, str, str]]:
     r = result
     rows = [("", "teacher", "student", "")]
     if r.metric != "agreement":
-        kept = f"{r.score / r.teacher_score:.1%} kept" if r.teacher_score else ""
-        rows.append((r.metric, f"{r.teacher_score:.1%}", f"{r.score:.1%}", kept))
+        kept = f"{r.score / r.teacher_score:.1%} kept" if r.teacher_score > 0 else ""
+        rows.append((r.metric, shown(r.metric, r.teacher_score), shown(r.metric, r.score), kept))
+    if r.tfidf_score is not None:
+        rows.append(
+            ("TF-IDF, linear", "", shown(r.metric, r.tfidf_score), "wins" * (r.tfidf_score > r.score))
+        )
     if r.baseline is not None:
         gain = f"distilling adds {100 * (r.score - r.baseline.score):+.1f} points"
-        rows.append(("on labels alone", "", f"{r.baseline.score:.1%}", gain))
+        rows.append(("on labels alone", "", shown(r.metric, r.baseline.score), gain))
     return [
         *rows,
-        ("agreement", "", f"{r.agreement:.1%}", ""),
+        ("agreement", "", shown(r.agreement_metric, r.agreement), _agreeing_by(r)),
         (
             "parameters",
             count(r.teacher_params),
@@ -48,28 +53,48 @@ def table(result: Result) -> list[tuple[str, str, str, str]]:
 
 def footnotes(result: Result) -> list[str]:
     r = result
-    in_float = f"; {r.float_score:.1%} before quantising" if r.precision != "float32" else ""
+    metric = r.agreement_metric if r.metric == "agreement" else r.metric
+    low, high, unquantised = (shown(metric, each) for each in (*r.interval, r.float_score))
+    in_float = f"; {unquantised} before quantising" if r.precision != "float32" else ""
     phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in r.phase_seconds.items())
     budget = f" As --max-latency counts it, p95 is {r.budget_p95_ms:.3g} ms." if r.budget_p95_ms else ""
     return [
         f"Scored as shipped, in {r.precision}, on {r.rows:,} {r.scored_on} rows "
-        f"(95% interval {r.interval[0]:.1%} to {r.interval[1]:.1%}{in_float}).",
-        *quantisation_note(r.quantisation),
+        f"(95% interval {low} to {high}{in_float}).",
+        *tfidf_note(r.tfidf_score, r.score, "student"),
+        *cut_note(r.cut_rows, r.scored_on),
+        *quantisation_note(r.quantisation, r.task),
         *_vocabulary_note(r),
-        f"Latency is the median from text to label, one row, one CPU thread; the teacher runs in torch. "
+        f"Latency is the median from text to answer, one row, one CPU thread; the teacher runs in torch. "
         f"FLOPs are for {r.flops_length} tokens.{budget}",
         f"Took {duration(r.seconds)} on {r.device}: {phases}.",
     ]
 
 
-def quantisation_note(figures: Mapping[str, Any]) -> list[str]:
+def tfidf_note(tfidf_score: float | None, score: float, model: str) -> list[str]:
+    wins = tfidf_score is not None and tfidf_score > score
+    return [f"TF-IDF wins here: it scores more than this {model}, and trains in seconds."] * wins
+
+
+def cut_note(rows: int | None, scored_on: str) -> list[str]:
+    return [f"{rows:,} {scored_on} rows are longer than the model reads, and were cut."] if rows else []
+
+
+def quantisation_note(figures: Mapping[str, Any], task: str) -> list[str]:
     if not figures:
         return []
     rows = f"{figures['rows']:,} {'made-up' if figures.get('text') == 'made-up' else 'real'} rows"
-    return [
-        f"Against the float model, on {rows}: the same label on {figures['agreement']:.1%}, and "
-        f"{figures['drift']:.2%} of probability moved. It multiplies in {figures['arithmetic']}."
-    ]
+    moved = {
+        "regression": f"scores moved by {figures['drift']:.2%} of their range",
+        "embedding": f"a mean cosine of {1 - figures['drift']:.4f}",
+    }.get(
+        task, f"the same label on {figures['agreement']:.1%}, and {figures['drift']:.2%} of probability moved"
+    )
+    return [f"Against the float model, on {rows}: {moved}. It multiplies in {figures['arithmetic']}."]
+
+
+def _agreeing_by(r: Result) -> str:
+    return "" if r.agreement_metric == "accuracy" else f"{r.agreement_metric} against the teacher's answers"
 
 
 def _vocabulary_note(r: Result) -> list[str]:

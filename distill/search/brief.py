@@ -8,7 +8,7 @@ from typing import Any
 from compress.settings import plain_data
 from distill.collection import MODELS
 from distill.data.corpus import Inputs
-from distill.data.examples import Example
+from distill.data.examples import Answer, Example
 from distill.data.readers import Table
 from distill.recipe import ROLES, Recipe
 from distill.search import axes
@@ -78,7 +78,7 @@ class Brief:
         """The plugins must have run."""
         tables = (
             [
-                Table(**t | {"examples": [Example(**row) for row in t["examples"]]})
+                Table(**t | {"examples": [_example(row) for row in t["examples"]]})
                 for t in data["inputs"][role]
             ]
             for role in ROLES
@@ -90,6 +90,15 @@ class Brief:
             "inputs": Inputs(*tables),
         }
         return cls(**data | parts)
+
+
+def _example(row: dict[str, Any]) -> Example:
+    """JSON has made lists of its tuples."""
+    lists: dict[str, Any] = {key: tuple(value) for key, value in row.items() if isinstance(value, list)}
+    answers: dict[str, Any] = (
+        {"answers": tuple(Answer(*each) for each in lists["answers"])} if "answers" in lists else {}
+    )
+    return Example(**row | lists | answers)
 
 
 def bounds_of(search: SearchSettings) -> str:

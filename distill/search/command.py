@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Collection as Keys
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from textwrap import indent
 from typing import Any
 
@@ -17,16 +18,17 @@ from distill import plan
 from distill.collection import Collection, DeadEnd
 from distill.data.corpus import VAL_ROWS, Inputs
 from distill.data.transfer import TransferSettings
+from distill.finetune.command import lacks_a_teacher, make_teacher
 from distill.groundwork import Groundwork
 from distill.job import Job
 from distill.losses.registry import registered_by_hand
-from distill.pipeline import resumable
 from distill.recipe import Recipe
 from distill.report.leaderboard import as_text
 from distill.report.page import write_report
 from distill.report.progress import count, duration, note, silence, size, warn
 from distill.report.study import STUDY, Study
 from distill.request import request_digest
+from distill.resuming import resumable
 from distill.search import axes
 from distill.search.address import storage_url
 from distill.search.brief import Brief, bounds_of, objectives_of
@@ -67,7 +69,13 @@ class Search:
                 f"Trials run in other processes, which do not know the loss {own[0]!r}. "
                 "Register it in a file, and name that in plugins=[...]."
             )
-        ground = Groundwork.lay(self._base(minutes and minutes * _ONE_RUN), inputs, clock)
+        base = self._base(minutes and minutes * _ONE_RUN)
+        if lacks_a_teacher(base, inputs):
+            taken = partial(folder.finished, "a new teacher's", bounds_of(self.settings))
+            made = make_teacher(base, inputs, str(folder.out), folder.overwrite, clock, taken)[0]
+            recipe = replace(self.recipe, teacher=made.teacher, task=made.task)
+            return replace(self, recipe=recipe).run(inputs, folder, clock.started)
+        ground = Groundwork.lay(base, inputs, clock)
         return self._up_to_its_student(ground)._run(ground, url, folder, clock)
 
     def _up_to_its_student(self, ground: Groundwork) -> "Search":
@@ -228,7 +236,7 @@ class Search:
         planner.announce_labelling(transfer.teacher_ids)
         if planner.labeller is not None:
             planner.labeller.label(transfer.teacher_ids, "Labelling")
-        ground.assessor.teacher_logits()
+        ground.assessor.teacher_decisions()
         return base, ground
 
 

@@ -20,7 +20,6 @@ from distill.search.brief import Brief, model_name, objectives_of
 from distill.search.judge import Judge, metrics_of
 from distill.search.schedule import finished
 from distill.search.store import Store, Trial
-from distill.tasks.classification import score
 from distill.timing import Stopwatch
 from distill.tracking import amend, fetch_model, track
 
@@ -134,8 +133,8 @@ def _other_commands_seconds(trials: list[Trial], brief: Brief) -> float:
 
 def _teacher(ground: Groundwork, judge: Judge, latency: Latency) -> Figures:
     teacher, test = ground.teacher, ground.corpus.test
-    logits = ground.assessor.teacher_logits() if test else None
-    tested = None if logits is None else score(logits, test.labels, logits)
+    theirs = ground.assessor.teacher_decisions() if test else None
+    tested = None if theirs is None else ground.rules.score(theirs, test.labels, theirs)
     return Figures(
         val_score=judge.teacher_score,
         params=teacher.parameters,

@@ -4,22 +4,26 @@ from dataclasses import asdict
 
 from compress import cost
 from compress.model.config import StudentConfig
-from compress.runtime.classifier import Classifier
+from compress.runtime.predictor import Predictor
+from compress.task import flat
 from distill.data.tokens import encode
 from distill.groundwork import Groundwork
 from distill.report.study import Figures
-from distill.tasks.classification import score
 
 
 class Judge:
     def __init__(self, ground: Groundwork) -> None:
         self.rows, self._theirs = ground.assessor.judged_rows()
-        own = score(self._theirs, self.rows.labels, self._theirs)
+        self._rules = ground.rules
+        own = self._rules.score(self._theirs, self.rows.labels, self._theirs)
         self.metric, self.teacher_score = own.metric, own.score
-        self.length = round(encode(ground.tokenizer, self.rows.texts).tokens / len(self.rows))
+        self.length = round(
+            encode(ground.tokenizer, list(map(flat, self.rows.texts))).tokens / len(self.rows)
+        )
 
-    def score(self, classifier: Classifier) -> float:
-        return score(classifier.logits(self.rows.texts), self.rows.labels, self._theirs).score
+    def score(self, predictor: Predictor) -> float:
+        gold = self._theirs if self.metric == "agreement" else self.rows.labels
+        return self._rules.measure(self._rules.decisions(predictor, self.rows), gold)
 
     def flops(self, config: StudentConfig) -> int:
         """For a row of the mean length."""

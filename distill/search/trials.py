@@ -15,8 +15,8 @@ from compress import cost
 from compress.errors import DecoctError
 from compress.export.folder import read_shape
 from compress.latency import Latency
-from compress.runtime.classifier import load_classifier
 from compress.runtime.folder import shipped_bytes
+from compress.runtime.loading import load_predictor
 from distill import plan
 from distill.collection import move_model, partial_of
 from distill.groundwork import Groundwork
@@ -29,7 +29,7 @@ from distill.search.brief import Brief, model_name
 from distill.search.candidate import candidate, trial_recipe
 from distill.search.judge import Judge, metrics_of
 from distill.search.store import STORAGE_ERRORS, Store, Trial
-from distill.teacher.model import torch_classifier
+from distill.teacher.model import torch_predictor
 from distill.timing import MARGIN, Stopwatch
 from distill.tracking import Run, track
 from distill.trainer import Diverged
@@ -109,7 +109,7 @@ class TrialRunner:
             student, start = job.design.student, job.recipe.student.checkpoint
             figures = Figures(
                 val_score=self.judge.score(
-                    torch_classifier(student, job.design.tokenizer, ground.teacher.labels)
+                    torch_predictor(student, job.design.tokenizer, ground.teacher.labels)
                 ),
                 params=cost.parameters(student.config),
                 bytes=byte_count,
@@ -149,7 +149,7 @@ class TrialRunner:
                 move_model(workspace.out, home)
             result, tested = Result.load(home), bool(self._ground.corpus.test)
             figures = Figures(
-                val_score=self.judge.score(load_classifier(home)),
+                val_score=self.judge.score(load_predictor(home)),
                 params=result.params,
                 bytes=result.bytes,
                 flops=self.judge.flops(read_shape(home)),

@@ -18,7 +18,9 @@ from distill.report.ablation import Ablation, Row
 from distill.report.progress import note, silence, warn
 from distill.report.result import Result
 from distill.request import request_digest
+from distill.route import routed
 from distill.sweep.cells import TAGS, Cell
+from distill.teacher.kinds import reading_for
 from distill.tracking import track
 from distill.trainer import Diverged
 from distill.workspace import Workspace, write_atomically
@@ -68,7 +70,10 @@ def _sorted_out(
 
     def grounds(place: int) -> str:
         recipe = cells[place].recipe
-        return repr((recipe.teacher.name, recipe.data, recipe.budget.minutes, recipe.training.device))
+        teacher = replace(recipe.teacher, runtime="auto", components=0)
+        return repr(
+            (teacher, recipe.task, recipe.metric, recipe.data, recipe.budget.minutes, recipe.training.device)
+        )
 
     for _, group in groupby(sorted(range(len(cells)), key=grounds), key=grounds):
         ground = None
@@ -77,10 +82,11 @@ def _sorted_out(
             try:
                 with silence():
                     ground = ground or Groundwork.lay(cell.recipe, _inputs(cell.recipe), clock)
-                    design = Job.prepare(cell.recipe, ground, clock).design
+                    recipe = routed(cell.recipe, ground.teacher)
+                    design = Job.prepare(recipe, ground, clock).design
             except DecoctError as error:
                 raise DecoctError(f"In {cell.variant!r} on {cell.data!r}: {error}") from None
-            request = request_digest(cell.recipe, ground.inputs, ground.teacher, design)
+            request = request_digest(recipe, ground.inputs, ground.teacher, design)
             workspace = Workspace(folder.out / MODELS / cell.folder, overwrite=False)
             try:
                 if workspace.finished(request):
@@ -95,7 +101,8 @@ def _sorted_out(
 
 
 def _inputs(recipe: Recipe) -> Inputs:
-    return Inputs.read(recipe.data, recipe.data.train, recipe.data.val, recipe.data.test)
+    needed = reading_for(recipe.teacher.name, recipe.task, bool(recipe.teacher.labels))
+    return Inputs.read(recipe.data, recipe.data.train, recipe.data.val, recipe.data.test, *needed)
 
 
 def _ablation(cells: Sequence[Cell], results: dict[int, Result], folder: Collection) -> Ablation:

@@ -1,1 +1,23 @@
-"""What a model is asked to do, and how it is scored."""
+"""Each task's gold, training rows and metrics, behind one interface: `Rules`. Imports no torch."""
+
+from collections.abc import Sequence
+
+from compress.task import Task, TaskName
+from distill.tasks.base import Rules
+from distill.tasks.classification import Classification, MultiLabel
+from distill.tasks.questions import Questions
+from distill.tasks.similarity import Embedding, Regression
+from distill.tasks.tagging import Tagging
+
+RULES: dict[TaskName, type[Rules]] = {
+    "classification": Classification,
+    "multi-label": MultiLabel,
+    "regression": Regression,
+    "tagging": Tagging,
+    "question-answering": Questions,
+    "embedding": Embedding,
+}
+
+
+def rules_for(task: Task, labels: Sequence[str], metric: str | None = None) -> Rules:
+    return RULES[task.name](task, labels, metric)

@@ -37,6 +37,8 @@ def cache_folder(identity: Mapping[str, object]) -> Path:
 
 
 def row_keys(rows: Ragged) -> np.ndarray:
+    if rows.segments is not None:
+        rows = Ragged(rows.values | rows.segments.astype("<i4") << 28, rows.lengths)
     digests = (hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in rows)
     return np.frombuffer(b"".join(digests), dtype="S16")
 

@@ -10,14 +10,16 @@ import numpy as np
 import torch
 
 from compress.errors import DecoctError
-from compress.runtime.classifier import equal_length_batches
-from compress.settings import Count
+from compress.model.choices import differences
+from compress.runtime.predictor import Tokens, equal_length_batches
+from compress.settings import Count, Size
 from distill.data.tokens import Ragged
 from distill.report.progress import progress, warn
 from distill.teacher.basis import basis
 from distill.teacher.cache import Store, row_keys
 from distill.teacher.model import Teacher
 from distill.teacher.runtimes import Runtime, RuntimeName, TorchRuntime, open_runtime, runtime_by_rule
+from distill.teacher.zero_shot import HYPOTHESIS
 
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 32_768}
 _SAVE_EVERY_SECONDS = 5.0
@@ -28,16 +30,25 @@ MOST_DRIFT = 0.03
 
 @dataclass(frozen=True)
 class TeacherSettings:
-    """`components` of each hidden state are cached. With 0, whole states are computed on line."""
+    """`components` of each hidden state are cached. With 0, whole states are computed on line.
+
+    An NLI teacher chooses among `labels`. An embedder's vectors are reduced to `dimensions`.
+    """
 
     name: str | None = None
     runtime: Literal["auto"] | RuntimeName = "auto"
     components: Count = 64
+    labels: tuple[str, ...] = ()
+    hypothesis: str = HYPOTHESIS
+    dimensions: Size | None = None
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """Cached signals. Row i's states begin at `states[layer][starts[layer][i]]`, one for each token."""
+    """Cached signals. Row i's states begin at `states[layer][starts[layer][i]]`, one for each token.
+
+    `logits` has a row for each text, or for each token of the texts in order.
+    """
 
     logits: np.ndarray
     states: dict[int, np.ndarray]
@@ -50,10 +61,10 @@ class Labeller:
     def __init__(
         self, teacher: Teacher, runtime: Runtime, layers: Sequence[int] = (), components: int = 0
     ) -> None:
-        self.runtime, self._layers = runtime, layers
+        self.runtime, self._layers, self._per_token = runtime, layers, teacher.task.per_token
         # A row's key is its token ids, which settles the text and the maximum length.
         source = {"teacher": teacher.digest, "runtime": runtime.name, "device": runtime.device.type}
-        self._stores = [Store(source | {"signal": "logits"}, len(teacher.labels), "<f4")]
+        self._stores = [Store(source | {"signal": "logits"}, teacher.dimensions.labels, "<f4")]
         self._projections = []
         for layer in layers:
             projection = basis(teacher, runtime, components)[layer]
@@ -68,7 +79,8 @@ class Labeller:
 
     def disk_bytes(self, lengths: np.ndarray) -> int:
         logits, *hidden = (store.row_bytes for store in self._stores)
-        return int(len(lengths) * (logits + 32 * len(self._stores)) + lengths.sum() * sum(hidden))
+        answers = lengths.sum() if self._per_token else len(lengths)
+        return int(answers * logits + len(lengths) * 32 * len(self._stores) + lengths.sum() * sum(hidden))
 
     def label(self, rows: Ragged, title: str) -> Labelled:
         keys = row_keys(rows)
@@ -80,7 +92,15 @@ class Labeller:
             starts = self._find(keys)
         logits, *states = (store.values() for store in self._stores)
         by_layer = (dict(zip(self._layers, part, strict=True)) for part in (states, starts[1:]))
-        return Labelled(logits[starts[0]], *by_layer)
+        counts = rows.lengths if self._per_token else np.ones(len(rows), np.int64)
+        places = np.repeat(starts[0] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+        return Labelled(logits[places], *by_layer)
+
+    def run(self, tokens: Tokens, title: str) -> Sequence[np.ndarray] | np.ndarray:
+        """For a `Predictor`, in place of its network."""
+        rows = Ragged.of(*tokens)
+        logits = self.label(rows, title).logits
+        return np.split(logits, rows.bounds[1:-1]) if self._per_token else logits
 
     def _find(self, keys: np.ndarray) -> np.ndarray:
         return np.stack([store.find(keys) for store in self._stores])
@@ -93,21 +113,24 @@ class Labeller:
         with progress(title, rows.tokens) as advance:
             for place in order:
                 ids = rows.padded(batches[place])[0]
-                done.append((batches[place], self._signals(ids)))
+                done.append((batches[place], self._signals(ids, rows.padded_segments(batches[place]))))
                 advance(ids.size)
                 if place == order[-1] or time.monotonic() - saved > _SAVE_EVERY_SECONDS:
                     self._save(done, keys, lacking)
                     done, saved = [], time.monotonic()
 
-    def _signals(self, ids: np.ndarray) -> list[np.ndarray]:
+    def _signals(self, ids: np.ndarray, segments: np.ndarray | None) -> list[np.ndarray]:
         """For each store, [B, its rows for one text, width]."""
-        logits, *hidden = self.runtime(ids, self._layers)
+        logits, *hidden = self.runtime(ids, self._layers, segments)
         if not logits.isfinite().all():
             raise DecoctError(
                 "The teacher's logits are not finite numbers. Check that its weights are whole."
             )
         reduced = (states @ p[:-1] + p[-1] for states, p in zip(hidden, self._projections, strict=True))
-        return [logits[:, None].cpu().numpy(), *(states.half().cpu().numpy() for states in reduced)]
+        return [
+            logits.reshape(len(ids), -1, logits.shape[-1]).cpu().numpy(),
+            *(states.half().cpu().numpy() for states in reduced),
+        ]
 
     def _save(
         self, done: list[tuple[np.ndarray, list[np.ndarray]]], keys: np.ndarray, lacking: np.ndarray
@@ -147,7 +170,7 @@ def checked_runtime(
             # The exporter and the runtime raise all kinds of errors for an architecture that they lack.
             problem = f"does not run on {name} ({type(error).__name__})"
         else:
-            drift = float((got - expected).abs().sum(1).mean() / 2)
+            drift = float(differences(teacher.task, got, expected)[0].mean())
             if drift <= MOST_DRIFT:
                 return CheckedRuntime(fast, drift, speed, torch_speed)
             problem = f"moves its probabilities by {drift:.3f} on {name}, and {MOST_DRIFT} is allowed"
@@ -157,15 +180,15 @@ def checked_runtime(
     return CheckedRuntime(plain, 0.0, torch_speed, torch_speed)
 
 
-def _timed(runtime: Runtime, sample: Ragged) -> tuple[torch.Tensor, float]:
-    """The sample's probabilities, and the tokens a second on a full batch of its typical length."""
-    batches = [sample.padded(batch)[0] for batch in equal_length_batches(sample.lengths, _CHECK_TOKENS)]
-    probabilities = torch.cat([runtime(ids, ())[0].cpu() for ids in batches]).softmax(1)
-    row = batches[len(batches) // 2][:1]
+def _timed(runtime: Runtime, sample: Ragged) -> tuple[list[torch.Tensor], float]:
+    """The sample's logits by batch, and the tokens a second on a full batch of its typical length."""
+    batches = list(equal_length_batches(sample.lengths, _CHECK_TOKENS))
+    logits = [runtime(sample.padded(rows)[0], (), sample.padded_segments(rows))[0].cpu() for rows in batches]
+    row = sample.padded(batches[len(batches) // 2][:1])[0]
     full = row.repeat(max(1, _BATCH_TOKENS[runtime.device.type] // row.size), 0)
     seconds = []
     for _ in range(2):
         started = time.perf_counter()
         runtime(full, ())[0].cpu()
         seconds.append(time.perf_counter() - started)
-    return probabilities, full.size / min(seconds)
+    return logits, full.size / min(seconds)

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,10 +18,15 @@ from compress.export.folder import load_student
 from compress.model.outputs import Dimensions
 from compress.model.student import Student
 from compress.paths import expanded
-from compress.runtime.classifier import Classifier, load_tokenizer
 from compress.runtime.folder import is_model_folder, read_config, shipped_bytes
+from compress.runtime.loading import PREDICTORS, load_tokenizer
+from compress.runtime.predictor import Predictor
+from compress.task import ONE_LABEL, Task, TaskName
 from compress.vocabulary import plain
 from distill.teacher.adapter import Adapter
+from distill.teacher.kinds import check_task, no_head, teacher_task
+from distill.teacher.mixture import LayerMix, saved_mix
+from distill.teacher.zero_shot import HYPOTHESIS, ZeroShot
 
 
 @dataclass(frozen=True)
@@ -52,26 +58,64 @@ class Teacher:
         """Of the content: a teacher that is moved keeps its cache, and one that is changed does not."""
         return weights_digest(self.network, f"{self.architecture}\n{self.tokenizer.to_str()}")
 
-    def classifier(self) -> Classifier:
-        return torch_classifier(self.network, plain(self.tokenizer, self.max_length), self.labels)
+    @property
+    def task(self) -> Task:
+        return self.dimensions.task
+
+    def set_task(self, *, pairs: bool, abstains: bool) -> None:
+        """What only the data can say of a transformers model. A decoct folder has said it itself."""
+        if isinstance(self.network, Adapter):
+            task = replace(self.task, pairs=pairs, abstains=abstains)
+            self.network.dimensions = replace(self.dimensions, task=task)
+
+    def predictor(self) -> Predictor:
+        either = isinstance(self.network, Adapter) and not self.task.per_token and not self.is_zero_shot
+        return torch_predictor(self.network, plain(self.tokenizer, self.max_length), self.labels, either)
+
+    @property
+    def is_zero_shot(self) -> bool:
+        return isinstance(self.network, ZeroShot)
 
     def flops(self, length: int) -> int:
         if isinstance(self.network, Student):
             return cost.flops(self.network.config, length)
         return self.network.flops(length)
 
+    @property
+    def can_be_a_student(self) -> bool:
+        if isinstance(self.network, Student):
+            return True
+        head = self.network.head
+        return not (
+            self.is_zero_shot
+            or isinstance(head, LayerMix)
+            or checkpoints.unsupported(self.network.model.config, head)
+        )
+
     def as_student(self) -> Student | None:
         if isinstance(self.network, Student):
             return self.network
-        model = self.network.model
-        return None if checkpoints.unsupported(model.config) else checkpoints.from_transformers(model)
+        head: Any = self.network.head
+        return (
+            checkpoints.from_transformers(self.network.model, self.task, head)
+            if self.can_be_a_student
+            else None
+        )
 
 
-def load_teacher(name: str) -> Teacher:
-    """On the CPU, in float32, with dropout off."""
+def load_teacher(
+    name: str, task: TaskName | None = None, labels: Sequence[str] = (), hypothesis: str = HYPOTHESIS
+) -> Teacher:
+    """On the CPU, in float32, with dropout off. With `labels`, an NLI model chooses among them."""
     folder = expanded(name)
     if is_model_folder(folder):
         student = load_student(folder).requires_grad_(False)
+        own = student.config.task
+        check_task(name, own.name, task)
+        if labels:
+            raise DecoctError(
+                f"--labels needs an NLI model from transformers, and {name} is a decoct folder."
+            )
         return Teacher(
             name=name,
             network=student,
@@ -80,25 +124,34 @@ def load_teacher(name: str) -> Teacher:
             max_length=student.config.max_length,
             pad_id=0,
             file_bytes=shipped_bytes(folder),
-            architecture=repr(student.config),
+            architecture=repr(student.config) + ("" if own == ONE_LABEL else repr(own)),
         )
+
     config = hub.open_config(name)
-    check_kind(name, config)
-    loaded = hub.open_classifier(name, config)
+    loaded = hub.open_model(name, config, teacher_task(name, config, task))
     if loaded.missing:
-        raise DecoctError(_no_head(name, f"its checkpoint lacks {min(loaded.missing)}"))
-    if config.pad_token_id is None:
-        raise DecoctError(f"{name} has no pad_token_id in its config.json. Set the one it was trained with.")
+        raise no_head(name, f"its checkpoint lacks {min(loaded.missing)}")
     settings = {k: v for k, v in config.to_dict().items() if k[0] != "_" and k != "transformers_version"}
-    weights = sum(weight.nbytes for weight in loaded.model.parameters())
+    network, max_length = (
+        Adapter(loaded.model, loaded.task, loaded.head or saved_mix(name, config)),
+        loaded.max_length,
+    )
+    if labels:
+        network = ZeroShot(
+            loaded.model, replace(loaded.task, pairs=False), loaded.tokenizer, labels, hypothesis
+        )
+        settings["sentences"], max_length = network.sentences, max_length - network.longest_ending
+    if network.head is not None:
+        settings["head"] = repr(network.head)
     return Teacher(
         name=name,
-        network=Adapter(loaded.model.requires_grad_(False)).eval(),
+        network=network.requires_grad_(False).eval(),
         tokenizer=loaded.tokenizer,
-        labels=tuple(str(config.id2label[number]) for number in range(config.num_labels)),
-        max_length=loaded.max_length,
-        pad_id=config.pad_token_id,
-        file_bytes=weights + len(loaded.tokenizer.to_str().encode()),
+        labels=tuple(labels) or loaded.labels,
+        max_length=max_length,
+        pad_id=network.pad_id,
+        file_bytes=sum(weight.nbytes for weight in network.parameters())
+        + len(loaded.tokenizer.to_str().encode()),
         architecture=json.dumps(settings, sort_keys=True, default=str),
     )
 
@@ -111,34 +164,16 @@ def weights_digest(network: nn.Module, description: str) -> str:
     return digest.hexdigest()
 
 
-def torch_classifier(network: nn.Module, tokenizer: Tokenizer, labels: tuple[str, ...]) -> Classifier:
+def torch_predictor(
+    network: Any, tokenizer: Tokenizer, labels: Sequence[str], either: bool = False
+) -> Predictor:
     """Runs `network` in float, on the device where it is now."""
-    device = next(network.parameters()).device
+    device, task = next(network.parameters()).device, network.dimensions.task
 
     @torch.no_grad()
-    def forward(ids: np.ndarray) -> np.ndarray:
+    def forward(ids: np.ndarray, segments: np.ndarray | None) -> np.ndarray:
         inputs = torch.from_numpy(ids).to(device)
-        return network(inputs, torch.ones_like(inputs)).logits.cpu().numpy()
+        kinds = None if segments is None else torch.from_numpy(segments).to(device)
+        return network(inputs, torch.ones_like(inputs), segments=kinds).logits.cpu().numpy()
 
-    return Classifier(tokenizer, forward, labels)
-
-
-def check_kind(name: str, config: Any) -> None:
-    architectures = config.architectures or []
-    if architectures and not any(each.endswith("ForSequenceClassification") for each in architectures):
-        raise DecoctError(_no_head(name, f"it is a {architectures[0]}"))
-    kinds = {
-        "gives a number, not a label": config.num_labels == 1 or config.problem_type == "regression",
-        "gives several labels a row": config.problem_type == "multi_label_classification",
-        "is an encoder-decoder": getattr(config, "is_encoder_decoder", False),
-    }
-    for kind, applies in kinds.items():
-        if applies:
-            raise DecoctError(f"{name} {kind}. decoct takes encoders that give each text one label.")
-
-
-def _no_head(name: str, evidence: str) -> str:
-    return (
-        f"{name} has no trained classification head ({evidence}), so its labels would be noise.\n"
-        "Give a model that is fine-tuned for your task, or fine-tune this one first."
-    )
+    return PREDICTORS[task.name](tokenizer, forward, labels, task, either)

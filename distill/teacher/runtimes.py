@@ -10,7 +10,7 @@ import torch
 from compress.export.graph import strip, trace
 from compress.model.outputs import Signals
 from compress.quantization import Form, multiplied, quantise_graph
-from compress.runtime.session import open_session
+from compress.runtime.session import feed, open_session
 from distill.report.progress import note
 from distill.teacher.adapter import Adapter
 from distill.teacher.cache import cache_folder
@@ -27,8 +27,10 @@ class Runtime(Protocol):
     name: RuntimeName
     device: torch.device
 
-    def __call__(self, ids: np.ndarray, layers: Sequence[int]) -> list[torch.Tensor]:
-        """The logits [B, labels], then the states [B, L, H] of each of `layers`."""
+    def __call__(
+        self, ids: np.ndarray, layers: Sequence[int], segments: np.ndarray | None = None
+    ) -> list[torch.Tensor]:
+        """The logits, then the states [B, L, H] of each of `layers`."""
 
 
 class TorchRuntime:
@@ -36,29 +38,38 @@ class TorchRuntime:
         self.name, self.device, self._network = name, device, teacher.network
 
     @torch.no_grad()
-    def __call__(self, ids: np.ndarray, layers: Sequence[int]) -> list[torch.Tensor]:
+    def __call__(
+        self, ids: np.ndarray, layers: Sequence[int], segments: np.ndarray | None = None
+    ) -> list[torch.Tensor]:
         inputs = torch.from_numpy(ids).to(self.device)
+        kinds = None if segments is None else torch.from_numpy(segments).to(self.device)
         if next(self._network.parameters()).device != inputs.device:
             self._network.to(self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.name == "torch-bf16"):
-            outputs = self._network(inputs, torch.ones_like(inputs), Signals(True, tuple(layers)))
+            outputs = self._network(inputs, torch.ones_like(inputs), Signals(True, tuple(layers)), kinds)
         return [outputs.logits.float(), *(outputs.hidden[layer].float() for layer in layers)]
 
 
 class OnnxRuntime:
     def __init__(self, teacher: Teacher) -> None:
         self.name: RuntimeName = "onnx-int8"
-        self.device = torch.device("cpu")
-        path = cache_folder({"teacher": teacher.digest, "graph": self.name}) / "model.onnx"
+        self.device, self._pairs = torch.device("cpu"), teacher.task.pairs
+        path = (
+            cache_folder({"teacher": teacher.digest, "graph": self.name + " pairs" * self._pairs})
+            / "model.onnx"
+        )
         try:
             self._session = open_session(path, torch.get_num_threads())
         except Exception:
             write_atomically(path, _int8_graph(teacher))
             self._session = open_session(path, torch.get_num_threads())
 
-    def __call__(self, ids: np.ndarray, layers: Sequence[int]) -> list[torch.Tensor]:
+    def __call__(
+        self, ids: np.ndarray, layers: Sequence[int], segments: np.ndarray | None = None
+    ) -> list[torch.Tensor]:
         names = ["logits", *(f"hidden_{layer}" for layer in layers)]
-        results = self._session.run(names, {"input_ids": ids, "attention_mask": np.ones_like(ids)})
+        kinds = np.zeros_like(ids) if self._pairs and segments is None else segments
+        results = self._session.run(names, feed(ids, np.ones_like(ids), kinds))
         return [torch.from_numpy(result) for result in results]
 
 
@@ -66,7 +77,7 @@ def runtime_by_rule(teacher: Teacher, device: torch.device) -> RuntimeName:
     """A rule and not a race, so that the same command finds the same cache."""
     if device.type == "cuda":
         return "torch-bf16" if has_bf16(device) else "torch"
-    return "onnx-int8" if teacher.parameters in _ONNX_PARAMETERS else "torch"
+    return "onnx-int8" if teacher.parameters in _ONNX_PARAMETERS and not teacher.is_zero_shot else "torch"
 
 
 def has_bf16(device: torch.device) -> bool:

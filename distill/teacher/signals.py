@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from compress.model.outputs import Attention, Outputs, Signals
-from distill.data.batches import Batch
+from distill.data.batches import Batch, batch_inputs, gold_batch, sent
 from distill.data.tokens import Ragged
 from distill.data.transfer import TransferSet
 from distill.teacher.labelling import Labelled
@@ -28,7 +28,10 @@ def on_line(signals: Signals, components: int) -> Signals:
 
 @dataclass(frozen=True)
 class Lessons:
-    """The transfer set as the student reads it. `places` has the teacher's place for each student token."""
+    """The transfer set as the student reads it. `places` has the teacher's place for each student token.
+
+    `targets` are for the gold loss, where they are not simply the rows' labels.
+    """
 
     transfer: TransferSet
     ids: Ragged
@@ -37,23 +40,27 @@ class Lessons:
     cached: Labelled | None
     device: torch.device
     bf16: bool = False
+    targets: np.ndarray | Ragged | None = None
 
-    def inputs(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        ids, mask = self.ids.padded(rows)
-        return self._sent(ids), self._sent(mask)
+    def inputs(self, rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor | None]:
+        return batch_inputs(self.ids, rows, self.device)
 
     def batch(self, rows: np.ndarray, signals: Signals) -> tuple[Batch, Outputs]:
         places = self.places.padded(rows)[0]
-        batch = Batch(*self.inputs(rows), self._sent(self.transfer.rows.labels[rows]))
+        targets = self.transfer.rows.labels if self.targets is None else self.targets
+        batch = gold_batch(self.ids, targets, rows, self.device)
         logits, hidden = torch.empty(0), {}
         if self.cached is not None:
-            logits = self._sent(self.cached.logits[rows])
+            own = (
+                self.transfer.teacher_ids.bounds[rows, None] + places if self.teacher.task.per_token else rows
+            )
+            logits = sent(self.cached.logits[own], self.device)
             for layer in self.cached.states.keys() & signals.hidden:
-                hidden[layer] = self._sent(self._states(layer, rows, places)).float()
+                hidden[layer] = sent(self._states(layer, rows, places), self.device).float()
         rest = Signals(False, tuple(n for n in signals.hidden if n not in hidden), signals.attention)
         if not rest:
             return batch, Outputs(logits, hidden)
-        live = self._on_line(rows, self._sent(places), rest)
+        live = self._on_line(rows, sent(places, self.device), rest)
         return batch, Outputs(logits, hidden | live.hidden, live.attention)
 
     def probe_states(self, special: list[int]) -> tuple[Tensor, Tensor]:
@@ -77,18 +84,11 @@ class Lessons:
 
     @torch.no_grad()
     def _on_line(self, rows: np.ndarray, places: Tensor, signals: Signals) -> Outputs:
-        ids, mask = self.transfer.teacher_ids.padded(rows, self.teacher.pad_id)
+        ids, mask, segments = batch_inputs(self.transfer.teacher_ids, rows, self.device, self.teacher.pad_id)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            outputs = self.teacher.network(self._sent(ids), self._sent(mask).long(), signals)
+            outputs = self.teacher.network(ids, mask.long(), signals, segments)
         hidden = {n: states.take_along_dim(places[..., None], 1) for n, states in outputs.hidden.items()}
         return Outputs(outputs.logits, hidden, {n: _at(a, places) for n, a in outputs.attention.items()})
-
-    def _sent(self, array: np.ndarray) -> Tensor:
-        """From pinned memory, a copy to the GPU does not wait for the work queued there."""
-        tensor = torch.from_numpy(array)
-        return (
-            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
-        )
 
 
 def _at(attention: Attention, places: Tensor) -> Attention:

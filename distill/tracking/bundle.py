@@ -8,7 +8,8 @@ from importlib import metadata
 from pathlib import Path
 
 import compress
-from compress.runtime.folder import FILES
+from compress.runtime.folder import FILES, read_config, task_of
+from distill.tracking.served import OUTPUTS
 
 # Where a bundle holds the model folder.
 DATA = "data/model"
@@ -21,10 +22,14 @@ _IMPORT = re.compile(r"^([ \t]*from )compress\.([\w.]+)(?= import )", re.MULTILI
 def write_bundle(folder: Path, bundle: Path, run_id: str, model_id: str) -> None:
     from mlflow.models import Model, ModelSignature
     from mlflow.pyfunc import save_model
-    from mlflow.types import ColSpec, Schema
+    from mlflow.types import ColSpec, DataType, Schema
+    from mlflow.types.schema import Array
 
     # A column without a name matches a list of strings, and a frame's column of any name.
-    inputs, outputs = [ColSpec("string")], [ColSpec("string", "label"), ColSpec("double", "score")]
+    task = task_of(read_config(folder))
+    inputs = [ColSpec("string", "text"), ColSpec("string", "pair")] if task.pairs else [ColSpec("string")]
+    kinds = {"array": Array(DataType.double)}
+    outputs = [ColSpec(kinds.get(kind, kind), name) for name, kind in OUTPUTS[task.name].items()]
     with tempfile.TemporaryDirectory() as scratch:
         (data := Path(scratch, Path(DATA).name)).mkdir()
         for name in FILES:
@@ -37,7 +42,7 @@ def write_bundle(folder: Path, bundle: Path, run_id: str, model_id: str) -> None
             code_paths=[str(package)],
             mlflow_model=Model(run_id=run_id, model_id=model_id, model_uuid=model_id),
             signature=ModelSignature(Schema(inputs), Schema(outputs)),
-            input_example=EXAMPLE,
+            input_example={"text": EXAMPLE[0], "pair": EXAMPLE[1]} if task.pairs else EXAMPLE,
             pip_requirements=[_pinned(name) for name in _REQUIREMENTS],
         )
 

@@ -46,7 +46,7 @@ def test_each_family_gives_transformers_outputs(family, changes):
 @pytest.mark.hub
 @pytest.mark.parametrize("name", ["albert/albert-base-v2", "google/bert_uncased_L-2_H-128_A-2"])
 def test_real_checkpoints_give_transformers_hidden_states_with_padding(name):
-    loaded = hub.open_classifier(name, hub.open_config(name))
+    loaded = hub.open_model(name, hub.open_config(name))
     loaded.tokenizer.enable_padding()
     rows = loaded.tokenizer.encode_batch(
         ["A quiet triumph.", ("It drags, then soars.", "Is it worth it?"), "No"]

@@ -14,7 +14,7 @@ from compress.export.settings import ExportSettings
 from compress.export.tuning import Text, Tuner
 from compress.model.shapes import PRESETS, Shape
 from compress.model.student import Student
-from compress.runtime.classifier import load_classifier
+from compress.runtime.loading import load_predictor
 from compress.runtime.session import open_session
 from tests import toys
 
@@ -126,7 +126,7 @@ def test_the_float_weights_load_back(exported):
 
 
 def test_a_rows_answer_does_not_depend_on_its_neighbours(exported):
-    classifier = load_classifier(exported[0])
+    classifier = load_predictor(exported[0])
     texts = ["the film is good", "", "bad " * 500, "the plot is dull", "电影 🎬 \ud83c"]
 
     together = classifier.logits(texts)
@@ -142,4 +142,4 @@ def test_a_rows_answer_does_not_depend_on_its_neighbours(exported):
 def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "decoct", "format_version": 99}))
     with pytest.raises(DecoctError, match="Upgrade"):
-        load_classifier(tmp_path)
+        load_predictor(tmp_path)

@@ -9,7 +9,7 @@ import decoct
 from compress import cost
 from compress.budget import parse_milliseconds
 from compress.latency import Latency
-from compress.runtime.classifier import load_tokenizer
+from compress.runtime.loading import load_tokenizer
 from distill import trainer
 from distill.data.tokens import encode
 from distill.recipe_sources import compose, read_recipe

@@ -15,7 +15,7 @@ from compress.bench.runners import OnnxRunner, padded
 from compress.bench.torch_runners import bucket, gpu_runtimes, open_runner
 from compress.bench.workloads import Workload
 from compress.export.folder import load_student
-from compress.runtime.classifier import load_tokenizer
+from compress.runtime.loading import load_tokenizer
 from compress.runtime.session import has_cuda_provider, open_session
 from distill.teacher.adapter import Adapter
 from tests import toys

@@ -18,8 +18,8 @@ def test_a_teacher_has_its_own_label_order_and_no_dropout(teacher_folder):
     texts = ["the film is good", "the plot is very dull"]
 
     assert teacher.labels == toys.LABELS
-    assert [row["label"] for row in teacher.classifier().predict(texts)] == ["POSITIVE", "NEGATIVE"]
-    assert (teacher.classifier().logits(texts) == teacher.classifier().logits(texts)).all()
+    assert [row["label"] for row in teacher.predictor().predict(texts)] == ["POSITIVE", "NEGATIVE"]
+    assert (teacher.predictor().logits(texts) == teacher.predictor().logits(texts)).all()
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "albert"])
@@ -49,7 +49,7 @@ def test_roberta_loses_two_positions_to_its_padding(tmp_path):
     teacher = load_teacher(toys.save_pretrained(toys.transformers_model("roberta", pad_token_id=1), tmp_path))
 
     assert teacher.max_length == 62
-    assert len(teacher.classifier().predict(["good " * 500])) == 1
+    assert len(teacher.predictor().predict(["good " * 500])) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,44 @@
+"""Texts with their gold, in whatever form their task keeps it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from compress.task import Input
+from distill.data.labels import UNLABELLED
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A row without gold has -1 among label ids, NaN among numbers, and None among objects."""
+
+    texts: list[Input]
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        return Rows([self.texts[row] for row in rows.tolist()], self.labels[rows])
+
+    def and_unlabelled(self, texts: Sequence[Input]) -> "Rows":
+        blank = {"i": UNLABELLED, "f": np.nan}.get(self.labels.dtype.kind)
+        more = np.full((len(texts), *self.labels.shape[1:]), blank, self.labels.dtype)
+        return Rows([*self.texts, *texts], np.concatenate([self.labels, more]))
+
+    @property
+    def labelled(self) -> np.ndarray:
+        return has_gold(self.labels)
+
+
+def has_gold(gold: np.ndarray) -> np.ndarray:
+    if gold.dtype.kind == "f":
+        return ~np.isnan(gold if gold.ndim == 1 else gold[:, 0])
+    return gold != UNLABELLED if gold.dtype.kind == "i" else np.array([g is not None for g in gold], bool)
+
+
+def objects(values: Sequence[Any]) -> np.ndarray:
+    """One for each row, even if they are tuples of one length."""
+    return np.fromiter(values, object, len(values))

@@ -1,0 +1,59 @@
+"""For each task, the lines of a model card that run the model without decoct."""
+
+from compress.task import Task, TaskName
+
+_ONNX = """\
+import json
+import numpy as np
+from onnxruntime import InferenceSession
+from tokenizers import Tokenizer
+
+labels = json.load(open("config.json"))["labels"]
+row = Tokenizer.from_file("tokenizer.json").encode({texts})
+inputs = {{"input_ids": [row.ids], "attention_mask": [row.attention_mask]{segments}}}
+logits = InferenceSession("model.onnx").run(None, {{k: np.int64(v) for k, v in inputs.items()}})[0][0]
+{answer}"""
+
+_TRANSFORMERS = """\
+import numpy as np
+from transformers import {kind}, AutoTokenizer
+
+model, tokenizer = {kind}.from_pretrained("."), AutoTokenizer.from_pretrained(".")
+inputs = tokenizer({texts}, truncation=True, return_tensors="pt")
+labels, row = model.config.id2label, inputs.encodings[0]
+logits = {logits}
+{answer}"""
+
+_ANSWERS: dict[TaskName, str] = {
+    "classification": "print(labels[logits.argmax()])",
+    "multi-label": "print([labels[n] for n in np.flatnonzero(1 / (1 + np.exp(-logits)) >= {thresholds})])",
+    "regression": "print(logits[0])",
+    "tagging": "print([(token, labels[n]) for token, n in zip(row.tokens, logits.argmax(1))])",
+    "question-answering": "print(row.tokens[logits[:, 0].argmax() : logits[:, 1].argmax() + 1])",
+    "embedding": "print(logits)",
+}
+_CLASSES = {
+    "tagging": "AutoModelForTokenClassification",
+    "question-answering": "AutoModelForQuestionAnswering",
+}
+
+
+def onnx_lines(task: Task) -> str:
+    segments = ', "token_type_ids": [row.type_ids]' * task.pairs
+    answer = _ANSWERS[task.name].format(thresholds='json.load(open("config.json"))["thresholds"]')
+    return _ONNX.format(texts=_texts(task), segments=segments, answer=answer)
+
+
+def transformers_lines(task: Task) -> str:
+    logits = "model(**inputs).logits[0].detach().numpy()"
+    if task.name == "question-answering":
+        logits = "np.stack([part[0].detach().numpy() for part in model(**inputs).values()], 1)"
+    kind = _CLASSES.get(task.name, "AutoModelForSequenceClassification")
+    answer = _ANSWERS[task.name].format(thresholds=list(task.thresholds) or 0.5)
+    return _TRANSFORMERS.format(kind=kind, texts=_texts(task), logits=logits, answer=answer)
+
+
+def _texts(task: Task) -> str:
+    if task.name == "question-answering":
+        return '"Your question?", "Its passage."'
+    return '"Your text here", "And its pair"' if task.pairs else '"Your text here"'

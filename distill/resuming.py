@@ -1,0 +1,31 @@
+"""What every command that trains does around its work: hold `--out`, and find its MLflow run again."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from distill.report.progress import note
+from distill.tracking import Run, TrackingSettings, track
+from distill.workspace import Workspace, write_atomically
+
+RUN_ID = "mlflow-run"
+
+
+@contextmanager
+def tracked(
+    workspace: Workspace, request: str, settings: TrackingSettings, parent: str | None = None
+) -> Iterator[Run]:
+    with workspace.open(request), resumable():
+        file = workspace.partial / RUN_ID
+        run_id = file.read_text() if file.exists() else None
+        with track(settings, default_name=workspace.out.name, run_id=run_id, parent=parent) as run:
+            write_atomically(file, (run.id or "").encode())
+            yield run
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        note("Stopped. The same command resumes.")
+        raise

@@ -1,0 +1,31 @@
+"""Where a student starts when the command does not say: from a preset, or from its teacher, pruned."""
+
+from dataclasses import replace
+
+from distill.design import StudentSettings
+from distill.recipe import Recipe
+from distill.report.progress import note
+from distill.teacher.model import Teacher
+
+# Under this share of the teacher, too little of it would be left to be worth starting from.
+_LEAST_SHARE = 0.12
+_LEAST_TEACHER, _KEPT_WITHOUT_A_BUDGET = 5_000_000, 0.33
+
+
+def routed(recipe: Recipe, teacher: Teacher) -> Recipe:
+    """To compare two texts takes knowledge of the language, which a few thousand rows do not teach."""
+    budget, task = recipe.budget, teacher.task
+    if recipe.student != StudentSettings() or recipe.prunes or not (task.pairs or task.name == "embedding"):
+        return recipe
+    # In int8 a parameter takes about a byte.
+    most = min(filter(None, (budget.max_params, budget.max_size)), default=teacher.parameters)
+    if (
+        most < _LEAST_SHARE * teacher.parameters
+        or teacher.parameters < _LEAST_TEACHER
+        or not teacher.can_be_a_student
+    ):
+        return recipe
+    note("For this task the student starts as the teacher, and is pruned. To start afresh, give --student.")
+    if not (budget.limits_size or budget.max_latency):
+        recipe = replace(recipe, prune=replace(recipe.prune, keep=_KEPT_WITHOUT_A_BUDGET))
+    return replace(recipe, student=StudentSettings(checkpoint=teacher.name)).pruning()

@@ -1,0 +1,74 @@
+"""The tasks that are scored by correlation: a number for a text or a pair, and sentence embeddings."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from compress.errors import DecoctError
+from compress.runtime.embedder import cosines
+from compress.runtime.predictor import Predictor
+from compress.task import Input, sides
+from distill.data.examples import Example
+from distill.data.rows import Rows
+from distill.data.splits import overlapping
+from distill.tasks.base import Rules
+from distill.tasks.metrics import Metric, pearson, spearman
+
+
+class Regression(Rules):
+    """A reranker is one too: its number is a passage's relevance to a query."""
+
+    model, pipeline_tag, gold_fields = "a scorer", "text-classification", ("label",)
+
+    def metrics(self) -> dict[str, Metric]:
+        return {"spearman": spearman, "pearson": pearson}
+
+    def gold(self, examples: Sequence[Example], label_map: Mapping[str, str]) -> np.ndarray:
+        gold = np.array([self._number(example, label_map) for example in examples], np.float64)
+        # GLUE's test files have -1 throughout. Among other numbers it is a number.
+        return np.full_like(gold, np.nan) if (gold == -1).all() else gold
+
+    def decide(self, predictor: Predictor, outputs: np.ndarray) -> np.ndarray:
+        return outputs[:, 0].astype(np.float64)
+
+    def _number(self, example: Example, label_map: Mapping[str, str]) -> float:
+        if example.label is None:
+            return math.nan
+        if (found := as_number(label_map.get(example.label, example.label))) is None:
+            raise DecoctError(
+                f"{example.place}: the label {example.label[:80]!r} is not a number, and the model is "
+                f"{self.model}. Match it with --set data.label_map.THEIRS=NUMBER, or pass --ignore-labels."
+            )
+        return found
+
+
+class Embedding(Regression):
+    """Pairs are scored by their cosine. Training takes their texts apart, and never sees their scores."""
+
+    model, pipeline_tag = "a sentence embedder", "sentence-similarity"
+
+    def gold(self, examples: Sequence[Example], label_map: Mapping[str, str]) -> np.ndarray:
+        return super().gold([e if e.pair is not None else Example(e.text) for e in examples], label_map)
+
+    def decide(self, predictor: Predictor, outputs: Sequence[np.ndarray]) -> np.ndarray:  # type: ignore[override]
+        """A single text is compared with the one before it, so that any two models can be compared."""
+        others = [each[1] if len(each) > 1 else outputs[row - 1][0] for row, each in enumerate(outputs)]
+        return cosines(np.array([each[0] for each in outputs], np.float64), np.array(others, np.float64))
+
+    def fits(self, example: Example, training: bool) -> bool:
+        return True
+
+    def for_training(self, rows: Rows, evaluation: Sequence[Input], tokenizer: Tokenizer) -> Rows:
+        texts = list(dict.fromkeys(side for text in rows.texts for side in sides(text)))
+        seen = overlapping(texts, [side for text in evaluation for side in sides(text)])
+        return Rows(list(texts), np.full(len(texts), np.nan)).take(np.flatnonzero(~seen))
+
+
+def as_number(text: str) -> float | None:
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
