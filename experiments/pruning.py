@@ -109,7 +109,7 @@ class Runs:
     def _shipped(self, folder: Path) -> dict[str, Any]:
         """The file against the float weights, on the held-out rows."""
         texts = [example.text for example in decoct.data(self._held).examples]
-        models = decoct.load(folder), load_teacher(str(folder)).classifier()
+        models = decoct.load(folder), load_teacher(str(folder)).predictor()
         ours, in_float = (model.logits(texts).argmax(1) for model in models)
         return {
             "held_out_rows": len(texts),

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import spearmanr
 
-from compress.runtime.classifier import load_classifier
+from compress.runtime.loading import load_predictor
 from distill.data.corpus import VAL_ROWS, Inputs
 from distill.groundwork import Groundwork
 from distill.job import Job
@@ -81,7 +81,7 @@ class FullRuns:
         theirs = self._found.frontier[0].figures
         if not theirs or result.augmented_rows != theirs.augmented_rows:
             raise SystemExit("This transfer set is not the study's. Delete study.json to run that again.")
-        val_score = Judge(self.ground).score(load_classifier(result.folder))
+        val_score = Judge(self.ground).score(load_predictor(result.folder))
         return {"student": job.recipe.student.to_data(), "val_score": val_score, "metrics": result.metrics()}
 
 

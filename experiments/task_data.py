@@ -1,0 +1,57 @@
+"""The files that the task benchmarks make from the public data sets. Each is a pure function of those."""
+
+import csv
+import json
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import decoct
+
+_LITTLE_ROWS, _TAIL, _COMMONEST = 1500, 30, 150
+_HELD_OUT_PARAGRAPHS = 400
+
+
+def prepare(data: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    banking = _rows(data / "banking77" / "train.csv")
+    random.Random(0).shuffle(banking)
+    _write(folder / "banking-little.csv", banking[:_LITTLE_ROWS])
+    _write(folder / "banking-thinned.csv", _thinned(banking))
+
+    reviews = _rows(data / "waimai" / "reviews.csv")
+    _write(folder / "waimai-train.csv", (row for number, row in enumerate(reviews) if number % 5 != 4))
+    _write(folder / "waimai-test.csv", reviews[4::5])
+
+    lines = (data / "wikitext2" / "test.txt").read_text(encoding="utf-8").splitlines()
+    paragraphs = [line.strip() for line in lines if line.strip() and not line.strip().startswith("=")]
+    sample = random.Random(0).sample(paragraphs, _HELD_OUT_PARAGRAPHS)
+    (folder / "wikipedia-test.txt").write_text("\n".join(sample), encoding="utf-8")
+
+    articles = json.loads((data / "xquad" / "en.json").read_bytes())["data"]
+    parts = {
+        "train": [each for number, each in enumerate(articles) if number % 3 != 2],
+        "test": articles[2::3],
+    }
+    for name, part in parts.items():
+        (folder / f"xquad-{name}.json").write_text(json.dumps({"data": part}), encoding="utf-8")
+
+
+def _thinned(rows: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """The classes, from the commonest, fall geometrically from 150 rows to 5."""
+    by_label = defaultdict(list)
+    for row in rows:
+        by_label[row[1]].append(row)
+    classes = sorted(by_label.values(), key=len, reverse=True)
+    counts = (round(_COMMONEST / _TAIL ** (rank / (len(classes) - 1))) for rank in range(len(classes)))
+    return [row for members, count in zip(classes, counts, strict=True) for row in members[:count]]
+
+
+def _rows(path: Path) -> list[tuple[str, str]]:
+    return [(example.text, str(example.label)) for example in decoct.data(path).examples]
+
+
+def _write(path: Path, rows: Iterable[tuple[str, str]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("text", "label"), *rows])

@@ -1,0 +1,105 @@
+"""One benchmark for each task, and the teachers that they need.
+
+    python -m experiments.tasks DATA_FOLDER --work SCRATCH_FOLDER [--runs NAME ...]
+
+DATA_FOLDER has banking77, stsb, waimai, wikitext2, wnut17 and xquad: see docs/benchmarks.md. Each run leaves
+one file under `results/tasks`, and is skipped if that file exists. Several copies may run at once.
+"""
+
+import argparse
+import json
+import os
+import shutil
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+import decoct
+from experiments.commands import RESULTS, once, timed
+from experiments.task_data import prepare
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+TAGGER = "dslim/bert-base-NER"
+_BANKING = "--test {data}/banking77/test.csv"
+_INTENTS = "--data {data}/banking77/train.csv " + _BANKING
+_THINNED = "--data {made}/banking-thinned.csv " + _BANKING
+_STSB = "--data {data}/stsb/train.csv --test {data}/stsb/dev.csv"
+_WAIMAI = "--data {made}/waimai-train.csv --test {made}/waimai-test.csv"
+_WIKIPEDIA = "--data {data}/wikitext2/valid.txt"
+
+RUNS = {
+    "banking-teacher": f"finetune {MINILM} {_INTENTS}",
+    "banking": f"distill {{work}}/banking-teacher {_INTENTS} --max-params 1M",
+    "rare": f"distill {MINILM} {_THINNED} --metric macro_f1 --max-params 1M",
+    "little": f"distill --data {{made}}/banking-little.csv {_BANKING}",
+    "pairs-teacher": f"finetune {MINILM} {_STSB}",
+    "pairs": f"distill {{work}}/pairs-teacher {_STSB} --max-params 8M --minutes 12",
+    "tagging": f"distill {TAGGER} {_WIKIPEDIA} --data {{data}}/wnut17/train.conll --ignore-labels "
+    "--test {made}/wikipedia-test.txt --max-params 5M --minutes 25",
+    "questions": "distill distilbert/distilbert-base-cased-distilled-squad --data {made}/xquad-train.json "
+    f"{_WIKIPEDIA} --test {{made}}/xquad-test.json --max-params 32.5M --minutes 30",
+    "embedding": f"distill {MINILM} --task embedding {_STSB} --max-params 4.5M --minutes 12",
+    "chinese-teacher": f"finetune google-bert/bert-base-chinese {_WAIMAI} --minutes 32",
+    "chinese": f"distill {{work}}/chinese-teacher {_WAIMAI} --max-params 500k --minutes 20",
+}
+
+
+def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
+    out, home = work / name, work / "home"
+    command = [part.format(data=data, made=work / "data", work=work) for part in RUNS[name].split()]
+    if f"{name}-teacher" in RUNS and not (work / f"{name}-teacher").exists():
+        measure(f"{name}-teacher", data, work)
+    # A run that resumed would not be timed whole.
+    shutil.rmtree(out.with_suffix(".partial"), ignore_errors=True)
+    spent = timed([*command, "--out", out, "--overwrite"], home)
+
+    recipe = yaml.safe_load((out / "recipe.yaml").read_text(encoding="utf-8"))
+    found = {
+        "command": RUNS[name],
+        "threads": os.environ.get("OMP_NUM_THREADS", "all"),
+        **spent,
+        "metrics": json.loads((out / "metrics.json").read_bytes()),
+        "recipe": recipe,
+    }
+    if name == "tagging":
+        tweets = decoct.evaluate(out, data / "wnut17" / "test.conll", teacher=TAGGER, ignore_labels=True)
+        found["tweets"] = {key: asdict(tweets)[key] for key in ("metric", "score", "rows", "interval")}
+    # The paths are this machine's.
+    return json.loads(json.dumps(found).replace(str(work), "{work}").replace(str(data), "{data}"))
+
+
+def table(results: dict[str, dict[str, Any]]) -> str:
+    lines = [
+        "| run | metric | score | teacher | TF-IDF | parameters | minutes |",
+        "| --- | --- |" + " ---: |" * 5,
+    ]
+    for name, result in results.items():
+        m = result["metrics"]
+        scores = (f"{m[key]:.4f}" if m.get(key) else "" for key in ("score", "teacher_score", "tfidf_score"))
+        cells = (name, m["metric"], *scores, f"{m['params']:,}", f"{result['wall_seconds'] / 60:.1f}")
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
+    parser.add_argument("--results", type=Path, default=RESULTS / "tasks")
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    options = parser.parse_args()
+
+    data, work = options.data.resolve(), options.work.resolve()
+    if not (work / "data" / "xquad-test.json").exists():
+        prepare(data, work / "data")
+    paths = {name: options.results / f"{name}.json" for name in options.runs}
+    for name, path in paths.items():
+        once(path, work, partial(measure, name, data, work))
+    print(table({name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}))
+
+
+if __name__ == "__main__":
+    main()
