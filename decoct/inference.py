@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,20 +15,28 @@ from compress.runtime.predictor import Prediction, Predictor
 from compress.task import task_name
 from distill.data.examples import Columns, Source
 from distill.data.readers import Table, as_sources, is_split_into_words, read_examples, stream_examples
-from distill.evaluation import columns_for, evaluated
+from distill.evaluation import Evaluation, columns_for, evaluated
 from distill.report.origin import saved_recipe, saved_section
 from distill.report.progress import note
 from distill.report.study import STUDY, Study
-from distill.tasks.base import Score
 
 
 def load(model: PathName, threads: int = 1) -> Predictor:
     """A decoct model folder runs in ONNX Runtime, on `threads` threads. Any other model runs in torch."""
     if threads < 1:
         raise DecoctError(f"--threads must be 1 or more, not {threads}.")
-    folder = expanded(model)
-    if is_model_folder(folder):
+    if is_model_folder(folder := expanded(model)):
         return load_predictor(folder, threads)
+    check_finished(model)
+
+    from distill.teacher.opening import open_predictor
+
+    return open_predictor(os.fspath(model))
+
+
+def check_finished(model: PathName) -> None:
+    """Refuses what decoct wrote and is no model: a damaged folder, a study, or a run that is not over."""
+    folder = expanded(model)
     if all((folder / name).exists() for name in (GRAPH, RECIPE)):
         read_config(folder)
     if (folder / STUDY).exists():
@@ -37,10 +46,6 @@ def load(model: PathName, threads: int = 1) -> Predictor:
     if not folder.exists() and Path(f"{folder}.partial").exists():
         raise DecoctError(f"{model} is not finished. Repeat its decoct distill command to resume it.")
 
-    from distill.teacher.model import load_teacher
-
-    return load_teacher(os.fspath(model)).predictor()
-
 
 def predict(
     model: PathName,
@@ -48,14 +53,19 @@ def predict(
     *,
     text_column: str | None = None,
     pair_column: str | None = None,
+    pairs: bool = False,
     threads: int = 1,
 ) -> Iterator[Prediction]:
     """Streams a prediction for each row of a file or a table, in order; a blank row gets one too.
 
-    A string is a file's name if it looks like one, and otherwise a text.
+    A string is a file's name if it looks like one, and otherwise a text. `pairs` asks for two texts a row,
+    of a model that takes either one or two.
     """
     sources, predictor = as_sources([data] if isinstance(data, str) else data), load(model, threads)
-    columns = columns_for(predictor, Columns(text_column, ignore_labels=True, pair=pair_column))
+    if pairs:
+        check_takes_pairs(predictor)
+    columns = Columns(text_column, ignore_labels=True, pair=pair_column, pairs=pairs or None)
+    columns = columns_for(predictor, columns)
     streams = []
     for source in sources:
         in_words = predictor.task.name == "tagging" and is_split_into_words(source, columns)
@@ -64,29 +74,59 @@ def predict(
     return predictor.stream(chain.from_iterable(streams))
 
 
+def takes_pairs(predictor: Predictor) -> bool:
+    """Whether it must or may. An embedder answers a pair with their cosine."""
+    return predictor.task.pairs or predictor.either or predictor.task.name == "embedding"
+
+
+def check_takes_pairs(predictor: Predictor) -> None:
+    if not takes_pairs(predictor):
+        raise DecoctError("This model reads one text at a time. Leave out --pairs.")
+
+
 def evaluate(
     model: PathName,
     data: Source,
     *,
     teacher: PathName | None = None,
     metric: str | None = None,
+    by: str | None = None,
     text_column: str | None = None,
     pair_column: str | None = None,
     label_column: str | None = None,
     ignore_labels: bool = False,
     label_map: Mapping[Any, Any] | None = None,
     threads: int = 1,
-) -> Score:
-    """The score on the labelled rows. With a `teacher`, also its score and their agreement."""
+) -> Evaluation:
+    """The score on the labelled rows, class by class and for each value of the column `by`.
+
+    With a `teacher`, also its score, their agreement, and the rows where they disagree most.
+    """
     predictor, folder = load(model, threads), expanded(model)
-    columns = columns_for(predictor, Columns(text_column, label_column, ignore_labels, pair_column))
+    columns = columns_for(predictor, Columns(text_column, label_column, ignore_labels, pair_column, by))
     tables = [read_examples(source, columns) for source in as_sources(data)]
     # A model is scored on files like those it was trained on.
     if label_map is None and (label_map := saved_section(folder, "data").get("label_map")):
         note(f"Labels are read with the map that the model was trained with: {label_map}.")
     mapping = {str(key): str(value) for key, value in (label_map or {}).items()}
-    reference = None if teacher is None else load(teacher, threads)
-    return evaluated(predictor, reference, tables, mapping, metric or saved_recipe(folder).get("metric"))
+    reference = None if teacher is None else _teacher_of(predictor, folder, teacher, threads)
+    if any(example.answers == () for table in tables for example in table.examples):
+        # A decoct folder says whether it may abstain. Of a transformers model, only the data can.
+        for name, each in ((model, predictor), (teacher, reference)):
+            if name and each and not is_model_folder(expanded(name)):
+                each.task = replace(each.task, abstains=True)
+    metric = metric or saved_recipe(folder).get("metric")
+    return evaluated(predictor, reference, tables, mapping, metric, sliced=by is not None)
+
+
+def _teacher_of(student: Predictor, folder: Path, teacher: PathName, threads: int) -> Predictor:
+    if is_model_folder(expanded(teacher)):
+        return load(teacher, threads)
+    check_finished(teacher)
+
+    from distill.teacher.opening import open_as_teacher
+
+    return open_as_teacher(os.fspath(teacher), student.task, saved_section(folder, "teacher"))
 
 
 def data(

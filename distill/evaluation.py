@@ -1,22 +1,76 @@
 """`decoct evaluate`: a model on a file, beside its teacher if one is given. Imports no torch."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from compress.errors import DecoctError
 from compress.runtime.predictor import Predictor
-from distill.data.examples import Columns
-from distill.data.needs import usual_metric
+from compress.task import TaskName
+from distill.data.examples import Columns, Example
 from distill.data.readers import Table
+from distill.data.rows import Rows
 from distill.tasks import RULES, rules_for
-from distill.tasks.base import Score
+from distill.tasks.base import Rules, Score
+from distill.tasks.breakdown import Answered, Breakdown, ClassFigures, Confusion, breakdown_for
+from distill.tasks.calibration import Calibration, calibration
+
+_DISAGREEMENTS = 20
+# More are a column of ids, and each would be resampled for its interval.
+_MOST_SLICES = 500
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The rows with one value in a column. `name` is empty for those with none."""
+
+    name: str
+    score: float
+    rows: int
+    interval: tuple[float, float]
+    teacher_score: float | None
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """`gold` is None for a row without any. `distance` orders the rows, and its unit is the task's own."""
+
+    source: str
+    line: int
+    text: str
+    pair: str | None
+    answer: Any
+    teacher_answer: Any
+    gold: Any
+    distance: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Score):
+    """A score and what lies behind it: against the gold or, if there is none, the teacher's answers.
+
+    `measured_by` is the metric of `score`, even one that is called agreement; `agreement_by` is agreement's.
+    """
+
+    task: TaskName
+    measured_by: str
+    agreement_by: str
+    cut_rows: int
+    classes: list[ClassFigures]
+    confusion: Confusion | None
+    calibration: Calibration | None
+    slices: list[Slice]
+    disagreements: list[Disagreement]
 
 
 def columns_for(predictor: Predictor, columns: Columns) -> Columns:
     """With what the model needs of a file."""
     task = predictor.task
     open_to_both = task.name == "embedding" or (predictor.either and not task.pairs)
-    return replace(columns, task=task.name, pairs=None if open_to_both else task.pairs)
+    return replace(columns, task=task.name, pairs=columns.pairs if open_to_both else task.pairs)
 
 
 def evaluated(
@@ -25,28 +79,107 @@ def evaluated(
     tables: Sequence[Table],
     label_map: Mapping[str, str],
     metric: str | None,
-) -> Score:
+    sliced: bool = False,
+) -> Evaluation:
     examples, task = [example for table in tables for example in table.examples], predictor.task
     if predictor.either and task.name != "embedding":
         task = replace(task, pairs=examples[0].pair is not None)
     if teacher is not None:
         _check_alike(predictor, teacher)
-        teacher.task = replace(teacher.task, abstains=teacher.task.abstains or task.abstains)
-    rules = rules_for(task, predictor.labels, metric or usual_metric(tables[0], task))
+    if tables[0].glue and not metric:
+        # Late, since that module imports the training settings, and with them pydantic.
+        from distill.data.needs import usual_metric
+
+        metric = usual_metric(tables[0], task)
+    rules = rules_for(task, predictor.labels, metric)
     rows = rules.rows(examples, label_map)
     if teacher is None and not rows.labelled.any():
         raise DecoctError(
             "The data has no labels to score against. Name their column with --label-column, "
             "or measure agreement with --teacher MODEL."
         )
-    theirs = None if teacher is None else rules.decisions(teacher, rows)
-    return rules.score(rules.decisions(predictor, rows), rows.labels, theirs)
+    scored = np.flatnonzero(rows.labelled) if rows.labelled.any() else np.arange(len(rows))
+    groups = _groups(examples, scored) if sliced else {}
+
+    ours, breakdown = Answered.by(predictor, rules, rows), breakdown_for(rules)
+    theirs = None if teacher is None else Answered.by(teacher, rules, rows)
+    truth = rows.labels if theirs is None or rows.labelled.any() else theirs.decisions
+    judged, gold = ours.take(scored), truth[scored]
+    return Evaluation(
+        **vars(rules.score(ours.decisions, rows.labels, theirs.decisions if theirs else None)),
+        task=task.name,
+        measured_by=rules.metric,
+        agreement_by=rules.usual_metric,
+        cut_rows=_cut_rows(predictor, rules.asked(rows)),
+        classes=breakdown.classes(judged.decisions, gold),
+        confusion=breakdown.confusion(judged.decisions, gold),
+        calibration=calibration(breakdown.claims(judged, gold)),
+        slices=[_slice(name, chosen, rules, rows, ours, theirs) for name, chosen in groups.items()],
+        disagreements=_disagreements(breakdown, examples, rows, ours, theirs) if theirs else [],
+    )
+
+
+def check_same_task(ours: TaskName, theirs: TaskName) -> None:
+    if ours != theirs:
+        raise DecoctError(
+            f"The model is {RULES[ours].model}, and the teacher {RULES[theirs].model}. "
+            "Give a teacher of the same task."
+        )
 
 
 def _check_alike(model: Predictor, teacher: Predictor) -> None:
-    if model.task.name != teacher.task.name:
-        ours, theirs = (RULES[each.task.name].model for each in (model, teacher))
-        raise DecoctError(f"The model is {ours}, and the teacher {theirs}. Give a teacher of the same task.")
+    check_same_task(model.task.name, teacher.task.name)
     own, other = ([name.casefold() for name in each.labels] for each in (model, teacher))
     if sorted(own) != sorted(other):
-        raise DecoctError(f"The labels differ: the model has {own}, and the teacher {other}.")
+        raise DecoctError(
+            f"The labels differ: the model has {own}, and the teacher {other}. Give a teacher with the same."
+        )
+
+
+def _cut_rows(predictor: Predictor, texts: Sequence[Any]) -> int:
+    cut = predictor.cut_rows(texts)
+    # An embedder counts the two texts of a pair apart.
+    if cut and predictor.task.name == "embedding":
+        return sum(predictor.cut_rows([text]) > 0 for text in texts)
+    return cut
+
+
+def _groups(examples: Sequence[Example], scored: np.ndarray) -> dict[str, list[int]]:
+    """The rows of each slice, the largest first."""
+    groups = defaultdict(list)
+    for row in scored.tolist():
+        groups[examples[row].group or ""].append(row)
+    if len(groups) > _MOST_SLICES:
+        raise DecoctError(
+            f"The column of --by has {len(groups):,} different values. Name one with {_MOST_SLICES} or fewer."
+        )
+    return dict(sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])))
+
+
+def _slice(
+    name: str, chosen: list[int], rules: Rules, rows: Rows, ours: Answered, theirs: Answered | None
+) -> Slice:
+    found = rules.score(
+        ours.decisions[chosen], rows.labels[chosen], theirs.decisions[chosen] if theirs else None
+    )
+    return Slice(name, found.score, found.rows, found.interval, found.teacher_score)
+
+
+def _disagreements(
+    breakdown: Breakdown, examples: Sequence[Example], rows: Rows, ours: Answered, theirs: Answered
+) -> list[Disagreement]:
+    distances, labelled, found = breakdown.distances(ours, theirs), rows.labelled, []
+    for row in np.argsort(-distances, kind="stable")[:_DISAGREEMENTS].tolist():
+        if not distances[row] > 0:
+            break
+        example, pair = examples[row], examples[row].pair
+        if pair is None and breakdown.rules.task.name == "embedding":
+            # The text that its cosine was taken with.
+            pair = examples[row - 1].text
+        said, taught = (breakdown.worded(each.decisions[row], example.text) for each in (ours, theirs))
+        gold = breakdown.worded(rows.labels[row], example.text) if labelled[row] else None
+        distance = round(float(distances[row]), 6)
+        found.append(
+            Disagreement(example.source, example.line, example.text, pair, said, taught, gold, distance)
+        )
+    return found

@@ -1,0 +1,143 @@
+"""An evaluation as a screen of plain text, or whole as JSON. Imports no torch."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from distill.evaluation import Evaluation
+from distill.report.printable import printable, width
+from distill.tasks.metrics import shown
+
+_ROWS, _MATRIX_LABELS, _CONFUSIONS, _DISAGREEMENTS = 10, 6, 5, 3
+_NAME, _HEADING, _TEXT = 40, 13, 90
+
+
+def as_json(result: Evaluation) -> str:
+    found = {key: value for key, value in asdict(result).items() if value is not None}
+    # A broken model gives NaN, for which JSON has no word.
+    return json.dumps(json.loads(json.dumps(found), parse_constant=lambda _: None))
+
+
+def as_text(result: Evaluation) -> str:
+    sections = (_headline, _classes, _confusion, _calibration, _slices, _disagreements)
+    return "\n\n".join("\n".join(lines) for section in sections if (lines := section(result)))
+
+
+def _headline(result: Evaluation) -> list[str]:
+    metric = result.measured_by
+    score, interval = shown(metric, result.score, 2), _interval(metric, result.interval)
+    lines = [f"{result.metric} {score} on {result.rows:,} rows (95% interval {interval})"]
+    if result.metric == "agreement":
+        lines.append(f"The rows have no gold, so all is measured against the teacher; the score by {metric}.")
+    elif result.teacher_score is not None and result.agreement is not None:
+        agreement = shown(result.agreement_by, result.agreement, 2)
+        lines.append(f"teacher {shown(metric, result.teacher_score, 2)}; agreement {agreement}")
+    if others := [f"{name} {shown(name, value)}" for name, value in result.scores.items() if name != metric]:
+        lines.append("; ".join(others))
+    if result.cut_rows:
+        rows = "1 row was" if result.cut_rows == 1 else f"{result.cut_rows:,} rows were"
+        lines.append(f"{rows} cut at the model's maximum length.")
+    return lines
+
+
+def _classes(result: Evaluation) -> list[str]:
+    classes, questions = (
+        [each for each in result.classes if each.support],
+        result.task == "question-answering",
+    )
+    if not classes or _always_answered(result):
+        return []
+    chosen = classes if len(classes) <= _ROWS else sorted(classes, key=lambda each: each.f1)[:_ROWS]
+    title = "class" if chosen is classes else f"weakest {_ROWS} of {len(classes):,} classes"
+    rows = [[title, "precision", "recall", "F1", "support", *[f"answers' {result.measured_by}"] * questions]]
+    for each in chosen:
+        shares = [f"{share:.1%}" for share in (each.precision, each.recall, each.f1)]
+        score = [] if each.score is None else [f"{each.score:.1%}"]
+        rows.append([printable(each.label, _NAME), *shares, f"{each.support:,}", *score])
+    return _table(rows)
+
+
+def _confusion(result: Evaluation) -> list[str]:
+    if result.confusion is None or _always_answered(result):
+        return []
+    labels, counts, truth = result.confusion.labels, result.confusion.counts, _truth(result)
+    if len(labels) <= _MATRIX_LABELS:
+        head = [f"{truth} \\ predicted", *(printable(label, _HEADING) for label in labels)]
+        body = ([printable(labels[i], _NAME), *(f"{n:,}" for n in row)] for i, row in enumerate(counts))
+        return _table([head, *body])
+    mistakes = [(-n, i, j) for i, row in enumerate(counts) for j, n in enumerate(row) if n and i != j]
+    rows = [
+        [f"{printable(labels[i], _NAME)} -> {printable(labels[j], _NAME)}", f"{-n:,}"]
+        for n, i, j in sorted(mistakes)[:_CONFUSIONS]
+    ]
+    return _table([[f"commonest confusions, {truth} -> predicted", "count"], *rows]) if rows else []
+
+
+def _calibration(result: Evaluation) -> list[str]:
+    if result.calibration is None:
+        return []
+    bins = result.calibration.bins
+    count = sum(each.count for each in bins)
+    sure = sum(each.count * each.confidence for each in bins) / count
+    right = sum(each.count * each.accuracy for each in bins) / count
+    return [
+        f"calibration error {result.calibration.error:.1%}: on average {sure:.1%} sure, and {right:.1%} right"
+    ]
+
+
+def _slices(result: Evaluation) -> list[str]:
+    slices, metric = result.slices, result.measured_by
+    if not slices:
+        return []
+    beside = result.teacher_score is not None and result.metric != "agreement"
+    chosen = slices if len(slices) <= _ROWS else sorted(slices, key=lambda each: each.score)[:_ROWS]
+    title = "slice" if chosen is slices else f"weakest {_ROWS} of {len(slices):,} slices"
+    rows = [[title, result.metric, "95% interval", "rows", *["teacher"] * beside]]
+    for each in chosen:
+        teacher = [shown(metric, each.teacher_score or 0.0)] * beside
+        figures = shown(metric, each.score), _interval(metric, each.interval), f"{each.rows:,}"
+        rows.append([printable(each.name, _NAME) or "(blank)", *figures, *teacher])
+    return _table(rows)
+
+
+def _disagreements(result: Evaluation) -> list[str]:
+    lines = []
+    for row in result.disagreements[:_DISAGREEMENTS]:
+        texts = [row.text] if row.pair is None else [row.text, row.pair]
+        place = f"{printable(row.source, _NAME)}, line {row.line}"
+        lines.append(f"{place}: {' | '.join(printable(text, _TEXT // len(texts)) for text in texts)}")
+        answers = {"model": row.answer, "teacher": row.teacher_answer, "gold": row.gold}
+        lines += [f"  {who:<8}{_answer(answer)}" for who, answer in answers.items() if answer is not None]
+    return ["Where model and teacher disagree most:", *lines] if lines else []
+
+
+def _answer(answer: Any) -> str:
+    if isinstance(answer, list):
+        parts = (f"{each['text']} ({each['label']})" if isinstance(each, dict) else each for each in answer)
+        answer = "; ".join(parts) or "(none)"
+    return f"{answer:.3f}" if isinstance(answer, float) else printable(answer, _TEXT)
+
+
+def _always_answered(result: Evaluation) -> bool:
+    """Questions of which all have an answer, and got one, make a table of nothing."""
+    return result.task == "question-answering" and result.classes[0].f1 == 1 and not result.classes[1].support
+
+
+def _truth(result: Evaluation) -> str:
+    return "teacher" if result.metric == "agreement" else "gold"
+
+
+def _interval(metric: str, interval: tuple[float, float]) -> str:
+    return " to ".join(shown(metric, end) for end in interval)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Names to the left, and figures to the right."""
+    widths, lines = [max(map(width, column)) for column in zip(*rows, strict=True)], []
+    for row in rows:
+        (name, gap), *rest = (
+            (cell, " " * (most - width(cell))) for cell, most in zip(row, widths, strict=True)
+        )
+        lines.append("  ".join([name + gap, *(gap + cell for cell, gap in rest)]))
+    return lines
