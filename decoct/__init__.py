@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from decoct.benchmarking import attach_bench, bench
     from decoct.exporting import export
     from decoct.inference import data, evaluate, load, predict
+    from decoct.inspecting import inspect
     from decoct.training import distill, finetune, prune, search, sweep, ui
     from distill.losses.base import Loss
     from distill.losses.registry import register_loss
@@ -28,6 +29,7 @@ __all__ = [
     "evaluate",
     "export",
     "finetune",
+    "inspect",
     "load",
     "predict",
     "prune",
@@ -43,6 +45,7 @@ _HOMES = {
     "decoct.benchmarking": ("attach_bench", "bench"),
     "decoct.exporting": ("export",),
     "decoct.inference": ("data", "evaluate", "load", "predict"),
+    "decoct.inspecting": ("inspect",),
     "decoct.training": ("distill", "finetune", "prune", "search", "sweep", "ui"),
     "distill.losses.base": ("Loss",),
     "distill.losses.registry": ("register_loss",),

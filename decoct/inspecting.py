@@ -1,0 +1,109 @@
+"""`inspect`: a picture of a model's attention, beside its teacher's. torch waits until `out` is checked."""
+
+import os
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from compress.errors import DecoctError
+from compress.paths import PathName, expanded
+from compress.runtime.predictor import is_pair, whole
+from compress.task import Input, sides
+from decoct.inference import check_finished
+from distill.report.origin import teacher_of
+from distill.report.progress import note, warn
+
+_SUFFIXES = (".png", ".svg", ".pdf")
+# With more, a teacher's 144 heads could not be read on one sheet.
+_DRAWN_TOKENS = 32
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """`mapping` gives each student layer the teacher layer that it resembles most, both counted from 1.
+
+    `similarity` has a row for each student layer. Both are empty without a teacher, or with too few tokens.
+    `cut` says that only the start of the text is drawn.
+    """
+
+    out: Path
+    teacher: str | None
+    mapping: dict[int, int]
+    similarity: list[list[float]]
+    cut: bool
+
+
+def inspect(
+    model: PathName, text: Input, out: PathName, teacher: PathName | None = None, *, overwrite: bool = False
+) -> Inspection:
+    """Draws every head's attention on a text or a pair. The teacher is by default the one that taught it."""
+    path, text = expanded(out), _checked(text)
+    _check_out(path, overwrite)
+    for each in filter(None, (model, teacher)):
+        check_finished(each)
+
+    from distill import inspection
+    from distill.report.attention import Heads, picture
+    from distill.report.card import public_name
+
+    models = [inspection.open_model(os.fspath(model), text)]
+    if teacher is not None:
+        models.append(inspection.open_model(os.fspath(teacher), text))
+    elif saved := teacher_of(expanded(model)):
+        try:
+            models.append(inspection.open_model(saved, text))
+        except DecoctError as error:
+            warn(f"The model is drawn alone; name its teacher with --teacher. {str(error).splitlines()[0]}")
+
+    drawn, remark, similarity = inspection.cut(text, models, _DRAWN_TOKENS), "", None
+    if drawn != text:
+        note(remark := f"The text is cut to {_DRAWN_TOKENS} tokens or fewer for drawing.")
+    readings = [(each.name, inspection.read(each, drawn)) for each in models]
+    heads = [Heads(public_name(name), reading.tokens, reading.attention) for name, reading in readings]
+    if paired := len(models) > 1:
+        similarity = inspection.similarity(models[0], models[1], inspection.cut(text, models))
+        if similarity is None:
+            note(f"Layers are compared over {inspection.FEWEST_TOKENS} tokens or more. Give a longer text.")
+    title, format = " | ".join(sides(drawn)), path.suffix[1:].lower()
+    _write(path, picture(heads[0], heads[1] if paired else None, similarity, title, remark, format))
+    rows = [] if similarity is None else similarity.tolist()
+    mapping = {layer: row.index(max(row)) + 1 for layer, row in enumerate(rows, 1)}
+    return Inspection(path, models[1].name if paired else None, mapping, rows, drawn != text)
+
+
+def _checked(text: Input) -> Input:
+    if not (isinstance(text, str) or is_pair(text)) or not all(side.strip() for side in sides(text)):
+        raise DecoctError(f"inspect takes a text, or a pair of texts, that is not blank; not {text!r:.60}.")
+    return whole(text) if isinstance(text, str) else (whole(text[0]), whole(text[1]))
+
+
+def _check_out(path: Path, overwrite: bool) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise DecoctError(f"--out must end in .png, .svg or .pdf, and {path} does not.")
+    try:
+        if path.is_dir() or (path.exists() and not overwrite):
+            fix = "" if path.is_dir() else ", or add --overwrite"
+            raise DecoctError(f"{path} exists. Name another file{fix}.")
+        nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    except OSError as error:
+        raise _cannot_write(path, error.strerror) from None
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise _cannot_write(path, f"{nearest} is not a folder that can be written to")
+
+
+def _write(path: Path, content: bytes) -> None:
+    """The file appears whole or not at all."""
+    temporary = path.with_name(f".{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            temporary.write_bytes(content)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise _cannot_write(path, error.strerror) from None
+
+
+def _cannot_write(path: Path, cause: str | None) -> DecoctError:
+    return DecoctError(f"Cannot write {path}: {cause}. Choose another --out.")
