@@ -30,6 +30,7 @@ app.command()(export.export)
 app.command()(inference.predict)
 app.command()(inference.evaluate)
 app.command()(bench.bench)
+app.command()(inference.inspect)
 app.command()(inference.data)
 app.command()(training.ui)
 

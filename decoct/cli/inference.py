@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,8 +10,9 @@ import typer
 
 import decoct
 from compress.errors import DecoctError
-from compress.runtime.predictor import Predictor
-from compress.task import Input
+from compress.runtime.predictor import Prediction, Predictor
+from compress.runtime.tagger import entities
+from compress.task import Input, sides
 from decoct.cli.options import (
     IgnoreLabels,
     Json,
@@ -23,12 +24,16 @@ from decoct.cli.options import (
     Task,
     TextColumn,
     Threads,
+    flag,
     option,
     pairs,
 )
 from decoct.cli.streams import stdin_batches, write_json_lines
+from decoct.inference import check_takes_pairs, takes_pairs
 from distill.data.examples import Example
-from distill.report.progress import warn
+from distill.report import evaluation
+from distill.report.printable import printable
+from distill.report.progress import note, warn
 
 
 def predict(
@@ -40,6 +45,7 @@ def predict(
     out: Annotated[Path | None, option("FILE", "Write the JSON lines here, not to stdout.")] = None,
     text_column: TextColumn = None,
     pair_column: PairColumn = None,
+    as_pairs: Annotated[bool, flag("--pairs", "Read pairs, with a model that does not say so.")] = False,
     threads: Threads = 1,
     overwrite: Overwrite = False,
 ) -> None:
@@ -54,13 +60,14 @@ def predict(
     if text and len(text) == 1 and os.path.isfile(text[0]):  # noqa: PTH113 (pathlib's raises on a long text)
         warn(f"{text[0]} is read as a text. For the rows of that file, give --data.")
     if data:
-        batches: Any = [
-            decoct.predict(model, data, text_column=text_column, pair_column=pair_column, threads=threads)
+        columns = {"text_column": text_column, "pair_column": pair_column}
+        batches: Iterable[Iterator[Prediction]] = [
+            decoct.predict(model, data, pairs=as_pairs, threads=threads, **columns)
         ]
+    elif text_column or pair_column:
+        raise DecoctError("--text-column and --pair-column name columns of --data. Give that file too.")
     else:
-        predictor = decoct.load(model, threads)
-        lines = [_in_twos(text) if predictor.task.pairs else text] if text else stdin_batches()
-        batches = (predictor.stream(_input(line, predictor) for line in batch) for batch in lines)
+        batches = _answers(decoct.load(model, threads), text, as_pairs)
     write_json_lines(batches, out, overwrite)
 
 
@@ -69,6 +76,7 @@ def evaluate(
     data: Annotated[list[Path], option("FILE", "The rows to score. Repeatable.")],
     teacher: Annotated[str | None, option("MODEL", "Also score this model, and their agreement.")] = None,
     metric: Metric = None,
+    by: Annotated[str | None, option("COLUMN", "Also score the rows of each value in this column.")] = None,
     settings: Annotated[list[str] | None, option("KEY=VALUE", "data.label_map.THEIRS=OURS", "--set")] = None,
     text_column: TextColumn = None,
     pair_column: PairColumn = None,
@@ -77,7 +85,7 @@ def evaluate(
     threads: Threads = 1,
     as_json: Json = False,
 ) -> None:
-    """Score a model on a file.
+    """Score a model on a file, and show where it goes wrong.
 
     Example: decoct evaluate tiny --data test.csv
     """
@@ -89,6 +97,7 @@ def evaluate(
         data,
         teacher=teacher,
         metric=metric,
+        by=by,
         pair_column=pair_column,
         text_column=text_column,
         label_column=label_column,
@@ -96,15 +105,25 @@ def evaluate(
         label_map={key.removeprefix(prefix): value for key, value in given.items()} or None,
         threads=threads,
     )
-    if as_json:
-        print(json.dumps({key: value for key, value in asdict(result).items() if value is not None}))
-        return
-    low, high = result.interval
-    print(
-        f"{result.metric} {result.score:.2%} on {result.rows:,} rows (95% interval {low:.1%} to {high:.1%})"
-    )
-    if teacher and result.metric != "agreement":
-        print(f"teacher {result.teacher_score:.2%}; agreement {result.agreement:.2%}")
+    print(evaluation.as_json(result) if as_json else evaluation.as_text(result))
+
+
+def inspect(
+    model: Model,
+    text: Annotated[str, typer.Argument(help="The text to read.")],
+    out: Annotated[Path, option("FILE", "The picture: .png, .svg or .pdf.")],
+    pair: Annotated[str | None, typer.Argument(help="A pair's second text.")] = None,
+    teacher: Annotated[str | None, option("MODEL", "Drawn beside it; by default its own teacher.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw each head's attention, and say which teacher layer each student layer resembles.
+
+    Example: decoct inspect tiny "a quiet triumph" --out attention.png
+    """
+    result = decoct.inspect(model, text if pair is None else (text, pair), out, teacher, overwrite=overwrite)
+    for (ours, theirs), row in zip(result.mapping.items(), result.similarity, strict=True):
+        print(f"student layer {ours} resembles teacher layer {theirs} (CKA {row[theirs - 1]:.2f})")
+    note(f"Wrote {result.out}.")
 
 
 def data(
@@ -126,30 +145,50 @@ def data(
         rows = [_shown(example) for example in table.examples]
         print(json.dumps(vars(table) | {"rows": len(rows), "examples": rows}))
         return
-    print(table.describe())
+    print(*map(printable, table.describe().split("\n")), sep="\n")
     for example in table.examples[:3]:
-        label = "" if example.label is None else f" -> {example.label}"
-        print(f"line {example.line}: {example.text[:80]!r}{'...' * (len(example.text) > 80)}{label}")
+        texts = " | ".join(f"{text[:80]!r}{'...' * (len(text) > 80)}" for text in sides(example.input))
+        gold = f" -> {printable(_gold(example), 100)}" if example.has_gold else ""
+        print(f"line {example.line}: {texts}{gold}")
 
 
-def _in_twos(texts: list[str]) -> list[str]:
-    """Arguments that hold no tab make pairs with their neighbours."""
-    if any("\t" in text for text in texts):
-        return texts
+def _answers(predictor: Predictor, texts: list[str] | None, as_pairs: bool) -> Iterator[Iterator[Prediction]]:
+    """For the arguments or, if there are none, for the lines of stdin."""
+    if as_pairs:
+        check_takes_pairs(predictor)
+    as_pairs |= predictor.task.pairs
+    if texts and not any("\t" in text for text in texts):
+        if as_pairs:
+            return iter([predictor.stream(_in_twos(texts))])
+        if predictor.either and predictor.task.name == "regression" and len(texts) % 2 == 0:
+            note("Each text is scored alone. For a model of pairs, such as a reranker, add --pairs.")
+    batches = [texts] if texts else stdin_batches()
+    return (predictor.stream(_input(line, predictor, as_pairs) for line in batch) for batch in batches)
+
+
+def _in_twos(texts: list[str]) -> list[Input]:
     if len(texts) % 2:
-        raise DecoctError(f"This model reads pairs, so it takes an even number of texts, not {len(texts)}.")
-    return [f"{first}\t{second}" for first, second in zip(texts[::2], texts[1::2], strict=True)]
+        raise DecoctError(
+            f"Pairs take an even number of texts, not {len(texts)}. Give each its second, and each in quotes."
+        )
+    return list(zip(texts[::2], texts[1::2], strict=True))
 
 
-def _input(line: str, predictor: Predictor) -> Input:
+def _input(line: str, predictor: Predictor, as_pairs: bool) -> Input:
     first, tab, second = line.partition("\t")
-    if predictor.task.pairs and line and not tab:
-        raise DecoctError(f"This model reads pairs: two texts with a tab between them, not {line[:60]!r}.")
-    return (
-        (first, second)
-        if predictor.task.pairs or (tab and predictor.task.continuous and predictor.either)
-        else line
-    )
+    if as_pairs and line and not tab:
+        raise DecoctError(f"A pair is two texts with a tab between them, and {line[:60]!r} has none.")
+    return (first.strip(), second.strip()) if as_pairs or (tab and takes_pairs(predictor)) else line
+
+
+def _gold(example: Example) -> str:
+    if example.answers is not None:
+        return "; ".join(dict.fromkeys(repr(answer.text) for answer in example.answers)) or "no answer"
+    if example.tags is not None:
+        words = example.text.split(" ")
+        found = (f"{' '.join(words[first:stop])} ({kind})" for kind, first, stop in entities(example.tags))
+        return "; ".join(found) or "no entities"
+    return example.label or ", ".join(example.labels or ()) or "no labels"
 
 
 def _shown(example: Example) -> dict[str, Any]:
