@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 import torch
 
+from compress.task import Task
 from compress.vocabulary import plain
 from distill.data.augment import Augmenter
-from distill.data.corpus import Corpus, DataSettings, Inputs, Rows, split
+from distill.data.corpus import Corpus, DataSettings, Inputs, split
+from distill.data.rows import Rows
 from distill.data.tokens import encode
 from distill.data.transfer import TransferSettings, build_transfer_set
+from distill.tasks import rules_for
 from tests import toys
 
 TOKENIZER = plain(toys.tokenizer(), 32)
@@ -95,7 +98,9 @@ def test_text_that_yields_nothing_new_ends_the_augmenting():
 
 def corpus_of(train, test=(), **settings):
     settings = DataSettings(**settings)
-    return split(Inputs.read(settings, [train], [], [test] if test else []), toys.LABELS, settings)
+    return split(
+        Inputs.read(settings, [train], [], [test] if test else []), rules_for(Task(), toys.LABELS), settings
+    )
 
 
 def test_repeats_and_evaluation_rows_are_kept_out_of_training(capsys):
