@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 from compress.errors import DecoctError
 from compress.paths import expanded
@@ -64,6 +64,11 @@ def head_class(task: TaskName) -> str:
     return _HEADS.get(task, _ROW_HEAD)
 
 
+def reads_segments(config: Any) -> bool:
+    """GPT-2 takes segment ids too, but would read them as words."""
+    return config.model_type == "xlnet" or getattr(config, "type_vocab_size", 0) > 1
+
+
 def own_task(name: str, config: Any) -> TaskName | None:
     """What the model has a trained head for. None for a base model."""
     architectures = config.architectures or [_ROW_HEAD]
@@ -84,6 +89,8 @@ def open_model(name: str, config: Any, task: TaskName = "classification") -> Pre
     from compress.runtime.answerer import LABELS
     from compress.sentence import read_head
 
+    if task == "tagging" and config.model_type == "bart":
+        raise DecoctError(f"{name} is a BART, for which transformers has no tagger. Choose another model.")
     if task == "question-answering":
         config.num_labels = len(LABELS)
     with _opening(name) as transformers:
@@ -112,9 +119,11 @@ def open_model(name: str, config: Any, task: TaskName = "classification") -> Pre
     if task == "embedding":
         settings = partial(model_settings, name)
         head = read_head(name, config.hidden_size, settings, partial(model_file, name))
-        max_length = min(
-            max_length, (settings("sentence_bert_config.json") or {}).get("max_seq_length") or max_length
-        )
+        reading = settings("sentence_bert_config.json") or {}
+        max_length = min(max_length, reading.get("max_seq_length") or max_length)
+        if reading.get("do_lower_case"):
+            steps = [normalizers.Lowercase(), backend.normalizer]
+            backend.normalizer = normalizers.Sequence([step for step in steps if step is not None])
         missing = {key for key in missing if "pooler" not in key}
     labels = {"embedding": (), "regression": ("score",), "question-answering": LABELS}.get(task, labels)
     own = getattr(config, OWN_KEY, {})
@@ -134,6 +143,10 @@ def save_model(loaded: Pretrained, folder: Path) -> None:
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.convert_ids_to_tokens(loaded.model.config.pad_token_id)
     tokenizer.model_max_length = loaded.max_length
+    if reads_segments(loaded.model.config) and "token_type_ids" not in tokenizer.model_input_names:
+        # The tokenizers of ALBERT and XLNet would leave out the segment ids that the model was trained with.
+        names = [*tokenizer.model_input_names, "token_type_ids"]
+        tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = names
     transformers.logging.disable_progress_bar()
     try:
         loaded.model.save_pretrained(folder)

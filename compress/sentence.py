@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -26,13 +27,18 @@ class SentenceHead(nn.Module):
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
         if self.pooling == "last":
-            pooled = states.take_along_dim((mask.sum(1) - 1)[:, None, None], 1)[:, 0]
+            pooled = last_token(states, mask)
         else:
             pooled = pool(states, mask, cast(Pooling, self.pooling))
         return unit_length(self.dense(pooled)) if self.normalised else self.dense(pooled)
 
     def extra_repr(self) -> str:
         return f"{self.pooling}, normalised={self.normalised}"
+
+
+def last_token(states: Tensor, mask: Tensor) -> Tensor:
+    """[B, L, H] to [B, H], of rows that are padded on the right."""
+    return states.gather(1, (mask.sum(1) - 1)[:, None, None].expand(-1, 1, states.shape[-1]))[:, 0]
 
 
 def read_head(
@@ -47,12 +53,8 @@ def read_head(
         elif kind == "Normalize":
             head.normalised = True
         elif kind == "Dense" and not head.normalised and (weights := file(f"{place}/model.safetensors")):
-            config = settings(f"{place}/config.json")
-            linear = nn.Linear(config["in_features"], config["out_features"], config["bias"])
-            linear.load_state_dict(
-                {k.removeprefix("linear."): t.float() for k, t in load_file(weights).items()}
-            )
-            activation = config["activation_function"].rpartition(".")[2]
+            linear, config = _linear(name, weights, head.width), settings(f"{place}/config.json") or {}
+            activation = config.get("activation_function", "Tanh").rpartition(".")[2]
             if activation not in _ACTIVATIONS:
                 raise DecoctError(f"{name} has a dense layer with {activation}, which decoct cannot run.")
             head.dense.extend([linear, _ACTIVATIONS[activation]()])
@@ -69,6 +71,18 @@ def as_linear(head: SentenceHead) -> nn.Linear:
     """The last layer of a student that gives the same vectors. There must be no dense layers."""
     linear = nn.Linear(head.width, head.width)
     linear.load_state_dict({"weight": torch.eye(head.width), "bias": torch.zeros(head.width)})
+    return linear
+
+
+def _linear(name: str, path: Path, width: int) -> nn.Linear:
+    try:
+        weights = {key.removeprefix("linear."): tensor for key, tensor in load_file(path).items()}
+        linear = nn.Linear(width, len(weights["weight"]), "bias" in weights)
+        linear.load_state_dict(weights)
+    except (SafetensorError, KeyError, RuntimeError):
+        raise DecoctError(
+            f"{name} has a Dense module that is no plain linear layer on {width} numbers. Save it again."
+        ) from None
     return linear
 
 

@@ -98,5 +98,7 @@ def _at(attention: Attention, places: Tensor) -> Attention:
     )
     bias = attention.bias
     if bias is not None:
-        bias = bias[:, places[:, :, None], places[:, None, :]].transpose(0, 1)
+        # A student's is the same for every row.
+        bias = bias.expand(len(places), -1, -1, -1).take_along_dim(places[:, None, :, None], 2)
+        bias = bias.take_along_dim(places[:, None, None, :], 3)
     return replace(attention, query=query, key=key, value=value, bias=bias)

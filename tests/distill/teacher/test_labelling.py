@@ -31,9 +31,9 @@ REVIEWS = [
 class Counting(TorchRuntime):
     rows = 0
 
-    def __call__(self, ids, layers):
+    def __call__(self, ids, layers, segments=None):
         self.rows += len(ids)
-        return super().__call__(ids, layers)
+        return super().__call__(ids, layers, segments)
 
 
 @pytest.fixture(scope="module")

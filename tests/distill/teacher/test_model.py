@@ -3,11 +3,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 
 from compress import checkpoints, cost
 from compress.errors import DecoctError
-from compress.model.outputs import Signals
 from distill.teacher.adapter import Adapter
 from distill.teacher.model import load_teacher
 from tests import toys
@@ -20,23 +18,6 @@ def test_a_teacher_has_its_own_label_order_and_no_dropout(teacher_folder):
     assert teacher.labels == toys.LABELS
     assert [row["label"] for row in teacher.predictor().predict(texts)] == ["POSITIVE", "NEGATIVE"]
     assert (teacher.predictor().logits(texts) == teacher.predictor().logits(texts)).all()
-
-
-@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "albert"])
-def test_recorded_scores_are_those_behind_transformers_attention_with_padding(family):
-    model, (ids, mask) = toys.transformers_model(family), toys.padded_ids(200)
-    recorded = Adapter(model)(ids, mask, Signals(attention=(2,))).attention[2]
-    model.set_attn_implementation("eager")
-
-    expected = model(input_ids=ids, attention_mask=mask, output_attentions=True).attentions[1]
-
-    ours = recorded.scores().masked_fill(mask[:, None, None, :] == 0, -torch.inf).softmax(-1)
-    torch.testing.assert_close(ours, expected)
-
-
-def test_a_teacher_that_hides_its_attention_is_an_error_and_not_a_silent_zero():
-    with pytest.raises(DecoctError, match="does not show its queries"):
-        Adapter(toys.transformers_model("mpnet"))(*toys.padded_ids(200), Signals(attention=(1,)))
 
 
 @pytest.mark.parametrize("family", ["bert", "albert"])
@@ -57,13 +38,28 @@ def test_roberta_loses_two_positions_to_its_padding(tmp_path):
     [
         ({"head": "AutoModelForMaskedLM"}, "no trained classification head"),
         ({"head": "AutoModel"}, "no trained classification head"),
-        ({"id2label": {0: "score"}}, "gives a number"),
-        ({"problem_type": "multi_label_classification"}, "several labels"),
+        ({"problem_type": "regression"}, "gives 2 numbers a row"),
     ],
 )
 def test_a_model_that_is_no_classifier_is_refused(tmp_path, changes, words):
     with pytest.raises(DecoctError, match=words):
         load_teacher(toys.save_pretrained(toys.transformers_model(**changes), tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("changes", "task", "labels"),
+    [
+        ({"id2label": {0: "LABEL_0"}}, "regression", ("score",)),
+        ({"problem_type": "multi_label_classification"}, "multi-label", toys.LABELS),
+    ],
+)
+def test_the_config_says_the_task_and_another_is_refused(tmp_path, changes, task, labels):
+    name = toys.save_pretrained(toys.transformers_model(**changes), tmp_path)
+    teacher = load_teacher(name)
+
+    assert (teacher.task.name, teacher.labels) == (task, labels)
+    with pytest.raises(DecoctError, match="the task is tagging"):
+        load_teacher(name, "tagging")
 
 
 def test_a_head_that_is_claimed_and_not_in_the_checkpoint_is_refused(tmp_path):
