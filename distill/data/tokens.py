@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
-from compress.task import Input
+from compress.task import Input, sides
 
 _CHUNK_ROWS = 4096
 
@@ -91,27 +91,46 @@ def encode(tokenizer: Tokenizer, texts: Sequence[Input]) -> Ragged:
 
 def align(student: Tokenizer, teacher: Tokenizer, texts: Sequence[Input]) -> Ragged:
     """For each student token, the place of the teacher token that covers its first character."""
-    pairs = (zip(student.encode_batch(c), teacher.encode_batch(c), strict=True) for c in _chunks(texts))
-    return Ragged.joined([Ragged.of([_places(*pair) or [0] for pair in chunk]) for chunk in pairs])
+    chunks = (zip(c, student.encode_batch(c), teacher.encode_batch(c), strict=True) for c in _chunks(texts))
+    return Ragged.joined([Ragged.of([_places(*row) or [0] for row in chunk]) for chunk in chunks])
 
 
-def _places(student: Encoding, teacher: Encoding) -> Sequence[int]:
-    """A special token takes the teacher's first, its last, or the one between the two texts of a pair."""
-    ours, theirs, their_sides = student.offsets, teacher.offsets, teacher.sequence_ids
+def _places(text: Input, student: Encoding, teacher: Encoding) -> Sequence[int]:
+    """A special token takes its like in the same gap, or where the teacher has none, the nearest word."""
+    ours, theirs = student.offsets, teacher.offsets
     if ours == theirs:
         return range(len(ours))
-    inner = [[place for place, side in enumerate(their_sides) if side == each] or [0] for each in (0, 1)]
-    ends, last = (
-        [[theirs[place][1] for place in places if theirs] for places in inner],
-        max(0, len(theirs) - 1),
-    )
-    special = {0: 0, len(ours) - 1: last}
-    return [
-        special.get(place, min(inner[0][-1] + 1, last))
-        if side is None
-        else inner[side][min(bisect_right(ends[side], start), len(inner[side]) - 1)]
-        for place, ((start, _), side) in enumerate(zip(ours, student.sequence_ids, strict=True))
-    ]
+    their_parts, places = _parts(teacher), list[int]()
+    for number, own in enumerate(_parts(student)):
+        part = their_parts[number] or [max(0, sum(map(len, their_parts[:number])) - 1)]
+        if number % 2 and their_parts[number]:
+            found = _covering(sides(text)[number // 2], [ours[n] for n in own], [theirs[n] for n in part])
+        else:
+            found = list(range(len(own)))
+        places += [part[min(n, len(part) - 1)] for n in found]
+    return places
+
+
+def _parts(encoding: Encoding) -> list[list[int]]:
+    """The places before the first text, in it, after it, in the second text, and after that."""
+    parts, gap = [list[int]() for _ in range(5)], 0
+    for place, side in enumerate(encoding.sequence_ids):
+        gap = gap if side is None else 2 * side + 2
+        parts[gap - (side is not None)].append(place)
+    return parts
+
+
+def _covering(text: str, ours: list[tuple[int, int]], theirs: list[tuple[int, int]]) -> list[int]:
+    ends, found = [end for _, end in theirs], list[int]()
+    for number, (start, end) in enumerate(ours):
+        # The bytes of one character share its span, and are matched in order.
+        if number and ours[number - 1] == (start, end):
+            found.append(found[-1] + (ends[found[-1] + 1 : found[-1] + 2] == [end]))
+        else:
+            # Some tokenizers count the space before a word as a part of it.
+            first = start + (end - start > 1 and text[start].isspace())
+            found.append(bisect_right(ends, first, found[-1] if found else 0))
+    return found
 
 
 def _chunks(texts: Sequence[Input]) -> Iterator[list[Input]]:
