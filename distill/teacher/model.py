@@ -26,7 +26,9 @@ from compress.vocabulary import plain
 from distill.teacher.adapter import Adapter
 from distill.teacher.kinds import check_task, no_head, teacher_task
 from distill.teacher.mixture import LayerMix, saved_mix
-from distill.teacher.zero_shot import HYPOTHESIS, ZeroShot
+from distill.teacher.zero_shot import HYPOTHESIS, ZeroShot, check_zero_shot
+
+_LEAST_ROOM = 8
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,8 @@ def load_teacher(
         )
 
     config = hub.open_config(name)
+    if labels:
+        check_zero_shot(config, labels, hypothesis)
     loaded = hub.open_model(name, config, teacher_task(name, config, task))
     if loaded.missing:
         raise no_head(name, f"its checkpoint lacks {min(loaded.missing)}")
@@ -140,7 +144,13 @@ def load_teacher(
         network = ZeroShot(
             loaded.model, replace(loaded.task, pairs=False), loaded.tokenizer, labels, hypothesis
         )
-        settings["sentences"], max_length = network.sentences, max_length - network.longest_ending
+        # One label or several: the same weights give other logits.
+        settings["zero_shot"] = [loaded.task.name, network.sentences]
+        if (max_length := max_length - network.longest_ending) < _LEAST_ROOM:
+            raise DecoctError(
+                f"teacher.hypothesis with the longest label takes {network.longest_ending} of the "
+                f"{loaded.max_length} tokens that {name} reads. Shorten them, to leave room for the text."
+            )
     if network.head is not None:
         settings["head"] = repr(network.head)
     return Teacher(

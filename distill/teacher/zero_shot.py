@@ -27,18 +27,17 @@ class ZeroShot(Adapter):
         self, model: Any, task: Task, tokenizer: Tokenizer, labels: Sequence[str], hypothesis: str
     ) -> None:
         super().__init__(model, task)
-        if len({label.casefold() for label in labels}) < max(2, len(labels)):
-            raise DecoctError(f"--labels takes two or more different names, not {','.join(labels)!r}.")
-        if "{}" not in hypothesis:
-            raise DecoctError(f"teacher.hypothesis needs {{}} in the label's place, as in {HYPOTHESIS!r}.")
-        self._yes, self._no = (_named(model.config, starts) for starts in (("entail",), ("contra", "not")))
+        self._yes, self._no = _verdicts(model.config)
         self.dimensions = replace(self.dimensions, labels=len(labels))
         self.sentences = [hypothesis.replace("{}", label.replace("_", " ")) for label in labels]
         alone, self._endings = tokenizer.encode("a").ids, []
         for sentence in self.sentences:
             pair = tokenizer.encode("a", sentence)
             if pair.ids[: len(alone)] != alone:
-                raise DecoctError(f"A {model.config.model_type} model cannot be a zero-shot teacher.")
+                raise DecoctError(
+                    f"This {model.config.model_type} model cannot be a zero-shot teacher, since it ends a "
+                    "text differently in a pair. Choose another, such as facebook/bart-large-mnli."
+                )
             self._endings.append(torch.tensor([pair.ids, pair.type_ids])[:, len(alone) :])
         self.longest_ending = max(ending.shape[1] for ending in self._endings)
 
@@ -55,6 +54,9 @@ class ZeroShot(Adapter):
         hidden = {layer: states[:, : ids.shape[1]] for layer, states in answers[0].hidden.items()}
         return Outputs(logits[..., self._yes] - against, hidden)
 
+    def _attention_products(self, length: int) -> int:
+        return sum(map(super()._attention_products, (length + each.shape[1] for each in self._endings)))
+
     def _beside(self, ids: Tensor, mask: Tensor, ending: Tensor, signals: Signals) -> Outputs:
         more = ending.shape[1]
         places = mask.sum(1, keepdim=True) + torch.arange(more, device=ids.device)
@@ -62,6 +64,19 @@ class ZeroShot(Adapter):
         ids = functional.pad(ids, (0, more), value=self.pad_id).scatter(1, places, words)
         mask = functional.pad(mask, (0, more)).scatter(1, places, 1)
         return super().forward(ids, mask, signals, torch.zeros_like(ids).scatter(1, places, kinds))
+
+
+def check_zero_shot(config: Any, labels: Sequence[str], hypothesis: str) -> None:
+    """From the config alone, so that a mistake costs no download."""
+    if len({label.strip().casefold() for label in labels} - {""}) < max(2, len(labels)):
+        raise DecoctError(f"--labels takes two or more different names, not {','.join(labels)!r}.")
+    if "{}" not in hypothesis:
+        raise DecoctError(f"teacher.hypothesis needs {{}} in the label's place, as in {HYPOTHESIS!r}.")
+    _verdicts(config)
+
+
+def _verdicts(config: Any) -> tuple[int, int]:
+    return _named(config, ("entail",)), _named(config, ("contra", "not", "non"))
 
 
 def _named(config: Any, starts: tuple[str, ...]) -> int:
