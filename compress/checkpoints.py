@@ -1,4 +1,4 @@
-"""Turns a BERT, DistilBERT, RoBERTa, ELECTRA or ALBERT model into a student with the same outputs."""
+"""Turns a model of BERT's kind, one of `FAMILIES`, into a student with the same outputs."""
 
 from dataclasses import replace
 from typing import Any, cast
@@ -34,6 +34,7 @@ _ROBERTA = ("encoder.layer", _BERT, "", "classifier.dense", "tanh", "classifier.
 # Where a family keeps its blocks, their parts, its embedding projection, pooler (and activation) and head.
 FAMILIES: dict[str, tuple[str, ...]] = {
     "bert": ("encoder.layer", _BERT, "", "bert.pooler.dense", "tanh", "classifier"),
+    "ernie": ("encoder.layer", _BERT, "", "ernie.pooler.dense", "tanh", "classifier"),
     "distilbert": ("transformer.layer", _DISTILBERT, "", "pre_classifier", "relu", "classifier"),
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
@@ -92,6 +93,9 @@ def from_transformers(model: Any, task: Task = ONE_LABEL, head: SentenceHead | N
     ]
     padding = embeddings.position_embeddings.padding_idx
     positions = embeddings.position_embeddings.weight[0 if padding is None else padding + 1 :]
+    if getattr(model.config, "use_task_id", False):
+        # ERNIE adds the vector of task 0 at every place.
+        positions = positions + embeddings.task_type_embeddings.weight[0]
     config = replace(_config(model, blocks, len(positions), pooler_activation), task=task)
     if head:
         config = replace(config, pooling=cast(Pooling, head.pooling), outputs=head.width)

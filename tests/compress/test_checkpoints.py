@@ -1,10 +1,14 @@
+import numpy as np
 import pytest
 import torch
 
 from compress import checkpoints, hub
 from compress.errors import DecoctError
 from compress.model.outputs import Signals
-from tests import toys
+from distill.data.batches import batch_inputs
+from distill.data.tokens import encode
+from distill.teacher.model import load_teacher
+from tests import families, toys
 
 
 def assert_same_as_transformers(model, ids, mask, segments=None):
@@ -34,6 +38,8 @@ def assert_same_as_transformers(model, ids, mask, segments=None):
         ("roberta", {"pad_token_id": 1}),
         ("xlm-roberta", {"pad_token_id": 1}),
         ("electra", {"embedding_size": 16}),
+        ("ernie", {}),
+        ("ernie", {"use_task_id": True}),
         ("albert", {"embedding_size": 16, "num_hidden_layers": 3}),
         ("albert", {"embedding_size": 16, "num_hidden_layers": 5, "num_hidden_groups": 2}),
     ],
@@ -41,6 +47,21 @@ def assert_same_as_transformers(model, ids, mask, segments=None):
 def test_each_family_gives_transformers_outputs(family, changes):
     model = toys.transformers_model(family, **changes)
     assert_same_as_transformers(model, *toys.padded_ids(200, pad_id=model.config.pad_token_id))
+
+
+@pytest.mark.parametrize("task", ["classification", "tagging", "question-answering", "embedding"])
+@pytest.mark.parametrize("family", checkpoints.FAMILIES)
+def test_each_task_gives_the_teachers_outputs_for_padded_pairs(family, task, tmp_path):
+    teacher = load_teacher(families.save(tmp_path, *families.build(family, task)), task)
+    rows = encode(teacher.tokenizer, [("is the film good?", "the film is quite lovely"), ("bad", "dull")])
+    ids, mask, segments = batch_inputs(rows, np.arange(2), torch.device("cpu"))
+
+    ours, theirs = (
+        each(ids, mask, segments=segments).logits for each in (teacher.as_student(), teacher.network)
+    )
+
+    real = mask if teacher.task.per_token else ...
+    torch.testing.assert_close(ours[real], theirs[real], atol=1e-4, rtol=0)
 
 
 @pytest.mark.hub
