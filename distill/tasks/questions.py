@@ -68,8 +68,7 @@ class Questions(Rules):
             room = max(length // 2, length - len(whole.encode(question, "")))
             for start, end in pieces(passage, whole, room):
                 texts.append((question, passage[start:end]))
-                inside = (a for a in answers or () if start <= a.start and a.start + len(a.text) <= end)
-                gold.append(answers and tuple(Answer(a.text, a.start - start) for a in inside))
+                gold.append(answers and _within(answers, start, end))
         return Rows(texts, objects(gold))
 
     def targets(self, rows: Rows, tokenizer: Tokenizer) -> np.ndarray:
@@ -85,6 +84,13 @@ class Questions(Rules):
                 ]
                 found[row] = (covering[0], covering[-1]) if covering else UNLABELLED
         return found
+
+
+def _within(answers: Sequence[Answer], start: int, end: int) -> tuple[Answer, ...] | None:
+    """A piece that has only part of an answer has no gold: to say that it has no answer would be wrong."""
+    met = [each for each in answers if each.start < end and each.start + len(each.text) > start]
+    whole = [each for each in met if start <= each.start and each.start + len(each.text) <= end]
+    return None if met and not whole else tuple(Answer(each.text, each.start - start) for each in whole)
 
 
 def _with_a_question(passage: str) -> tuple[str, str]:

@@ -75,7 +75,8 @@ def test_its_costs_are_counted_rightly(case):
 def test_predict_and_evaluate_need_no_torch_and_repeat_the_runs_score(case):
     code = (
         "import decoct, json, sys; model, file = sys.argv[1:]; found = decoct.evaluate(model, file); "
-        "print(json.dumps([found.metric, found.score, list(decoct.predict(model, file)), 'torch' in sys.modules]))"
+        "answers = list(decoct.predict(model, file)); "
+        "print(json.dumps([found.metric, found.score, answers, 'torch' in sys.modules]))"
     )
     said = subprocess.check_output([sys.executable, "-c", code, case.result.folder, case.test])
     metric, score, answers, has_torch = json.loads(said)

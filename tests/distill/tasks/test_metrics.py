@@ -55,7 +55,7 @@ def test_f1_is_of_the_positive_class(labels, positive):
 
 
 def test_a_metric_of_another_task_is_refused_with_the_choices():
-    with pytest.raises(DecoctError, match="spearman does not suit a text classifier.*macro_f1"):
+    with pytest.raises(DecoctError, match=r"spearman does not suit a text classifier.*macro_f1"):
         rules_for(Task(), "ab", "spearman")
 
 
