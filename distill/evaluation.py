@@ -11,6 +11,7 @@ from compress.errors import DecoctError
 from compress.runtime.predictor import Predictor
 from compress.task import TaskName
 from distill.data.examples import Columns, Example
+from distill.data.needs import usual_metric
 from distill.data.readers import Table
 from distill.data.rows import Rows
 from distill.tasks import RULES, rules_for
@@ -86,12 +87,7 @@ def evaluated(
         task = replace(task, pairs=examples[0].pair is not None)
     if teacher is not None:
         _check_alike(predictor, teacher)
-    if tables[0].glue and not metric:
-        # Late, since that module imports the training settings, and with them pydantic.
-        from distill.data.needs import usual_metric
-
-        metric = usual_metric(tables[0], task)
-    rules = rules_for(task, predictor.labels, metric)
+    rules = rules_for(task, predictor.labels, metric or usual_metric(tables[0], task))
     rows = rules.rows(examples, label_map)
     if teacher is None and not rows.labelled.any():
         raise DecoctError(
@@ -110,7 +106,7 @@ def evaluated(
         task=task.name,
         measured_by=rules.metric,
         agreement_by=rules.usual_metric,
-        cut_rows=_cut_rows(predictor, rules.asked(rows)),
+        cut_rows=predictor.cut_rows(rules.asked(rows)),
         classes=breakdown.classes(judged.decisions, gold),
         confusion=breakdown.confusion(judged.decisions, gold),
         calibration=calibration(breakdown.claims(judged, gold)),
@@ -134,14 +130,6 @@ def _check_alike(model: Predictor, teacher: Predictor) -> None:
         raise DecoctError(
             f"The labels differ: the model has {own}, and the teacher {other}. Give a teacher with the same."
         )
-
-
-def _cut_rows(predictor: Predictor, texts: Sequence[Any]) -> int:
-    cut = predictor.cut_rows(texts)
-    # An embedder counts the two texts of a pair apart.
-    if cut and predictor.task.name == "embedding":
-        return sum(predictor.cut_rows([text]) > 0 for text in texts)
-    return cut
 
 
 def _groups(examples: Sequence[Example], scored: np.ndarray) -> dict[str, list[int]]:

@@ -105,7 +105,7 @@ def _eagerly(network: Adapter, ids: torch.Tensor, segments: torch.Tensor | None)
     model = network.model
     body = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
     # One row has no padding, so no token moves.
-    inputs, _ = network._inputs(ids, torch.ones_like(ids), segments)
+    inputs, _ = network.arguments(ids, torch.ones_like(ids), segments)
     with network.attention_by("eager"):
         result = body(**inputs, output_attentions=True, output_hidden_states=True)
     return result.get("attentions"), result.hidden_states[1:]

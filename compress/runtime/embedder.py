@@ -33,7 +33,8 @@ class Embedder(Predictor):
         return super().tokens(_singles(texts))
 
     def cut_rows(self, texts: Sequence[Any]) -> int:
-        return super().cut_rows(_singles(texts))
+        rows = np.repeat(np.arange(len(texts)), [1 + is_pair(text) for text in texts])
+        return len(np.unique(rows[self._are_cut(_singles(texts))]))
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -80,8 +80,7 @@ class Predictor:
 
     def cut_rows(self, texts: Sequence[Any]) -> int:
         """How many of the texts are read only in part."""
-        encodings = self._tokenizer.encode_batch_fast([self._checked(text) for text in texts])
-        return sum(bool(encoding.overflowing) for encoding in encodings)
+        return sum(self._are_cut(texts))
 
     def run(self, tokens: Tokens) -> Sequence[np.ndarray] | np.ndarray:
         """The network's logits for each row."""
@@ -95,6 +94,10 @@ class Predictor:
             for row, result in zip(batch.tolist(), self._forward(*parts), strict=True):  # type: ignore[arg-type]
                 logits[row] = result
         return logits
+
+    def _are_cut(self, texts: Sequence[Any]) -> list[bool]:
+        encodings = self._tokenizer.encode_batch_fast([self._checked(text) for text in texts])
+        return [bool(encoding.overflowing) for encoding in encodings]
 
     def _is_one(self, texts: object) -> bool:
         return isinstance(texts, str) or (self.task.pairs and is_pair(texts) and isinstance(texts, tuple))

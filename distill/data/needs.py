@@ -1,10 +1,14 @@
 """What the data says of its task, where neither the command nor the teacher does."""
 
+from typing import TYPE_CHECKING
+
 from compress.errors import DecoctError
 from compress.task import Task, TaskName
-from distill.data.corpus import DataSettings, Inputs
 from distill.data.readers import Table
 from distill.tasks.similarity import as_number
+
+if TYPE_CHECKING:
+    from distill.data.corpus import DataSettings, Inputs
 
 # GLUE's own metric, where it is not the task's usual one.
 _GLUE_METRICS = {"cola": "matthews", "mrpc": "f1", "qqp": "f1"}
@@ -12,7 +16,7 @@ _GLUE_METRICS = {"cola": "matthews", "mrpc": "f1", "qqp": "f1"}
 _MOST_NUMBERED_CLASSES, _FEWEST_ROWS_A_CLASS = 50, 3
 
 
-def task_of_the_data(inputs: Inputs) -> TaskName:
+def task_of_the_data(inputs: "Inputs") -> TaskName:
     rows = [example for example in inputs.examples("train") if example.has_gold]
     if not rows:
         raise DecoctError(
@@ -30,14 +34,14 @@ def task_of_the_data(inputs: Inputs) -> TaskName:
     return "regression" if many or any(number and number % 1 for number in numbers) else "classification"
 
 
-def reads_pairs(task: Task, inputs: Inputs) -> bool:
+def reads_pairs(task: Task, inputs: "Inputs") -> bool:
     """An embedder takes a pair apart, and a tagger takes none."""
     return task.pairs or (
         task.name not in ("embedding", "tagging") and inputs.train[0].examples[0].pair is not None
     )
 
 
-def abstaining(task: Task, inputs: Inputs, settings: DataSettings) -> bool:
+def abstaining(task: Task, inputs: "Inputs", settings: "DataSettings") -> bool:
     if task.name != "question-answering" or settings.abstain is not None:
         return task.name == "question-answering" and bool(settings.abstain)
     return task.abstains or any(

@@ -59,12 +59,12 @@ class TeacherJob:
         self.recipe, self.inputs, self.clock, self.base = recipe, inputs, clock, str(recipe.teacher.name)
         self.device = choose_device(recipe.training.device)
         self.data = plan.rows_for_the_clock(recipe, len(inputs.examples("train")), self.device).data
-        found = task_of_the_data(inputs)
-        task = Task(name := recipe.task or found, pairs=name == "question-answering")
-        if name == "embedding":
+        if recipe.task == "embedding":
             raise DecoctError(
                 "An embedder is not fine-tuned here. Distil one as it is: decoct distill MODEL."
             )
+        found = task_of_the_data(inputs)
+        task = Task(name := recipe.task or found, pairs=name == "question-answering")
         task = replace(task, pairs=reads_pairs(task, inputs), abstains=abstaining(task, inputs, self.data))
         if recipe.finetune.method == "features" and task.per_token:
             raise DecoctError(f"--method features pools each row, so it cannot do {name}. Use --method full.")

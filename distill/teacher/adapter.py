@@ -54,7 +54,7 @@ class Adapter(nn.Module):
     def forward(
         self, ids: Tensor, mask: Tensor, signals: Signals = LOGITS, segments: Tensor | None = None
     ) -> Outputs:
-        inputs, back = self._inputs(ids.masked_fill(mask == 0, self.pad_id), mask.long(), segments)
+        inputs, back = self.arguments(ids.masked_fill(mask == 0, self.pad_id), mask.long(), segments)
         inputs["output_hidden_states"] = bool(signals.hidden) or self.head is not None
         # BART's own pooling refuses a batch in which one text has </s> in it.
         by_hand = self.model.config.model_type == "bart" and hasattr(self.model, "classification_head")
@@ -80,7 +80,7 @@ class Adapter(nn.Module):
         hidden = {layer: states[layer] for layer in signals.hidden}
         return Outputs(logits, hidden, {layer: _as_seen(*records[layer - 1]) for layer in signals.attention})
 
-    def _inputs(
+    def arguments(
         self, ids: Tensor, mask: Tensor, segments: Tensor | None
     ) -> tuple[dict[str, Any], Tensor | None]:
         """The model's arguments and, if the tokens had to move, where each went."""
