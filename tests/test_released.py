@@ -20,7 +20,7 @@ def test_its_graph_gives_the_answers_that_it_gave():
 
 
 def test_its_float_weights_mean_what_they_meant():
-    np.testing.assert_allclose(load_teacher(str(FOLDER)).classifier().logits(TEXTS), LOGITS, atol=0.05)
+    np.testing.assert_allclose(load_teacher(str(FOLDER)).predictor().logits(TEXTS), LOGITS, atol=0.05)
 
 
 def test_its_recipe_and_figures_read():

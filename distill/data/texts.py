@@ -35,7 +35,8 @@ def find_texts(
     if columns.pairs:
         return _required_pair(source, table, text, known)
     found = _one_text(table)
-    if known and (len(found) != 1 or known[1].key == "textpair" or not expects_one_text(columns)):
+    answered = columns.task is None and any(column.is_nested for column in by_name(table, ANSWER_NAMES))
+    if known and (len(found) != 1 or known[1].key == "textpair" or answered or not expects_one_text(columns)):
         return known
     if len(found) == 2 and (not expects_one_text(columns) or all(column.words > 1.2 for column in found)):
         return found[0], found[1]

@@ -80,3 +80,8 @@ def test_xquad(language):
     assert all(
         example.pair.startswith(text, start) for example in examples for text, start in example.answers
     )
+
+
+def test_records_with_a_list_of_answers_are_questions_without_being_told():
+    records = [{"question": "Which one?", "context": PASSAGE, **answer("cat", 14)}]
+    assert fields(records, "input answers") == [(("Which one?", PASSAGE.strip()), (FIRST,))]
