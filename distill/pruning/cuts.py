@@ -39,6 +39,8 @@ _BATCH_TOKENS, _FITTING_BATCHES = 1024, 8
 # On one row, the fixed cost of a pass's operators is about that of so many FLOPs.
 _FLOPS_A_PASS = 3e6
 _LAST_TRIES = 6
+# Of a step's time, the share that no cut removes; and a surveyed token's time over a trained one's.
+_UNCUT, _SURVEY_COST = 0.2, 1.5
 
 
 class Pruner:
@@ -69,9 +71,10 @@ class Pruner:
     def work_share(self) -> float:
         """Roughly the stage's time, surveys included, over what it would take if nothing were cut."""
         ending = min((limit.most / limit.measure(self.start) for limit in self._size_limits()), default=1.0)
-        # A narrow model's steps are mostly overhead, which no cut removes.
-        ending = min(0.99, max(ending, 5e6 / cost.flops(self.start, 1)))
-        return (1 + _SURVEY_SHARE) * (_SPAN * (ending - 1) / math.log(ending) + (1 - _SPAN) * ending)
+        # A part of each step, and most of a narrow model's, is norms and overhead, which no cut removes.
+        ending = min(0.99, max(_UNCUT + (1 - _UNCUT) * ending, 5e6 / cost.flops(self.start, 1)))
+        while_cutting = (ending - 1) / math.log(ending)
+        return (_SPAN + _SURVEY_SHARE * _SURVEY_COST) * while_cutting + (1 - _SPAN) * ending
 
     def with_cuts(
         self, stages: Sequence[Stage], objective: Objective, lessons: Lessons, batch_tokens: int
