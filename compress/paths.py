@@ -1,6 +1,10 @@
-"""Paths as people type them."""
+"""Paths as people type them, and files that appear whole or not at all."""
 
+import errno
 import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 PathName = str | os.PathLike[str]
@@ -9,3 +13,21 @@ PathName = str | os.PathLike[str]
 def expanded(path: PathName) -> Path:
     """With `~` as the home folder. Path's own method raises on a name such as ~tiny."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write. Readers see the old content or the new, whatever is killed and however many write."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def is_full(error: OSError) -> bool:
+    """Whether the disk, a quota or the file system's largest file stopped a write."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -15,7 +15,7 @@ from compress.runtime.predictor import whole
 from compress.task import Input
 from distill.bench.attach import attach_file
 from distill.bench.measure import measure
-from distill.data.examples import Columns, Source
+from distill.data.examples import Columns, Source, joined_names
 from distill.data.readers import as_sources, stream_examples
 
 _BATCHES, _LENGTH = (1, 16), 32
@@ -32,7 +32,8 @@ def bench(
     device: str = "cpu",
     threads: int = 1,
     seconds: float = 20.0,
-    text_column: str | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
 ) -> list[dict[str, Any]]:
     """Times models against one another, on the text of `data` or else on random tokens of each `length`.
 
@@ -53,7 +54,7 @@ def bench(
     if data is None:
         workloads = [Workload(rows, tokens) for rows in batches for tokens in lengths]
     else:
-        texts = _sample(data, text_column)
+        texts = _sample(data, Columns(joined_names(text_column), ignore_labels=True, sheet=sheet))
         workloads = [Workload(rows, texts=texts) for rows in batches]
     runtimes = [runtime] if isinstance(runtime, str) else runtime or []
     return measure(
@@ -73,9 +74,8 @@ def _counts(given: int | Sequence[int] | None, flag: str) -> list[int]:
     return sorted(set(numbers))
 
 
-def _sample(data: Source, text_column: str | None) -> list[Input]:
+def _sample(data: Source, columns: Columns) -> list[Input]:
     """Shuffled, since a file that is sorted by length would need no padding."""
-    columns = Columns(text_column, ignore_labels=True)
     streams = [
         stream_examples(each, columns) for each in as_sources([data] if isinstance(data, str) else data)
     ]

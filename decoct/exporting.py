@@ -1,14 +1,14 @@
 """The function that exports. It imports the training stack only when called."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.folder import FILES, STOCK_FILES
 from decoct.training import Sources
-from distill.data.examples import Columns
+from distill.data.examples import Columns, joined_names
 from distill.data.readers import as_sources
 from distill.report.export import Export
 from distill.report.origin import saved_section
@@ -25,7 +25,8 @@ def export(
     data: Sources = None,
     test: Sources = None,
     settings: Mapping[str, Any] | None = None,
-    text_column: str | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
     label_column: str | None = None,
     overwrite: bool = False,
@@ -56,7 +57,7 @@ def export(
     sources = {
         role: [] if each is None else as_sources(each) for role, each in (("data", data), ("test", test))
     }
-    columns = Columns(text_column, label_column, pair=pair_column)
+    columns = Columns(joined_names(text_column), label_column, pair=pair_column, sheet=sheet)
     opened = Model.open(os.fspath(model)).reading(sources["data"] + sources["test"], columns)
     checked = fitted(opened, checked, "precision" in given, most_bytes)
     return export_model(opened, workspace, checked, most_bytes, sources, columns)

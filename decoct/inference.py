@@ -1,7 +1,7 @@
 """The functions that run a model or read a file. On a decoct model folder they import no torch."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -13,9 +13,12 @@ from compress.runtime.folder import GRAPH, RECIPE, is_model_folder, read_config
 from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Prediction, Predictor
 from compress.task import task_name
-from distill.data.examples import Columns, Source
-from distill.data.readers import Table, as_sources, is_split_into_words, read_examples, stream_examples
+from distill.answering import Answering
+from distill.data.delimited import FORMATS
+from distill.data.examples import Columns, Source, joined_names
+from distill.data.readers import Table, as_sources, open_sheet, read_examples
 from distill.evaluation import Evaluation, columns_for, evaluated
+from distill.prediction_files import check_out, is_spreadsheet, save_lines, save_table
 from distill.report.origin import saved_recipe, saved_section
 from distill.report.progress import note
 from distill.report.study import STUDY, Study
@@ -51,27 +54,39 @@ def predict(
     model: PathName,
     data: Source,
     *,
-    text_column: str | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
     pairs: bool = False,
+    top_k: int | None = None,
+    min_score: float | None = None,
+    out: PathName | None = None,
+    overwrite: bool = False,
     threads: int = 1,
 ) -> Iterator[Prediction]:
     """Streams a prediction for each row of a file or a table, in order; a blank row gets one too.
 
     A string is a file's name if it looks like one, and otherwise a text. `pairs` asks for two texts a row,
-    of a model that takes either one or two.
+    of a model that takes either one or two. With `out`, that file is written, and nothing is streamed.
     """
-    sources, predictor = as_sources([data] if isinstance(data, str) else data), load(model, threads)
+    sources, path = as_sources([data] if isinstance(data, str) else data), expanded(out) if out else None
+    if path:
+        check_out(path, overwrite, sources)
+    answering = Answering(predictor := load(model, threads), top_k, min_score)
     if pairs:
         check_takes_pairs(predictor)
-    columns = Columns(text_column, ignore_labels=True, pair=pair_column, pairs=pairs or None)
-    columns = columns_for(predictor, columns)
-    streams = []
-    for source in sources:
-        in_words = predictor.task.name == "tagging" and is_split_into_words(source, columns)
-        rows = stream_examples(source, columns, keep_empty=True)
-        streams.append((row.text.split(" ") for row in rows) if in_words else (row.input for row in rows))
-    return predictor.stream(chain.from_iterable(streams))
+    columns = Columns(
+        joined_names(text_column), None, True, pair_column, pairs=pairs or None, sheet=sheet, role="test"
+    )
+    sheets = [open_sheet(source, columns_for(predictor, columns)) for source in sources]
+    answers = answering.stream(chain.from_iterable(each.texts for each in sheets))
+    if path is None:
+        return answers
+    if is_spreadsheet(path):
+        save_table(path, answering.beside(sheets), semicolons=sheets[0].format == FORMATS[";"])
+    else:
+        save_lines(path, [answers])
+    return iter(())
 
 
 def takes_pairs(predictor: Predictor) -> bool:
@@ -91,7 +106,8 @@ def evaluate(
     teacher: PathName | None = None,
     metric: str | None = None,
     by: str | None = None,
-    text_column: str | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
     label_column: str | None = None,
     ignore_labels: bool = False,
@@ -103,7 +119,8 @@ def evaluate(
     With a `teacher`, also its score, their agreement, and the rows where they disagree most.
     """
     predictor, folder = load(model, threads), expanded(model)
-    columns = columns_for(predictor, Columns(text_column, label_column, ignore_labels, pair_column, by))
+    named = joined_names(text_column), label_column, ignore_labels, pair_column, by
+    columns = columns_for(predictor, Columns(*named, sheet=sheet, role="test"))
     tables = [read_examples(source, columns) for source in as_sources(data)]
     # A model is scored on files like those it was trained on.
     if label_map is None and (label_map := saved_section(folder, "data").get("label_map")):
@@ -133,11 +150,12 @@ def data(
     source: Source,
     *,
     task: str | None = None,
-    text_column: str | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
     label_column: str | None = None,
     ignore_labels: bool = False,
 ) -> Table:
     """How a file is read: its `examples`, each with `text` and `label`, and its format and columns."""
-    name = task_name(task) if task else None
-    return read_examples(source, Columns(text_column, label_column, ignore_labels, pair_column, task=name))
+    named = joined_names(text_column), label_column, ignore_labels, pair_column
+    return read_examples(source, Columns(*named, task=task_name(task) if task else None, sheet=sheet))

@@ -9,7 +9,7 @@ from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.folder import STOCK_FILES
 from distill.collection import Collection
-from distill.data.examples import Source
+from distill.data.examples import Source, joined_names
 from distill.data.readers import as_sources
 from distill.report.ablation import Ablation
 from distill.report.finetuned import Finetuned
@@ -38,7 +38,7 @@ _KEYS = {
     "minutes": "budget.minutes",
     "seed": "training.seed",
     "device": "training.device",
-    "text_column": "data.text_column",
+    "sheet": "data.sheet",
     "label_column": "data.label_column",
     "experiment": "tracking.experiment",
     "name": "tracking.name",
@@ -75,7 +75,8 @@ def distill(
     metric: str | None = None,
     labels: str | Sequence[str] | None = None,
     dimensions: int | None = None,
-    text_column: str | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
     label_column: str | None = None,
     ignore_labels: bool = False,
@@ -115,7 +116,8 @@ def finetune(
     device: str | None = None,
     task: str | None = None,
     metric: str | None = None,
-    text_column: str | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
     label_column: str | None = None,
     experiment: str | None = None,
@@ -164,7 +166,8 @@ def prune(
     metric: str | None = None,
     labels: str | Sequence[str] | None = None,
     dimensions: int | None = None,
-    text_column: str | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
     label_column: str | None = None,
     ignore_labels: bool = False,
@@ -221,7 +224,8 @@ def search(
     metric: str | None = None,
     labels: str | Sequence[str] | None = None,
     dimensions: int | None = None,
-    text_column: str | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
     label_column: str | None = None,
     ignore_labels: bool = False,
@@ -297,6 +301,7 @@ def _recipe_and_inputs(arguments: Mapping[str, Any], taught: bool = True) -> tup
     teacher, student = arguments["teacher"], arguments["student"]
     flags = {key: arguments.get(name) for name, key in _KEYS.items()}
     flags |= {
+        "data.text_column": joined_names(arguments["text_column"]),
         "teacher.name": teacher and lasting(teacher),
         "data.ignore_labels": arguments["ignore_labels"] or None,
     }

@@ -220,10 +220,8 @@ def _texts(model: Model, sources: Sequence[Source], columns: Columns) -> list[In
     """Those given; or else those that the model was trained with, if they are still there."""
     if not sources:
         saved = saved_section(expanded(model.name), "data")
-        sources = [
-            path for role in ("val", "train") for path in saved.get(role) or () if Path(path).is_file()
-        ]
-        columns = Columns(saved.get("text_column"), pair=saved.get("pair_column"))
+        sources = [path for role in ("val", "train") for path in saved.get(role) or () if Path(path).exists()]
+        columns = Columns(saved.get("text_column"), pair=saved.get("pair_column"), sheet=saved.get("sheet"))
     if not sources:
         warn("The export is checked on made-up rows of the model's words. For real ones, add --data FILE.")
     columns, rules = replace(model.columns(columns), ignore_labels=True, label=None), model.rules
@@ -235,7 +233,7 @@ def _texts(model: Model, sources: Sequence[Source], columns: Columns) -> list[In
 
 def _test_rows(model: Model, sources: Sequence[Source], columns: Columns) -> Rows:
     label_map = saved_section(expanded(model.name), "data").get("label_map") or {}
-    tables = [read_examples(source, model.columns(columns)) for source in sources]
+    tables = [read_examples(source, replace(model.columns(columns), role="test")) for source in sources]
     rows = model.rules.rows([example for table in tables for example in table.examples], label_map)
     if sources and not rows.labelled.any():
         raise DecoctError("--test has no labels to score against. Name their column with --label-column.")

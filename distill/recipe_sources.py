@@ -14,6 +14,7 @@ from compress.model.shapes import PRESETS
 from compress.paths import PathName, expanded
 from compress.runtime.folder import is_model_folder
 from compress.settings import section
+from distill.data.folders import parallel_names
 from distill.recipe import DEFAULT_LOSSES, ROLES, Recipe, data_section
 from distill.report.progress import note, warn
 
@@ -88,6 +89,8 @@ def read_recipe(source: RecipeSource) -> dict[str, Any]:
 
 def lasting(name: Any) -> str:
     """A path made absolute, so that the saved recipe works from any folder. A hub id stays as it is."""
+    if (parts := parallel_names(name)) and expanded(parts[0]).exists():
+        return ",".join(map(lasting, parts))
     path = expanded(name)
     return str(path.absolute()) if path.exists() else os.fspath(name)
 
@@ -148,4 +151,6 @@ def located(data: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def beside(folder: Path, name: PathName) -> str:
     """A relative path in a file is looked for beside that file, and then in the working folder."""
+    if not (folder / name).exists() and (parts := parallel_names(name)) and (folder / parts[0]).exists():
+        return ",".join(beside(folder, part) for part in parts)
     return lasting(folder / name if (folder / name).exists() else name)

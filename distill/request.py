@@ -28,6 +28,7 @@ _LATER_KEYS: tuple[tuple[str, str, object], ...] = (
     ("data", "pair_column", None),
     ("data", "abstain", None),
     ("transfer", "balance", None),
+    ("data", "sheet", None),
 )
 
 

@@ -7,7 +7,6 @@ names its own under `request` in metrics.json. Imports no torch.
 import json
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from compress.errors import DecoctError
-from compress.paths import expanded
+from compress.paths import expanded, replacing
 from compress.runtime.folder import FILES, STOCK_FILES, is_model_folder
 
 CHECKPOINT = "checkpoint.safetensors"
@@ -261,16 +260,8 @@ def holds(folder: Path, request: str, files: tuple[str, ...] = FILES) -> bool:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Readers see the old content or the new, whatever is killed and however many write at once."""
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
 
 
 def names_in(folder: Path) -> set[str]:

@@ -2,10 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from compress.errors import DecoctError
-from compress.task import Task
+from compress.task import Task, TaskName
 
 MODEL_TYPE = "decoct"
 # Format 2 has every task. A classifier of single texts needs none of it, and is written in format 1.
@@ -19,6 +19,7 @@ FILES = (*SHIPPED, WEIGHTS, RECIPE, METRICS, CARD)
 # Those of a folder that is exported for transformers.
 TOKENIZER_CONFIG = "tokenizer_config.json"
 STOCK_FILES = (CONFIG, WEIGHTS, TOKENIZER, TOKENIZER_CONFIG, METRICS, CARD)
+_KEYS = {"format_version": int, "task": str, "labels": list, "shape": dict}
 
 
 def is_model_folder(folder: Path) -> bool:
@@ -29,11 +30,14 @@ def read_config(folder: Path) -> dict[str, Any]:
     config = _config(folder)
     if config.get("model_type") != MODEL_TYPE:
         raise DecoctError(f"{folder} is not a decoct model folder: its {CONFIG} is missing or another's.")
-    if config["format_version"] > FORMAT_VERSION:
+    if isinstance(version := config.get("format_version"), int) and version > FORMAT_VERSION:
         raise DecoctError(
             f"{folder} is in format {config['format_version']}, and this decoct reads up to "
             f"{FORMAT_VERSION}. Upgrade decoct."
         )
+    wrong = [key for key, kind in _KEYS.items() if not isinstance(config.get(key), kind)]
+    if wrong or config["task"] not in get_args(TaskName):
+        raise damaged(folder / CONFIG, ValueError(f"its {[*wrong, 'task'][0]} is missing or wrong"))
     return config
 
 

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from compress.runtime.answerer import Answerer
 from compress.runtime.classifier import Classifier, MultiLabeller, Regressor
 from compress.runtime.embedder import Embedder
-from compress.runtime.folder import GRAPH, TOKENIZER, damaged, read_config, task_of
+from compress.runtime.folder import CONFIG, GRAPH, TOKENIZER, damaged, read_config, task_of
 from compress.runtime.predictor import Predictor
 from compress.runtime.session import feed, open_session
 from compress.runtime.tagger import Tagger
@@ -33,11 +33,16 @@ def load_predictor(folder: Path, threads: int = 1) -> Predictor:
     except Exception as error:
         raise damaged(folder / GRAPH, error) from None
     ones, task = lru_cache(1024)(partial(np.ones, dtype=np.int64)), task_of(config)
+    tokenizer, labels = load_tokenizer(folder), config["labels"]
+    if labels and isinstance(width := session.get_outputs()[0].shape[-1], int) and width != len(labels):
+        raise damaged(folder / CONFIG, ValueError(f"it has {len(labels)} labels for {width} outputs"))
+    if tokenizer.get_vocab_size() > config["shape"].get("vocab_size", np.inf):
+        raise damaged(folder / TOKENIZER, ValueError("it has more tokens than the model"))
 
     def forward(ids: np.ndarray, segments: np.ndarray | None) -> np.ndarray:
         return session.run(["logits"], feed(ids, ones(ids.shape), segments))[0]
 
-    return PREDICTORS[task.name](load_tokenizer(folder), forward, config["labels"], task)
+    return PREDICTORS[task.name](tokenizer, forward, labels, task)
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:

@@ -1,16 +1,26 @@
 """The command line. Each command is a thin wrapper over one public function."""
 
-import errno
 import sys
 
 import typer
 
 from compress.errors import DecoctError
+from compress.paths import is_full
 from decoct.cli import bench, export, inference, training
 
 _NOT_IN_A_LIGHT_INSTALL = (
     *("torch", "torch_pruning", "transformers", "safetensors", "onnx", "onnxscript", "scipy", "sklearn"),
-    *("pydantic", "annotated_types", "mlflow", "optuna", "sqlalchemy", "matplotlib", "jinja2"),
+    *(
+        "pydantic",
+        "annotated_types",
+        "mlflow",
+        "optuna",
+        "sqlalchemy",
+        "matplotlib",
+        "jinja2",
+        "pyarrow",
+        "openpyxl",
+    ),
 )
 
 app = typer.Typer(
@@ -53,7 +63,7 @@ def main() -> None:
         sys.exit(2)
     except OSError as error:
         # A full disk, say: no mistake in the command, and nothing that a traceback would explain.
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_full(error):
             raise
         print(f"error: {error.strerror}. Make room, and repeat the command to resume.", file=sys.stderr)
         sys.exit(1)

@@ -8,7 +8,7 @@ import typer
 
 import decoct
 from compress.errors import DecoctError
-from decoct.cli.options import Json, TextColumn, option
+from decoct.cli.options import Json, Sheet, TextColumn, option
 
 
 def bench(
@@ -23,6 +23,7 @@ def bench(
     device: Annotated[str, option("NAME", "cpu, the default; cuda or cuda:N.")] = "cpu",
     threads: Annotated[int, option("N", "CPU threads for each model; 1 by default.")] = 1,
     seconds: Annotated[float, option("N", "The time for all the timing; 20 by default.")] = 20.0,
+    sheet: Sheet = None,
     text_column: TextColumn = None,
     as_json: Json = False,
     attach: Annotated[
@@ -53,6 +54,7 @@ def bench(
         device=device,
         threads=threads,
         seconds=seconds,
+        sheet=sheet,
         text_column=text_column,
     )
 

@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +12,7 @@ import typer
 
 import decoct
 from compress.errors import DecoctError
-from compress.runtime.predictor import Prediction, Predictor
+from compress.runtime.predictor import Predictor
 from compress.runtime.tagger import entities
 from compress.task import Input, sides
 from decoct.cli.options import (
@@ -21,6 +23,7 @@ from decoct.cli.options import (
     Model,
     Overwrite,
     PairColumn,
+    Sheet,
     Task,
     TextColumn,
     Threads,
@@ -28,9 +31,12 @@ from decoct.cli.options import (
     option,
     pairs,
 )
-from decoct.cli.streams import stdin_batches, write_json_lines
+from decoct.cli.streams import stdin_batches
 from decoct.inference import check_takes_pairs, takes_pairs
+from distill.answering import Answering
 from distill.data.examples import Example
+from distill.data.readers import Sheet as Rows
+from distill.prediction_files import check_out, is_spreadsheet, save_lines, save_table, write_lines
 from distill.report import evaluation
 from distill.report.printable import printable
 from distill.report.progress import note, warn
@@ -42,7 +48,12 @@ def predict(
         list[str] | None, typer.Argument(help="Texts; else --data, else the lines of stdin.")
     ] = None,
     data: Annotated[list[Path] | None, option("FILE", "A file of any length. Repeatable.")] = None,
-    out: Annotated[Path | None, option("FILE", "Write the JSON lines here, not to stdout.")] = None,
+    out: Annotated[
+        Path | None, option("FILE", "JSON lines; or .csv, .tsv or .xlsx, with every input column.")
+    ] = None,
+    top_k: Annotated[int | None, option("N", "Also give the next likeliest labels, N in all.")] = None,
+    min_score: Annotated[float | None, option("P", "Abstain where the probability is lower.")] = None,
+    sheet: Sheet = None,
     text_column: TextColumn = None,
     pair_column: PairColumn = None,
     as_pairs: Annotated[bool, flag("--pairs", "Read pairs, with a model that does not say so.")] = False,
@@ -55,20 +66,38 @@ def predict(
     """
     if text and data:
         raise DecoctError("Give texts or --data, not both.")
-    if out and out.resolve() in [path.resolve() for path in data or []]:
-        raise DecoctError("--out is the same file as --data. Name another.")
     if text and len(text) == 1 and os.path.isfile(text[0]):  # noqa: PTH113 (pathlib's raises on a long text)
         warn(f"{text[0]} is read as a text. For the rows of that file, give --data.")
     if data:
-        columns = {"text_column": text_column, "pair_column": pair_column}
-        batches: Iterable[Iterator[Prediction]] = [
-            decoct.predict(model, data, pairs=as_pairs, threads=threads, **columns)
-        ]
-    elif text_column or pair_column:
-        raise DecoctError("--text-column and --pair-column name columns of --data. Give that file too.")
+        answers = decoct.predict(
+            model,
+            data,
+            sheet=sheet,
+            text_column=text_column,
+            pair_column=pair_column,
+            pairs=as_pairs,
+            top_k=top_k,
+            min_score=min_score,
+            out=out,
+            overwrite=overwrite,
+            threads=threads,
+        )
+        write_lines(sys.stdout, [answers])
+        return
+    if text_column or pair_column or sheet:
+        raise DecoctError(
+            "--text-column, --pair-column and --sheet name parts of --data. Give that file too."
+        )
+    if out:
+        check_out(out, overwrite, ())
+    answering = Answering(predictor := decoct.load(model, threads), top_k, min_score)
+    batches = _typed(predictor, text, as_pairs)
+    if out and is_spreadsheet(out):
+        save_table(out, answering.beside([Rows.of(list(chain.from_iterable(batches)))]))
+    elif out:
+        save_lines(out, map(answering.stream, batches))
     else:
-        batches = _answers(decoct.load(model, threads), text, as_pairs)
-    write_json_lines(batches, out, overwrite)
+        write_lines(sys.stdout, map(answering.stream, batches))
 
 
 def evaluate(
@@ -78,6 +107,7 @@ def evaluate(
     metric: Metric = None,
     by: Annotated[str | None, option("COLUMN", "Also score the rows of each value in this column.")] = None,
     settings: Annotated[list[str] | None, option("KEY=VALUE", "data.label_map.THEIRS=OURS", "--set")] = None,
+    sheet: Sheet = None,
     text_column: TextColumn = None,
     pair_column: PairColumn = None,
     label_column: LabelColumn = None,
@@ -99,6 +129,7 @@ def evaluate(
         metric=metric,
         by=by,
         pair_column=pair_column,
+        sheet=sheet,
         text_column=text_column,
         label_column=label_column,
         ignore_labels=ignore_labels,
@@ -127,8 +158,9 @@ def inspect(
 
 
 def data(
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines, CoNLL, SQuAD or plain text.")],
+    file: Annotated[Path, typer.Argument(help="A data file, a folder for each class, or hf:OWNER/NAME.")],
     task: Task = None,
+    sheet: Sheet = None,
     text_column: TextColumn = None,
     pair_column: PairColumn = None,
     label_column: LabelColumn = None,
@@ -139,8 +171,8 @@ def data(
 
     Example: decoct data reviews.csv
     """
-    columns = {"text_column": text_column, "pair_column": pair_column, "label_column": label_column}
-    table = decoct.data(file, task=task, ignore_labels=ignore_labels, **columns)
+    columns = {"pair_column": pair_column, "label_column": label_column, "sheet": sheet}
+    table = decoct.data(file, task=task, text_column=text_column, ignore_labels=ignore_labels, **columns)
     if as_json:
         rows = [_shown(example) for example in table.examples]
         print(json.dumps(vars(table) | {"rows": len(rows), "examples": rows}))
@@ -152,18 +184,18 @@ def data(
         print(f"line {example.line}: {texts}{gold}")
 
 
-def _answers(predictor: Predictor, texts: list[str] | None, as_pairs: bool) -> Iterator[Iterator[Prediction]]:
-    """For the arguments or, if there are none, for the lines of stdin."""
+def _typed(predictor: Predictor, texts: list[str] | None, as_pairs: bool) -> Iterator[Iterable[Input]]:
+    """In batches: the arguments or, if there are none, the lines of stdin."""
     if as_pairs:
         check_takes_pairs(predictor)
     as_pairs |= predictor.task.pairs
     if texts and not any("\t" in text for text in texts):
         if as_pairs:
-            return iter([predictor.stream(_in_twos(texts))])
+            return iter([_in_twos(texts)])
         if predictor.either and predictor.task.name == "regression" and len(texts) % 2 == 0:
             note("Each text is scored alone. For a model of pairs, such as a reranker, add --pairs.")
     batches = [texts] if texts else stdin_batches()
-    return (predictor.stream(_input(line, predictor, as_pairs) for line in batch) for batch in batches)
+    return ([_input(line, predictor, as_pairs) for line in batch] for batch in batches)
 
 
 def _in_twos(texts: list[str]) -> list[Input]:

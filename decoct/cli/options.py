@@ -17,7 +17,11 @@ def flag(name: str, help: str) -> Any:
 
 
 Model = Annotated[str, typer.Argument(help="A decoct model folder, a transformers folder or a hub id.")]
-TextColumn = Annotated[str | None, option("NAME", "The text's column, by header or by number from 1.")]
+Sheet = Annotated[str | None, option("NAME", "A workbook's sheet, by name or by number from 1.")]
+TextColumn = Annotated[
+    list[str] | None,
+    option("NAME", "The text's column, by header or by number from 1. Repeat it to join several."),
+]
 PairColumn = Annotated[str | None, option("NAME", "The column of a pair's second text.")]
 LabelColumn = Annotated[str | None, option("NAME", "The labels' column, by header or by number from 1.")]
 IgnoreLabels = Annotated[bool, flag("--ignore-labels", "Use only the text.")]

@@ -116,13 +116,13 @@ def name_key(name: str) -> str:
 
 def is_text_name(cell: str, columns: Columns) -> bool:
     key = name_key(cell)
-    return any(key in rank for rank in TEXT_NAMES) or key in _asked(columns.text)
+    return any(key in rank for rank in TEXT_NAMES) or key in _asked(columns.text, *columns.texts)
 
 
 def known_names(cells: Sequence[str], columns: Columns) -> int:
     """How many of the cells are names that a header would have."""
     keys = {name_key(cell) for cell in cells if not cell.rstrip().endswith((".", "!"))}
-    known = _KNOWN_NAMES | _asked(columns.text, columns.label, columns.pair, columns.group)
+    known = _KNOWN_NAMES | _asked(columns.text, *columns.texts, columns.label, columns.pair, columns.group)
     if not expects_one_text(columns):
         known = known.union(WORDS_NAMES, *filter(keys.issuperset, PAIR_NAMES))
     return len(keys & known)

@@ -52,7 +52,7 @@ def open_conll(file: TextFile, columns: Columns) -> tuple[Grid, Layout] | None:
     is_numbered = width > 2 and all(row[0][:1].isdecimal() for row in rows) and rows[0][0][:1] in "01"
     is_conllu = is_numbered and width == len(CONLLU_NAMES)
     has_gaps = "\n\n" in re.sub(r"[ \t]", "", "".join(head)).strip()
-    is_named = file.path.suffix.lower() in CONLL_SUFFIXES
+    is_named = file.suffix in CONLL_SUFFIXES
     if not (is_named or (is_conllu and has_gaps) or _is_tagged(rows, width, has_gaps, columns)):
         return None
 

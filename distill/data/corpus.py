@@ -41,10 +41,11 @@ class DataSettings:
     pair_column: str | None = None
     # Whether a question may have no answer. By default, if one in the data has none.
     abstain: bool | None = None
+    sheet: str | None = None
 
     def columns(self, task: TaskName | None = None, pairs: bool | None = None) -> Columns:
         named = self.text_column, self.label_column, self.ignore_labels, self.pair_column
-        return Columns(*named, task=task, pairs=pairs)
+        return Columns(*named, task=task, pairs=pairs, sheet=self.sheet)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,10 @@ class Inputs:
         if not train:
             raise DecoctError("There is no text to learn from. Give a file with --data; it needs no labels.")
         columns = settings.columns(task, pairs)
-        return cls(*([read_examples(source, columns) for source in role] for role in (train, val, test)))
+        roles = {"train": train, "val": val, "test": test}.items()
+        return cls(
+            *([read_examples(each, replace(columns, role=role)) for each in given] for role, given in roles)
+        )
 
     def by_role(self) -> list[tuple[str, Table]]:
         return [(role, table) for role in ("train", "val", "test") for table in getattr(self, role)]

@@ -1,15 +1,20 @@
 """From a path to its characters: refuses what is not a text file, and finds the encoding."""
 
 import codecs
+import gzip
+import io
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from compress.errors import DecoctError
 
 CHUNK_BYTES = 1 << 20
 SAMPLE_BYTES = 1 << 16
+# Of one line, cell or text: several times the longest novel.
+MAX_CHARACTERS = 1 << 24
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 MARKS = {
@@ -20,13 +25,14 @@ MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 EXPORT = "Save it as CSV (UTF-8) or JSON Lines."
+WORKBOOK, PARQUET, _GZIP = b"PK\x03\x04", b"PAR1\x15", b"\x1f\x8b"
 SIGNATURES = {
-    b"PK\x03\x04": f"an xlsx workbook or a zip archive. {EXPORT}",
-    b"\xd0\xcf\x11\xe0": f"an xls workbook or a Word document. {EXPORT}",
-    b"PAR1\x15": f"a Parquet file. {EXPORT}",
+    WORKBOOK: f"an xlsx workbook or a zip archive. {EXPORT}",
+    b"\xd0\xcf\x11\xe0": f"an xls workbook, a locked xlsx one or a Word document. {EXPORT}",
+    PARQUET: f"a Parquet file. {EXPORT}",
     b"%PDF-": f"a PDF. {EXPORT}",
     b"{\\rtf": "rich text. Save it as plain text.",
-    b"\x1f\x8b": "compressed with gzip. Unpack it first.",
+    _GZIP: "compressed twice. Unpack it first.",
     b"\xfd7zXZ": "compressed with xz. Unpack it first.",
     b"BZh91AY": "compressed with bzip2. Unpack it first.",
 }
@@ -40,27 +46,55 @@ class TextFile:
     path: Path
     encoding: str
 
+    @property
+    def suffix(self) -> str:
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
     def open(self) -> TextIO:
         """Every kind of line end is read as a line feed."""
-        return self.path.open(encoding=self.encoding)
+        return _opened(self.path, self.encoding)
 
 
-def text_file(path: Path) -> TextFile:
-    """Checks every byte, so that reading cannot fail half way."""
+def first_bytes(path: Path) -> bytes:
+    """Refuses what is no file."""
     try:
         if path.is_dir():
-            raise DecoctError(f"{path} is a folder. Name a CSV, TSV, JSON Lines or text file inside it.")
+            raise DecoctError(f"{path} is a folder. Name a file inside it.")
         if not path.exists():
             raise DecoctError(f"{path} does not exist. Check the path; the current folder is {Path.cwd()}.")
         if not path.is_file():
             raise DecoctError(f"{path} is a pipe or a device, which cannot be read twice. Save it to a file.")
-        return TextFile(path, _encoding(path))
+        with path.open("rb") as file:
+            return file.read(8)
     except OSError as error:
         raise DecoctError(f"{str(path)[:200]} cannot be read: {error.strerror}.") from error
 
 
+def text_file(path: Path, quietly: bool = False) -> TextFile:
+    """Checks every byte, so that reading cannot fail half way."""
+    try:
+        encoding = _encoding(path)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise DecoctError(f"{path.name} is a gzip file that is damaged or cut off. Fetch it again.") from None
+    except OSError as error:
+        raise DecoctError(f"{path} cannot be read: {error.strerror}.") from error
+    if not (quietly or encoding.startswith("utf")):
+        from distill.report.progress import warn
+
+        warn(f"{path.name} is not UTF-8, and is read as {encoding}. If letters look wrong, save it as UTF-8.")
+    return TextFile(path, encoding)
+
+
+def _unpacked(path: Path) -> Any:
+    return gzip.open(path) if first_bytes(path).startswith(_GZIP) else path.open("rb")
+
+
+def _opened(path: Path, encoding: str, errors: str = "strict") -> TextIO:
+    return io.TextIOWrapper(_unpacked(path), encoding, errors)
+
+
 def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
+    with _unpacked(path) as file:
         head = file.read(SAMPLE_BYTES)
     for signature, kind in SIGNATURES.items():
         if head.startswith(signature):
@@ -78,9 +112,6 @@ def _encoding(path: Path) -> str:
             f"{path.name}, line {line}: not valid {encoding.removesuffix('-sig').upper()}. The file is "
             "damaged, or mixes encodings. Mend that line, or save the file again as UTF-8."
         )
-    from distill.report.progress import warn
-
-    warn(f"{path.name} is not UTF-8, and is read as {guess}. If letters look wrong, save it as UTF-8.")
     return guess
 
 
@@ -97,19 +128,31 @@ def _is_text(head: str) -> bool:
 
 def _first_bad_line(path: Path, encoding: str) -> int | None:
     try:
-        with path.open(encoding=encoding) as file:
-            while file.read(CHUNK_BYTES):
-                pass
+        with _opened(path, encoding) as file:
+            _check_lines(path, file)
     except UnicodeError:
-        with path.open(encoding=encoding, errors="replace") as file:
+        with _opened(path, encoding, "replace") as file:
             return next((number for number, line in enumerate(file, 1) if "\ufffd" in line), 1)
     return None
+
+
+def _check_lines(path: Path, file: TextIO) -> None:
+    """Reads to the end. JSON is often all on one line, and has a limit of its own."""
+    line, length, is_json = 1, 0, None
+    while chunk := file.read(CHUNK_BYTES):
+        is_json = chunk.lstrip().startswith(("{", "[")) if is_json is None else is_json
+        if length + len(chunk.partition("\n")[0]) > MAX_CHARACTERS and not is_json:
+            raise DecoctError(
+                f"{path.name}, line {line}: longer than {MAX_CHARACTERS:,} characters. Split it."
+            )
+        line += chunk.count("\n")
+        length = len(chunk) - chunk.rfind("\n") - 1 + length * ("\n" not in chunk)
 
 
 def _lines_beyond_ascii(path: Path) -> list[bytes]:
     """The only lines that say anything about the encoding, wherever in the file they are."""
     lines, size = [], 0
-    with path.open(encoding="latin-1") as file:
+    with _opened(path, "latin-1") as file:
         while size < SAMPLE_BYTES and (line := file.readline()):
             if not line.isascii():
                 lines.append(line.encode("latin-1"))

@@ -10,7 +10,7 @@ from typing import Literal
 
 from compress.errors import DecoctError
 from distill.data.columns import is_text_name, known_names, names_a_pair
-from distill.data.decoding import TextFile
+from distill.data.decoding import MAX_CHARACTERS, TextFile
 from distill.data.examples import Columns
 from distill.data.grid import Grid, Row
 from distill.data.header import TITLE_ROWS
@@ -21,15 +21,14 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".tab"}
 # Lets the csv module undo the quoting of a file with one column, and split nothing.
 NO_DELIMITER = "\x1f"
 SNIFF_LINES = 300
-MAX_CELL_CHARACTERS = 1 << 24
 
 # A blank line, Excel's hint at the delimiter, or the fence around a table pasted from Markdown.
 _NO_ROW = re.compile(r"|sep=[,;|\t]|```(csv|tsv)?")
 
 
 def delimited_grid(file: TextFile, columns: Columns) -> Grid:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    name, is_table = file.path.name, file.path.suffix.lower() in TABLE_SUFFIXES
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
+    name, is_table = file.path.name, file.suffix in TABLE_SUFFIXES
     with file.open() as stream:
         head = list(islice((line for line in unmarked_lines(stream) if line.strip()), SNIFF_LINES))
     delimiter = _delimiter(head, columns, is_table)
@@ -70,9 +69,7 @@ def _rows(file: TextFile, delimiter: str, quoted: bool) -> Iterator[Row]:
                 line = reader.line_num + 1
         except csv.Error as error:
             if "field limit" in str(error):
-                cause = (
-                    f"a cell is longer than {MAX_CELL_CHARACTERS:,} characters. Split it, or close its quote"
-                )
+                cause = f"a cell is longer than {MAX_CHARACTERS:,} characters. Split it, or close its quote"
             else:
                 cause = 'a quoted cell does not end where it should. Close it, and write " inside it as ""'
             raise DecoctError(f"{file.path.name}, line {line}: {cause}.") from error

@@ -1,7 +1,8 @@
 """What every reader gives, and what it may be told. Imports only the standard library."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -55,6 +56,7 @@ class Columns:
     """Columns named by header, in any case and spacing, or by number from 1. None means: find it.
 
     `task` and `pairs` are what the model is known to need. `group` names the column of the rows' slices.
+    `text` may name several, which are joined. `role` decides which split of a data set is the usual one.
     """
 
     text: str | None = None
@@ -64,3 +66,16 @@ class Columns:
     group: str | None = None
     task: TaskName | None = None
     pairs: bool | None = None
+    sheet: str | None = None
+    role: str = "train"
+
+    @property
+    def texts(self) -> list[str]:
+        """The names in `text`, unless one column has that whole name."""
+        names = re.split(r" \+ " if " + " in str(self.text) else "[+,]", str(self.text or ""))
+        return [name.strip() for name in names if name.strip()]
+
+
+def joined_names(names: str | Sequence[str] | None) -> str | None:
+    """Several text columns as `Columns.text` and a recipe have them."""
+    return " + ".join(map(str, names)) or None if isinstance(names, list | tuple) else names  # type: ignore[return-value]

@@ -14,6 +14,7 @@ from distill.data.columns import (
     column_of,
     known_names,
     listed,
+    name_key,
     named,
 )
 from distill.data.examples import Columns
@@ -39,6 +40,8 @@ class Layout:
     split_into_words: bool = False
     # Plain text for a model that reads two texts.
     pairs_at_tab: bool = False
+    # Columns that are joined to the text.
+    more_text: tuple[int, ...] = ()
 
     def name(self, column: int) -> str:
         return self.names[column] or str(column + 1)
@@ -84,8 +87,12 @@ def _layout(source: str, names: list[str], rows: list[Row], columns: Columns) ->
     table = [column_of(rows, index, name) for index, name in enumerate(names)]
     if group := named(source, table, columns.group, "--by"):
         table[group.index] = replace(group, is_group=True)
-    text, pair, label = _asked_for(source, table, columns)
-    layout = Layout(names, text=0, group=group.index if group else None)
+    columns, more = _joined(source, table, columns)
+    text, pair, label = _asked_for(source, table, columns, more)
+    layout = Layout(
+        names, text=0, group=group.index if group else None, more_text=tuple(c.index for c in more)
+    )
+    table = [column for column in table if column not in more]
     others = [column for column in table if column is not label]
 
     if words := words_column(others, text, columns):
@@ -104,12 +111,24 @@ def _layout(source: str, names: list[str], rows: list[Row], columns: Columns) ->
     return replace(layout, gold=_gold(source, rest, rows, pair, label, columns))
 
 
-def _asked_for(source: str, table: list[Column], columns: Columns) -> list[Column | None]:
+def _joined(source: str, table: list[Column], columns: Columns) -> tuple[Columns, list[Column]]:
+    """With only the first text column named, and the others."""
+    if len(columns.texts) < 2 or any(column.key == name_key(str(columns.text)) for column in table):
+        return columns, []
+    first, *others = columns.texts
+    return replace(columns, text=first), [
+        *filter(None, (named(source, table, n, "--text-column") for n in others))
+    ]
+
+
+def _asked_for(source: str, table: list[Column], columns: Columns, more: list[Column]) -> list[Column | None]:
     """The text, the second text and the label, as far as the user named them."""
     label = None if columns.ignore_labels else columns.label
     flags = {"--text-column": columns.text, "--pair-column": columns.pair, "--label-column": label}
     asked = {flag: named(source, table, name, flag) for flag, name in flags.items()}
-    for (flag, column), (other_flag, other) in combinations(asked.items(), 2):
+    for (flag, column), (other_flag, other) in combinations(
+        [*(("--text-column", c) for c in more), *asked.items()], 2
+    ):
         if column and column is other:
             raise DecoctError(f"{flag} and {other_flag} both name {listed([column])}. Change one.")
     return list(asked.values())

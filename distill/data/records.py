@@ -18,6 +18,7 @@ from distill.data.words import TAG_NAMES, is_one_sentence
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 CHUNK_CHARACTERS = 1 << 16
 MAX_KEYS = 1000
+MAX_VALUE_CHARACTERS = 1 << 29
 
 Numbered = Iterable[tuple[int, Any]]
 
@@ -28,7 +29,7 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 
 
 def is_json(file: TextFile) -> bool:
-    if file.path.suffix.lower() in JSON_SUFFIXES:
+    if file.suffix in JSON_SUFFIXES:
         return True
     with file.open() as stream:
         return re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', stream.read(1000)) is not None
@@ -51,9 +52,9 @@ def json_grid(file: TextFile, columns: Columns) -> Grid:
 def _json_grid(name: str, form: str, records: Callable[[], Numbered], columns: Columns) -> Grid:
     first = next((record for _, record in records()), None)
     if is_squad(first):
-        return _record_grid(name, "SQuAD", lambda: squad_questions(name, (each for _, each in records())))
+        return record_grid(name, "SQuAD", lambda: squad_questions(name, (each for _, each in records())))
     known = _tuple_names(first, columns) if isinstance(first, list) else []
-    return _record_grid(name, form, records, known)
+    return record_grid(name, form, records, known)
 
 
 def _is_one_row(document: Mapping[Any, Any], columns: Columns) -> bool:
@@ -74,7 +75,7 @@ def memory_grid(data: Any, columns: Columns) -> Grid:
 
         return Grid("DataFrame", "DataFrame", rows, names or [""] * len(data.columns))
     if hasattr(data, "features") and hasattr(data, "column_names"):
-        return _record_grid("Dataset", "Dataset", lambda: enumerate(_with_class_names(data), 1))
+        return record_grid("Dataset", "Dataset", lambda: enumerate(with_class_names(data, _classes(data)), 1))
     if isinstance(data, Mapping):
         if _is_one_row(data, columns):
             return _list_grid([data], columns)
@@ -86,7 +87,7 @@ def memory_grid(data: Any, columns: Columns) -> Grid:
                 f"The data is a mapping with the keys {', '.join(map(str, islice(data, 10)))}. Pass one of "
                 "its parts, or a mapping from column names to lists of equal length."
             )
-        return _record_grid("dict", "columns", lambda: enumerate(records, 1))
+        return record_grid("dict", "columns", lambda: enumerate(records, 1))
     if isinstance(data, bytes) or not isinstance(data, Iterable):
         raise DecoctError(
             f"Data cannot be read from a value of type {type(data).__name__}. Pass a path, a list of texts, "
@@ -107,13 +108,13 @@ def _list_grid(data: Iterable[Any], columns: Columns) -> Grid:
     if isinstance(first[0], Mapping) or hasattr(first[0], "_asdict"):
         return _json_grid("list", "dicts", lambda: enumerate(records, 1), columns)
     if columns.task == "tagging" and all(isinstance(word, str) and " " not in word for word in first[0]):
-        return _record_grid("list", "tokens", lambda: enumerate(zip(records), 1), ["tokens"])
+        return record_grid("list", "tokens", lambda: enumerate(zip(records), 1), ["tokens"])
     if columns.pairs and all(map(_is_labelled_pair, records)):
         return _list_grid([(*pair, label) for pair, label in records], columns)
     names = _tuple_names(first[0], columns)
     if not names and len(first[0]) == 2 and columns.task != "embedding" and columns.pair is None:
         names = ["text", "label"]
-    return _record_grid("list", "pairs", lambda: enumerate(records, 1), names)
+    return record_grid("list", "pairs", lambda: enumerate(records, 1), names)
 
 
 def _is_labelled_pair(row: Any) -> bool:
@@ -140,16 +141,17 @@ def _texts(texts: Iterable[Any]) -> Iterator[Row]:
     return (Row(position, [as_cell(text)]) for position, text in enumerate(texts, 1))
 
 
-def _with_class_names(dataset: Any) -> Iterator[dict[str, Any]]:
-    """A Dataset numbers its classes in its own order, which need not be the teacher's."""
-    features = (dataset.features or {}).items()
+def _classes(dataset: Any) -> dict[str, list[str]]:
     # A list of classes, such as tags, keeps its names on its `feature`.
-    kinds = {key: getattr(kind, "feature", kind) for key, kind in features}
-    classes = {
-        key: dict(enumerate(kind.names)) for key, kind in kinds.items() if getattr(kind, "names", None)
-    }
-    for record in dataset:
-        yield {**record, **{key: _class_name(record[key], names) for key, names in classes.items()}}
+    kinds = {key: getattr(kind, "feature", kind) for key, kind in (dataset.features or {}).items()}
+    return {key: kind.names for key, kind in kinds.items() if getattr(kind, "names", None)}
+
+
+def with_class_names(records: Iterable[Any], classes: Mapping[str, list[str]]) -> Iterator[dict[str, Any]]:
+    """A data set numbers its classes in its own order, which need not be the teacher's."""
+    numbered = {key: dict(enumerate(names)) for key, names in classes.items()}
+    for record in records:
+        yield {**record, **{key: _class_name(record[key], names) for key, names in numbered.items()}}
 
 
 def _class_name(value: Any, names: dict[int, str]) -> Any:
@@ -181,7 +183,7 @@ def _from_columns(table: Mapping[Any, Any]) -> list[Any] | None:
     return [dict(zip(table, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def _record_grid(name: str, form: str, records: Callable[[], Numbered], known: Sequence[str] = ()) -> Grid:
+def record_grid(name: str, form: str, records: Callable[[], Numbered], known: Sequence[str] = ()) -> Grid:
     names = list(known)
     by_key: dict[Any, int] = {}
 
@@ -267,6 +269,8 @@ class _Scanner:
         return DecoctError(f"{self.name}, line {self.line}: not valid JSON ({cause}). Mend or remove it.")
 
     def _read_more(self) -> bool:
+        if len(self.buffer) - self.at > MAX_VALUE_CHARACTERS:
+            raise self.error(f"one value of over {MAX_VALUE_CHARACTERS:,} characters; save it as JSON Lines")
         more = self.stream.read(max(CHUNK_CHARACTERS, len(self.buffer) - self.at))
         if more:
             self.buffer, self.at = self.buffer[self.at :] + more, 0

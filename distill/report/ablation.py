@@ -11,6 +11,7 @@ from pathlib import Path
 
 from distill.report.progress import count, duration, size
 from distill.report.result import Result
+from distill.report.spreadsheet import no_formula
 from distill.workspace import write_atomically
 
 _HEADER = [
@@ -97,8 +98,8 @@ class Ablation:
         """Unrounded, with scores as fractions."""
         records = [
             {
-                "data": _no_formula(row.data),
-                "variant": _no_formula(row.variant),
+                "data": no_formula(row.data),
+                "variant": no_formula(row.variant),
                 "metric": row.results[0].metric if row.results else None,
                 "scored_on": row.results[0].scored_on if row.results else None,
                 "seeds": len(row.results),
@@ -141,8 +142,3 @@ def _variant_cells(row: Row) -> list[str]:
 
 def _costs(params: float, byte_count: float, flops: float, ms: float) -> list[str]:
     return [count(params), size(byte_count), count(flops), f"{ms:.3g} ms" if ms < 999 else f"{ms:.0f} ms"]
-
-
-def _no_formula(text: str) -> str:
-    """A spreadsheet would run "-hidden loss" as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

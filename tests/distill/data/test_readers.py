@@ -232,7 +232,7 @@ def zipped():
         ("data.csv", "label\n1\n0\n", "no text was found"),
         ("data.json", "[]", "no rows"),
         ("data.csv", zipped(), "xlsx"),
-        ("data.csv.gz", gzip.compress(b"text\none\n", mtime=0), "gzip"),
+        ("data.csv.gz", gzip.compress(b"text\none\n", mtime=0)[:-9], "gzip file that is damaged"),
         ("data.parquet", b"PAR1\x15\x04", "Parquet"),
         ("data.bin", random.Random(0).randbytes(4000), "binary"),
         ("data.xml", "<rows/>", "not read"),
