@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from decoct.inference import data, evaluate, load, predict
     from decoct.inspecting import inspect
     from decoct.training import distill, finetune, prune, search, sweep, ui
+    from decoct.upkeep import cache, sync
     from distill.losses.base import Loss
     from distill.losses.registry import register_loss
 
@@ -24,6 +25,7 @@ __all__ = [
     "Signals",
     "attach_bench",
     "bench",
+    "cache",
     "data",
     "distill",
     "evaluate",
@@ -36,6 +38,7 @@ __all__ = [
     "register_loss",
     "search",
     "sweep",
+    "sync",
     "ui",
 ]
 
@@ -47,6 +50,7 @@ _HOMES = {
     "decoct.inference": ("data", "evaluate", "load", "predict"),
     "decoct.inspecting": ("inspect",),
     "decoct.training": ("distill", "finetune", "prune", "search", "sweep", "ui"),
+    "decoct.upkeep": ("cache", "sync"),
     "distill.losses.base": ("Loss",),
     "distill.losses.registry": ("register_loss",),
 }

@@ -17,7 +17,7 @@ from distill.answering import Answering
 from distill.data.delimited import FORMATS
 from distill.data.examples import Columns, Source, joined_names
 from distill.data.readers import Table, as_sources, open_sheet, read_examples
-from distill.evaluation import Evaluation, columns_for, evaluated
+from distill.evaluation import Evaluation, columns_for, evaluated, without_row_text
 from distill.prediction_files import check_out, is_spreadsheet, save_lines, save_table
 from distill.report.origin import saved_recipe, saved_section
 from distill.report.progress import note
@@ -112,6 +112,7 @@ def evaluate(
     label_column: str | None = None,
     ignore_labels: bool = False,
     label_map: Mapping[Any, Any] | None = None,
+    row_text: bool | None = None,
     threads: int = 1,
 ) -> Evaluation:
     """The score on the labelled rows, class by class and for each value of the column `by`.
@@ -133,7 +134,9 @@ def evaluate(
             if name and each and not is_model_folder(expanded(name)):
                 each.task = replace(each.task, abstains=True)
     metric = metric or saved_recipe(folder).get("metric")
-    return evaluated(predictor, reference, tables, mapping, metric, sliced=by is not None)
+    found = evaluated(predictor, reference, tables, mapping, metric, sliced=by is not None)
+    quotes = saved_section(folder, "tracking").get("row_text", True) if row_text is None else row_text
+    return found if quotes else without_row_text(found)
 
 
 def _teacher_of(student: Predictor, folder: Path, teacher: PathName, threads: int) -> Predictor:

@@ -9,7 +9,7 @@ import numpy as np
 
 from compress.errors import DecoctError
 from compress.runtime.predictor import Predictor
-from compress.task import TaskName
+from compress.task import Task, TaskName
 from distill.data.examples import Columns, Example
 from distill.data.needs import usual_metric
 from distill.data.readers import Table
@@ -113,6 +113,13 @@ def evaluated(
         slices=[_slice(name, chosen, rules, rows, ours, theirs) for name, chosen in groups.items()],
         disagreements=_disagreements(breakdown, examples, rows, ours, theirs) if theirs else [],
     )
+
+
+def without_row_text(found: Evaluation) -> Evaluation:
+    """A disagreement keeps its file and line. An entity or an answer is a part of its row, and goes too."""
+    spans = ("answer", "teacher_answer", "gold") if Task(found.task).per_token else ()
+    hidden: dict[str, Any] = {"text": "", "pair": None} | dict.fromkeys(spans)
+    return replace(found, disagreements=[replace(row, **hidden) for row in found.disagreements])
 
 
 def check_same_task(ours: TaskName, theirs: TaskName) -> None:

@@ -20,6 +20,7 @@ from distill.data.needs import abstaining, reads_pairs, usual_metric
 from distill.data.tokens import Ragged, encode
 from distill.data.transfer import TARGET_TOKENS, Cost, TransferSet, TransferSettings, build_transfer_set
 from distill.design import Designer
+from distill.devices import choose_device
 from distill.recipe import Recipe
 from distill.report.card import public_name
 from distill.report.progress import note
@@ -27,7 +28,6 @@ from distill.tasks import rules_for
 from distill.teacher.kinds import ALIKE
 from distill.teacher.labelling import CheckedRuntime, Labeller, TeacherSettings, checked_runtime
 from distill.teacher.model import Teacher, load_teacher
-from distill.trainer import choose_device
 
 _ZERO_SHOT_COST = 20
 

@@ -22,18 +22,20 @@ from distill.data.corpus import Corpus
 from distill.data.tokens import align, encode
 from distill.data.transfer import TransferSet
 from distill.design import Design, StudentSettings, inherit_weights
+from distill.devices import device_name, has_bf16
 from distill.groundwork import Groundwork
 from distill.losses.objective import Objective
 from distill.outputs import reduced_vectors, start_head
+from distill.peers import ALONE, Peers, peers
 from distill.pruning.cuts import Pruner
 from distill.recipe import Recipe
-from distill.recipe_sources import read_recipe
+from distill.recipe_sources import read_recipe, read_yaml
 from distill.report.card import model_card, public_name
 from distill.report.progress import count, note, warn
 from distill.report.result import Result
 from distill.shipping import ship
 from distill.teacher.labelling import Labeller
-from distill.teacher.runtimes import has_bf16
+from distill.teacher.sharing import label_together
 from distill.teacher.signals import Lessons, cacheable, on_line
 from distill.timing import Stopwatch
 from distill.tracking import Run
@@ -92,6 +94,10 @@ class Job:
         pruner = Pruner(recipe, ground, design) if prune else None
         return cls(asked, recipe, ground, corpus, design, objective, clock, pruner)
 
+    @property
+    def group(self) -> Peers:
+        return ALONE if self.idle else peers()
+
     def run(self, workspace: Workspace, run: Run, request: str) -> Result:
         """Trains, and publishes the model folder. `workspace` is open."""
         transfer = self.train(run, workspace.partial)
@@ -116,18 +122,27 @@ class Job:
             planner = self.planner()
             transfer = self.transfer_set(planner)
             planner.announce(transfer.teacher_ids, plan.epochs_in_all(self.recipe))
-            validate = self.ground.assessor.validation(lambda: self.objective.student, self.design.tokenizer)
+            self.group.summon("student", self.recipe.to_yaml())
+            validate = (
+                dict
+                if self.group.rank
+                else self.ground.assessor.validation(lambda: self.objective.student, self.design.tokenizer)
+            )
             lessons = self._lessons(transfer, planner)
         with self.clock.phase("training"):
             trainer = self._trainer(lessons, planner)
-            self.recipe = self.recipe.settled_from(self.asked)
+            settled = self.group.broadcast(
+                (recipe := self.recipe.settled_from(self.asked)).to_yaml().encode()
+            )
+            self.recipe = Recipe.from_data(read_yaml(settled, RECIPE)) if self.group.rank else recipe
             if saves:
                 write_atomically(saves / RECIPE, self.recipe.to_yaml().encode())
             run.params(self.recipe.to_data() | {"settled": {}})
             trainer.run(self._stages(trainer, lessons), saves and saves / CHECKPOINT, run.metrics, validate)
         self.design = replace(self.design, student=self.objective.student)
         inherit.fold_embeddings(self.design.student)
-        self.ground.assessor.choose_thresholds(self.design.student, self.design.tokenizer)
+        if not self.group.rank:
+            self.ground.assessor.choose_thresholds(self.design.student, self.design.tokenizer)
         return transfer
 
     def log_gpu_latency(self, run: Run) -> dict[str, float]:
@@ -194,7 +209,10 @@ class Job:
     def _lessons(self, transfer: TransferSet, planner: plan.Planner) -> Lessons:
         texts, tokenizer = transfer.rows.texts, self.design.tokenizer
         ids, places = encode(tokenizer, texts), align(tokenizer, self.ground.tokenizer, texts)
-        cached = planner.labeller.label(transfer.teacher_ids, "Labelling") if planner.labeller else None
+        self.group.check_same(ids.digest() + transfer.teacher_ids.digest())
+        cached = None
+        if planner.labeller:
+            cached = label_together(planner.labeller, transfer.teacher_ids, "Labelling", self.group)
         if cached and self.design.student.config.outputs < cached.logits.shape[1]:
             own_rows = transfer.probes.start
             cached = replace(
@@ -220,7 +238,7 @@ class Job:
             repeats = copies(logits, task) if self.ground.balances(self.recipe.transfer) else None
         self.ground.teacher.network.to(self.ground.device)
         batches = Batches(lessons.ids.lengths, training.batch_tokens or 0, training.seed, repeats)
-        trainer = Trainer(self.objective.to(self.ground.device), lessons, batches, training)
+        trainer = Trainer(self.objective.to(self.ground.device), lessons, batches, training, self.group)
         if planner.minutes is not None:
             stages = plan.stages_of(self.recipe, len(batches))
             needed = sum(stage.steps * trainer.seconds_a_step(stage.losses) for stage in stages)
@@ -260,7 +278,7 @@ class Job:
             phase_seconds={name: round(seconds, 1) for name, seconds in self.clock.phases.items()},
             transfer_rows=len(transfer.rows),
             transfer_tokens=transfer.teacher_ids.tokens,
-            device=torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU",
+            device=device_name(device),
             hardware=hardware(),
             run_id=run.id,
             request=request,

@@ -1,7 +1,6 @@
 """Settles what a recipe leaves open, by rule or by the clock, as counts that the saved recipe repeats."""
 
 import math
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,12 +14,14 @@ from compress.errors import DecoctError
 from compress.model.student import Student
 from compress.task import Task
 from distill.data.tokens import Ragged
+from distill.devices import autocast, trains_in_bf16, wait_for
 from distill.home import home
 from distill.losses.labels import SoftLabels, fitting_temperature
 from distill.recipe import Recipe
 from distill.report.progress import duration, note, size, warn
 from distill.teacher.labelling import Labeller
-from distill.trainer import Stage, StageSettings, TrainingSettings, trains_in_bf16
+from distill.teacher.shelf import make_room
+from distill.trainer import Stage, StageSettings, TrainingSettings
 
 TRAINING_TOKENS, EPOCHS = 6_200_000, (2, 30)
 # On gold labels alone, a student only overfits after this.
@@ -33,7 +34,7 @@ _RATE_TIMES_WIDTH = {"pre": 0.5, "post": 0.1, "pretrained": 0.04}
 _HIGHEST_RATE = 0.008
 
 # Under `--minutes`: the rows worth splitting, the epochs to leave time for, and the share of time to plan on.
-_ROWS_A_MINUTE = {"cpu": 20_000, "cuda": 200_000}
+_ROWS_A_MINUTE = {"cpu": 20_000, "mps": 50_000, "cuda": 200_000}
 _EPOCHS_UNDER_A_LIMIT, _SAFETY = 4, 0.9
 _LEAST_SECONDS, _MOST_FOR_SCORING = 5.0, 0.7
 # A whole step, with its losses and its optimiser, over the student's forward and backward passes alone.
@@ -86,16 +87,11 @@ class Planner:
         return max(_LEAST_SECONDS, left * _SAFETY)
 
     def announce_labelling(self, rows: Ragged) -> float:
-        """Says how much time and disk the teacher will take, and refuses a full disk. Returns the seconds."""
+        """Says how much time and disk the teacher will take, and makes room for it. Returns the seconds."""
         new = rows.lengths[self._missing(rows)]
         labelling = float(new.sum() / self.labelling_speed)
         if self.labeller is not None:
-            disk, free = self.labeller.disk_bytes(new), shutil.disk_usage(home()).free
-            if disk > free:
-                raise DecoctError(
-                    f"The teacher cache needs {size(disk)} more in {home()}, where {size(free)} is free. "
-                    "Make room, move it with DECOCT_HOME, or take fewer rows with --minutes."
-                )
+            make_room(disk := self.labeller.disk_bytes(new))
             note(
                 f"The teacher has {len(new):,} rows to read ({len(rows) - len(new):,} are cached): "
                 f"about {duration(labelling)}, and {size(disk)} in {home() / 'cache'}."
@@ -219,16 +215,15 @@ def shortened(recipe: Recipe, share: float) -> Recipe:
 def training_speed(student: Student, sample: Ragged, device: torch.device) -> float:
     """Roughly, in tokens a second, on rows as long as the one that an average token of `sample` is in."""
     length = min(int((sample.lengths**2).sum() // sample.tokens), student.config.max_length)
-    tokens = 2048 if device.type == "cuda" or cost.flops(student.config, 1) < 2e6 else 256
+    tokens = 2048 if device.type != "cpu" or cost.flops(student.config, 1) < 2e6 else 256
     ids = torch.zeros((max(1, tokens // length), length), dtype=torch.int64, device=device)
     seconds = []
     for _ in range(3):
         started = time.perf_counter()
-        with torch.autocast(device.type, torch.bfloat16, trains_in_bf16(device, student.config.hidden_size)):
+        with autocast(device, trains_in_bf16(device, student.config.hidden_size)):
             logits = student.eval()(ids, ids == 0).logits
         logits.sum().backward()
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
+        wait_for(device)
         seconds.append(time.perf_counter() - started)
     student.zero_grad()
     return ids.numel() / (min(seconds) * _STEP_OVERHEAD)

@@ -16,9 +16,9 @@ def tracked(
 ) -> Iterator[Run]:
     with workspace.open(request), resumable():
         file = workspace.partial / RUN_ID
-        run_id = file.read_text() if file.exists() else None
+        run_id = file.read_text(encoding="utf-8") if file.exists() else None
         with track(settings, default_name=workspace.out.name, run_id=run_id, parent=parent) as run:
-            write_atomically(file, (run.id or "").encode())
+            write_atomically(file, (run.key or "").encode())
             yield run
 
 

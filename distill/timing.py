@@ -25,12 +25,12 @@ from compress.task import flat
 from compress.vocabulary import plain
 from distill.data.tokens import encode
 from distill.design import Design, StudentSettings
+from distill.devices import choose_device
 from distill.groundwork import Groundwork
 from distill.recipe import Recipe
 from distill.report.progress import note
 from distill.shipping import ship
 from distill.teacher.model import torch_predictor
-from distill.trainer import choose_device
 
 # A student is chosen to take this share of the limit, since no two measurements agree.
 MARGIN = 0.85

@@ -16,17 +16,17 @@ from torch import Tensor
 from compress.errors import DecoctError
 from compress.model.outputs import Outputs, Signals
 from compress.settings import Count, NonNegative, Positive, Share, Size
-from distill.checkpoint import load_checkpoint, save_checkpoint
+from distill.checkpoint import State, from_the_first, load_checkpoint, save_checkpoint
 from distill.data.batches import Batch, Batches
+from distill.devices import autocast, trains_in_bf16
 from distill.losses.objective import Objective
-from distill.report.progress import note, progress
-from distill.teacher.runtimes import has_bf16
+from distill.memory import is_out_of_memory
+from distill.peers import ALONE, Peers
+from distill.report.progress import note, progress, warn
 
 CHECKPOINT_EVERY_SECONDS = 60.0
 _POINTS_ON_A_CURVE, _VALIDATIONS = 200, 10
 _STEPS_AFTER_A_CUT = 8
-# On a CPU, a narrower model's steps are mostly not matrix products.
-_BF16_FROM_WIDTH = 384
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,17 @@ class Stage:
 class Diverged(DecoctError):
     """`finding` is without the advice, which suits only a single run."""
 
-    def __init__(self, loss: float, step: int, stage: Stage) -> None:
-        self.finding = f"Training diverged: the loss is {loss} at step {step:,}."
-        super().__init__(
-            f"{self.finding} Lower the learning rate, now {stage.learning_rate:g}, with "
-            f"--set stages.{stage.name}.learning_rate=..., and add --overwrite."
+    def __init__(self, loss: float, step: int, stage: Stage, term: str = "") -> None:
+        self.finding = (
+            f"Training diverged: the loss is {loss} at step {step:,}{term and f', in the term {term}'}."
         )
+        advice = (
+            f"The learning rate, {stage.learning_rate:g}, is likely too high. Lower it with "
+            f"--set stages.{stage.name}.learning_rate=..., and add --overwrite."
+            if step > 1
+            else "Nothing was learnt yet, so the likely cause is a loss's code or weight, or a huge label."
+        )
+        super().__init__(f"{self.finding} {advice}")
 
 
 class Source(Protocol):
@@ -90,12 +95,16 @@ class Source(Protocol):
     def batch(self, rows: np.ndarray, signals: Signals) -> tuple[Batch, Outputs]: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class Trainer:
+    """Each of `peers` takes a share of every batch, in `pieces` passes. The update is that of the whole."""
+
     objective: Objective
     source: Source
     batches: Batches
     settings: TrainingSettings
+    peers: Peers = ALONE
+    pieces: int = 1
 
     def run(
         self,
@@ -109,6 +118,7 @@ class Trainer:
         log_every, validate_every = (math.ceil(total / n) for n in (_POINTS_ON_A_CURVE, _VALIDATIONS))
         pruned = any(stage.cuts for stage in stages)
         step, saved_state = load_checkpoint(checkpoint, self.objective, pruned) if checkpoint else (0, {})
+        step, saved_state = from_the_first(self.peers, step, self.objective, saved_state, pruned)
         if step:
             note(f"Resuming from step {step:,} of {total:,}.")
         end, saved_at = 0, time.monotonic()
@@ -120,7 +130,9 @@ class Trainer:
                 figures = []
                 while step < end:
                     if stage.cut and step - start in stage.cuts:
-                        log(stage.cut(len(stage.cuts) - stage.cuts.index(step - start)), step)
+                        if not self.peers.rank:
+                            log(stage.cut(len(stage.cuts) - stage.cuts.index(step - start)), step)
+                        from_the_first(self.peers, step, self.objective, {}, pruned)
                         optimiser = self.optimiser({})
                     rate = stage.rate(step - start, self.settings.warmup)
                     figures.append(self.step(step, stage.losses, optimiser, rate))
@@ -129,7 +141,7 @@ class Trainer:
                     if saving or step % log_every == 0:
                         log(_means(figures, stage, step) | {"train/learning_rate": rate}, step)
                         figures = []
-                    if step % validate_every == 0 or step == total:
+                    if (step % validate_every == 0 or step == total) and not self.peers.rank:
                         self.objective.eval()
                         log(validate(), step)
                         self.objective.train()
@@ -144,23 +156,49 @@ class Trainer:
         self, number: int, losses: Sequence[str], optimiser: torch.optim.Optimizer, rate: float
     ) -> Tensor:
         """One update. Returns the loss and then its terms, still on the device."""
-        objective, device = self.objective, self.source.device
-        batch, teacher = self.source.batch(self.batches.rows(number), objective.teacher_signals(losses))
-        bf16 = trains_in_bf16(device, objective.student.dimensions.width)
-        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
-            loss, terms = objective(batch, teacher, losses)
-        optimiser.zero_grad()
-        loss.backward()
-        groups = optimiser.param_groups
-        torch.nn.utils.clip_grad_norm_(
-            [p for g in groups for p in g["params"]], self.settings.clip, foreach=True
-        )
+        if self.peers.rank:
+            # Only the first process has a checkpoint to keep its random state in.
+            torch.manual_seed(hash((self.settings.seed, number, self.peers.rank)))
+        figures, groups = self._gradients(self.batches.rows(number), losses), optimiser.param_groups
+        weights = [weight for group in groups for weight in group["params"]]
+        self.peers.add_up([figures, *(weight.grad for weight in weights if weight.grad is not None)])
+        torch.nn.utils.clip_grad_norm_(weights, self.settings.clip, foreach=figures.device.type != "mps")
         for group in groups:
             group["lr"] = rate
         optimiser.step()
+        return figures
+
+    def _gradients(self, rows: np.ndarray, losses: Sequence[str]) -> Tensor:
+        """Of this process's share of the rows. Where memory runs out, it starts again in more pieces."""
+        own = rows[self.peers.rank :: self.peers.size]
+        while True:
+            self.objective.zero_grad()
+            pieces = np.array_split(own, max(1, min(self.pieces, len(own))))
+            try:
+                return torch.stack([self._backward(piece, rows, losses) for piece in pieces]).sum(0)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+            if len(pieces) >= len(own):
+                raise DecoctError(
+                    "Out of memory, even for one row. Lower data.max_length, or take a smaller student."
+                )
+            self.pieces = 2 * len(pieces)
+            warn(f"Out of memory. Each batch is now taken in {self.pieces} pieces, for the same update.")
+
+    def _backward(self, piece: np.ndarray, rows: np.ndarray, losses: Sequence[str]) -> Tensor:
+        objective, device, lengths = self.objective, self.source.device, self.batches.lengths
+        shares = objective.shares(losses, lengths[piece], lengths[rows]) if len(piece) < len(rows) else ()
+        # A process with no rows takes one at no weight, so that all have gradients for the same tensors.
+        batch, teacher = self.source.batch(
+            piece if len(piece) else rows[:1], objective.teacher_signals(losses)
+        )
+        with autocast(device, trains_in_bf16(device, objective.student.dimensions.width)):
+            loss, terms = objective(batch, teacher, losses, shares)
+        loss.backward()
         return torch.cat([loss.detach()[None], terms])
 
-    def optimiser(self, state: dict[int, dict[str, Tensor]]) -> torch.optim.Optimizer:
+    def optimiser(self, state: State) -> torch.optim.Optimizer:
         weights = [weight for weight in self.objective.parameters() if weight.requires_grad]
         groups = [
             {"params": [w for w in weights if w.ndim > 1], "weight_decay": self.settings.weight_decay},
@@ -183,32 +221,18 @@ class Trainer:
         return float(np.median(seconds[1:]))
 
 
-def trains_in_bf16(device: torch.device, hidden_size: int) -> bool:
-    """Whether products are in bf16. The weights and the optimiser stay in float32."""
-    if device.type != "cpu":
-        return has_bf16(device)
-    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
-    return hidden_size >= _BF16_FROM_WIDTH and bool(capabilities.get("avx512_bf16"))
-
-
 def schedule(step: int, steps: int, warmup: float) -> float:
     """The share of the learning rate: up in a line over the warm-up, then down in a line towards zero."""
     rising = round(warmup * steps)
     return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
-    known = ["cpu", *(["cuda", *gpus] if gpus else [])]
-    if name not in known:
-        raise DecoctError(f"decoct cannot use the device {name!r} here. Give --device {' or '.join(known)}.")
-    return torch.device(name)
-
-
 def _means(figures: list[Tensor], stage: Stage, step: int) -> dict[str, float]:
-    means = dict(zip(("loss", *stage.losses), torch.stack(figures).mean(0).tolist(), strict=True))
-    if not math.isfinite(means["loss"]):
-        raise Diverged(means["loss"], step, stage)
-    return {f"train/{name}": mean for name, mean in means.items()}
+    """`figures` are those of the steps up to `step`."""
+    table = torch.stack(figures).cpu()
+    if wrong := (~table[:, 0].isfinite()).nonzero().flatten().tolist():
+        loss, *terms = table[wrong[0]].tolist()
+        named = [name for name, term in zip(stage.losses, terms, strict=True) if not math.isfinite(term)]
+        raise Diverged(loss, step - len(table) + 1 + wrong[0], stage, *named[: len(named) == 1])
+    means = zip(("loss", *stage.losses), table.mean(0).tolist(), strict=True)
+    return {f"train/{name}": mean for name, mean in means}

@@ -147,7 +147,7 @@ class Workspace:
 
     def _clear(self) -> None:
         # Blank first, so that no request resumes from a half-cleared folder.
-        (self.partial / _REQUEST).write_text("")
+        (self.partial / _REQUEST).write_bytes(b"")
         for name in sorted(names_in(self.partial) - {_LOCK, _REQUEST}, key=self._replaced.name.__eq__):
             path = self.partial / name
             if path.is_dir() and not path.is_symlink():

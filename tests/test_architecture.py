@@ -48,5 +48,10 @@ def test_a_heavy_library_stays_in_one_package(library, package):
     assert {path.rpartition("/")[0] for path in importers(library)} <= {package}
 
 
-def test_every_public_name_loads():
+PUBLIC = """DecoctError Loss Signals attach_bench bench cache data distill evaluate export finetune inspect
+load predict prune register_loss search sweep sync ui"""
+
+
+def test_the_public_names_are_these_and_each_loads():
+    assert decoct.__all__ == PUBLIC.split()
     assert [getattr(decoct, name).__name__ for name in decoct.__all__] == decoct.__all__

@@ -6,7 +6,7 @@ import typer
 
 from compress.errors import DecoctError
 from compress.paths import is_full
-from decoct.cli import bench, export, inference, training
+from decoct.cli import bench, export, inference, training, upkeep
 
 _NOT_IN_A_LIGHT_INSTALL = (
     *("torch", "torch_pruning", "transformers", "safetensors", "onnx", "onnxscript", "scipy", "sklearn"),
@@ -43,6 +43,8 @@ app.command()(bench.bench)
 app.command()(inference.inspect)
 app.command()(inference.data)
 app.command()(training.ui)
+app.command()(upkeep.sync)
+app.command()(upkeep.cache)
 
 
 def main() -> None:

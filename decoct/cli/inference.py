@@ -106,7 +106,10 @@ def evaluate(
     teacher: Annotated[str | None, option("MODEL", "Also score this model, and their agreement.")] = None,
     metric: Metric = None,
     by: Annotated[str | None, option("COLUMN", "Also score the rows of each value in this column.")] = None,
-    settings: Annotated[list[str] | None, option("KEY=VALUE", "data.label_map.THEIRS=OURS", "--set")] = None,
+    settings: Annotated[
+        list[str] | None,
+        option("KEY=VALUE", "data.label_map.THEIRS=OURS, or tracking.row_text=false.", "--set"),
+    ] = None,
     sheet: Sheet = None,
     text_column: TextColumn = None,
     pair_column: PairColumn = None,
@@ -120,8 +123,12 @@ def evaluate(
     Example: decoct evaluate tiny --data test.csv
     """
     given, prefix = pairs(settings, "--set"), "data.label_map."
+    if (quotes := given.pop("tracking.row_text", "").lower()) not in ("", "true", "false"):
+        raise DecoctError(f"tracking.row_text is true or false, not {quotes!r}.")
     if others := [key for key in given if not key.startswith(prefix)]:
-        raise DecoctError(f"evaluate takes only --set {prefix}THEIRS=OURS, not {others[0]}.")
+        raise DecoctError(
+            f"evaluate takes only --set {prefix}THEIRS=OURS and tracking.row_text, not {others[0]}."
+        )
     result = decoct.evaluate(
         model,
         data,
@@ -134,6 +141,7 @@ def evaluate(
         label_column=label_column,
         ignore_labels=ignore_labels,
         label_map={key.removeprefix(prefix): value for key, value in given.items()} or None,
+        row_text=quotes == "true" if quotes else None,
         threads=threads,
     )
     print(evaluation.as_json(result) if as_json else evaluation.as_text(result))

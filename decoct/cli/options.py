@@ -47,7 +47,7 @@ RecipeFile = Annotated[str | None, option("FILE", "A YAML file, or tinybert, alb
 Settings = Annotated[list[str] | None, option("KEY=VALUE", "A recipe key. Repeatable.", "--set")]
 Plugins = Annotated[list[Path] | None, option("FILE", "A Python file to run, which registers losses.")]
 Seed = Annotated[int | None, option("N", "Seeds the weights, the dropout and the batches.")]
-Device = Annotated[str | None, option("NAME", "cpu, cuda or cuda:N; by default a GPU if there is one.")]
+Device = Annotated[str | None, option("NAME", "cpu, cuda, cuda:N or mps; by default CUDA if it is there.")]
 Task = Annotated[
     str | None,
     option(

@@ -1,16 +1,20 @@
 """The commands that train and track."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 import decoct
+from compress.errors import DecoctError
 from decoct.cli import options
 from decoct.cli.options import flag, option
 from distill.report import summary
 from distill.report.result import Result
+
+Made = TypeVar("Made")
 
 
 def distill(
@@ -84,8 +88,8 @@ def finetune(
 
     Example: decoct finetune sentence-transformers/all-MiniLM-L6-v2 --data labelled.csv --out teacher
     """
-    made = decoct.finetune(**_arguments(locals()))
-    print(*made.description(), f"The teacher is in {out}.", sep="\n")
+    if made := _together(decoct.finetune, _arguments(locals())):
+        print(*made.description(), f"The teacher is in {out}.", sep="\n")
 
 
 def prune(
@@ -176,6 +180,10 @@ def search(
     Example: decoct search owner/model --data reviews.csv --max-size 2MB --out study
     """
     arguments = _arguments(locals())
+    if _under_torchrun():
+        raise DecoctError(
+            "A search has its own processes. Leave out torchrun, and give --workers or --storage."
+        )
     from distill.report.leaderboard import as_text
 
     study = decoct.search(**arguments)
@@ -199,12 +207,8 @@ def sweep(
 
     Example: decoct sweep examples/sweep.yaml --out ablation
     """
-    arguments = _arguments(locals())
-    from distill.losses.registry import run_plugins
-
-    run_plugins(arguments.pop("plugins"))
-    ablation = decoct.sweep(**arguments)
-    print(f"{ablation.markdown()}The table is {Path(out, 'results.md')}, and beside it in CSV and LaTeX.")
+    if ablation := _together(decoct.sweep, _arguments(locals())):
+        print(f"{ablation.markdown()}The table is {Path(out, 'results.md')}, and beside it in CSV and LaTeX.")
 
 
 def ui(port: Annotated[int, option("N", "5000 by default.")] = 5000) -> None:
@@ -213,10 +217,30 @@ def ui(port: Annotated[int, option("N", "5000 by default.")] = 5000) -> None:
 
 
 def _train(function: Callable[..., Result], arguments: dict[str, Any]) -> None:
-    from distill.losses.registry import run_plugins
+    if result := _together(function, arguments):
+        print(f"{summary.as_text(result)}\nThe model is in {arguments['out']}.")
 
-    run_plugins(arguments.pop("plugins"))
-    print(f"{summary.as_text(function(**arguments))}\nThe model is in {arguments['out']}.")
+
+def _together(function: Callable[..., Made], arguments: dict[str, Any]) -> Made | None:
+    """Under torchrun, only the first process calls the function, and the others give None."""
+    if plugins := arguments.pop("plugins", None):
+        from distill.losses.registry import run_plugins
+
+        run_plugins(plugins)
+    if not _under_torchrun():
+        return function(**arguments)
+    from distill.following import follow
+    from distill.peers import joined
+
+    with joined() as group:
+        if not group.rank:
+            return function(**arguments)
+        follow(group)
+    return None
+
+
+def _under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 def _arguments(flags: dict[str, Any]) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from compress.export.graph import quiet_exporter, strip, trace
 from compress.runtime.session import quantise_dynamically
 from distill.report.progress import note
 from distill.teacher.adapter import Adapter
-from distill.teacher.cache import cache_folder
 from distill.teacher.model import Teacher
+from distill.teacher.shelf import cache_folder
 from distill.workspace import write_atomically
 
 # In float, a larger one outgrows the 2 GB of one ONNX file.

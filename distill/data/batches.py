@@ -36,6 +36,8 @@ def batch_inputs(
 def sent(array: np.ndarray, device: torch.device) -> Tensor:
     """From pinned memory, a copy to the GPU does not wait for the work queued there."""
     tensor = torch.from_numpy(array)
+    # Apple's GPUs have no float64.
+    tensor = tensor.float() if device.type == "mps" and tensor.is_floating_point() else tensor
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
@@ -44,7 +46,7 @@ class Batches:
 
     def __init__(self, lengths: np.ndarray, tokens: int, seed: int, copies: np.ndarray | None = None) -> None:
         self._rows = np.repeat(np.arange(len(lengths)), 1 if copies is None else copies)
-        self._lengths, self._seed = lengths[self._rows], seed
+        self.lengths, self._lengths, self._seed = lengths, lengths[self._rows], seed
         self._cuts = _cuts(np.sort(self._lengths).tolist(), tokens)
         self._epoch, self._plan = -1, list[np.ndarray]()
 

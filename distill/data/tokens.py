@@ -1,5 +1,6 @@
 """Rows of token ids in flat arrays, and which teacher token stands for each student token."""
 
+import hashlib
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -55,6 +56,9 @@ class Ragged:
     def prefix_within(self, tokens: float) -> int:
         """How many of the first rows hold at most `tokens` in all."""
         return int(np.searchsorted(self.bounds[1:], tokens, side="right"))
+
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.values.tobytes() + self.lengths.tobytes()).digest()
 
     def take(self, rows: np.ndarray) -> "Ragged":
         lengths = self.lengths[rows]

@@ -8,6 +8,7 @@ from compress.errors import DecoctError
 from compress.paths import expanded
 from compress.runtime.folder import STOCK_FILES, is_model_folder
 from distill.data.corpus import Inputs
+from distill.devices import choose_device
 from distill.finetune.bases import choose_base
 from distill.finetune.job import TeacherJob
 from distill.plan import Clock
@@ -16,7 +17,7 @@ from distill.report.finetuned import Finetuned
 from distill.report.progress import note, size
 from distill.resuming import tracked
 from distill.teacher.kinds import needs
-from distill.trainer import TrainingSettings, choose_device
+from distill.trainer import TrainingSettings
 from distill.workspace import Workspace, holds
 
 # Of `--minutes`, what a teacher may take that is made on the way to a student.

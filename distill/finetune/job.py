@@ -22,6 +22,7 @@ from distill.data.balance import EVEN_METRICS, copies
 from distill.data.corpus import Inputs, for_training, split
 from distill.data.needs import abstaining, reads_pairs, task_of_the_data, usual_metric
 from distill.data.tokens import encode
+from distill.devices import choose_device, device_name
 from distill.finetune.labels import labels_of
 from distill.finetune.methods import (
     Labelled,
@@ -34,6 +35,7 @@ from distill.finetune.methods import (
 )
 from distill.finetune.settings import FinetuneSettings
 from distill.finetune.tfidf import tfidf_score
+from distill.peers import peers
 from distill.recipe import ROLES, Recipe
 from distill.recipe_sources import read_recipe
 from distill.report.card import public_name
@@ -44,7 +46,7 @@ from distill.teacher import mixture
 from distill.teacher.adapter import Adapter
 from distill.teacher.model import load_teacher, torch_predictor, weights_digest
 from distill.tracking import Run
-from distill.trainer import TrainingSettings, choose_device
+from distill.trainer import TrainingSettings
 from distill.workspace import CHECKPOINT, Workspace, write_atomically
 
 # Without `--minutes`, a teacher that is only a step on the way gets at most so long.
@@ -112,11 +114,8 @@ class TeacherJob:
         if settled.method == "features":
             train_on_features(self.network, rows, self._training(settled), run.metrics)
         else:
-            checkpoint = workspace.partial / CHECKPOINT
-            freeze(self.network, settled.frozen)
-            train_in_full(
-                self.network, rows, self._training(settled), checkpoint, run.metrics, self._validate
-            )
+            peers().summon("teacher", recipe.to_yaml())
+            self._train_in_full(rows, settled, workspace.partial / CHECKPOINT, run)
         self._rescale(centre, spread)
 
         self._save(folder := workspace.staging())
@@ -131,6 +130,17 @@ class TeacherJob:
         run.tags({"role": "teacher", "metric": result.metric, "scored_on": result.scored_on})
         run.files(workspace.out / file for file in (CARD, METRICS, RECIPE))
         return result
+
+    def follow(self) -> None:
+        """Its share of the training, in any process but the first. The recipe is settled."""
+        self._train_in_full(self._rows()[0], self.recipe.finetune, None, Run())
+
+    def _train_in_full(
+        self, rows: Labelled, settled: FinetuneSettings, checkpoint: Path | None, run: Run
+    ) -> None:
+        peers().check_same(rows.ids.digest())
+        freeze(self.network, settled.frozen)
+        train_in_full(self.network, rows, self._training(settled), checkpoint, run.metrics, self._validate)
 
     def _open_base(self, task: TaskName) -> None:
         on_disk, before = hub.is_on_disk(self.base), time.monotonic()
@@ -248,7 +258,7 @@ class TeacherJob:
             cut_rows=teacher.predictor().cut_rows(rows.texts),
             params=teacher.parameters,
             seconds=round(self.clock.seconds, 1),
-            device=torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU",
+            device=device_name(self.device),
             hardware=hardware(),
             run_id=run_id,
             request=request,

@@ -18,6 +18,7 @@ from distill.data.tokens import Ragged
 from distill.finetune.settings import FinetuneSettings
 from distill.losses.base import Loss
 from distill.losses.objective import Objective
+from distill.peers import peers
 from distill.report.progress import progress, silence
 from distill.teacher.adapter import Adapter
 from distill.teacher.mixture import LayerMix, features_of
@@ -101,13 +102,13 @@ def train_in_full(
     network: Adapter,
     rows: Labelled,
     settings: TrainingSettings,
-    checkpoint: Path,
+    checkpoint: Path | None,
     log: Log,
     validate: Callable[[], dict[str, float]],
 ) -> None:
     """`settings` must be settled."""
     with _quicker(last_layer(network)):
-        trainer = trainer_of(network, rows, settings)
+        trainer = replace(trainer_of(network, rows, settings), peers=peers())
         steps = max(1, round((settings.epochs or 0) * len(trainer.batches)))
         trainer.run([Stage("main", _GOLD, steps, settings.learning_rate or 0)], checkpoint, log, validate)
 

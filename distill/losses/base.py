@@ -1,7 +1,7 @@
 """The interface of a loss term."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
@@ -23,6 +23,8 @@ class Loss(nn.Module):
 
     student_signals = Signals()
     teacher_signals = Signals()
+    # What the term is a mean over. By this, the parts of a batch that is split add up to the whole.
+    mean_over: Literal["rows", "tokens", "pairs of tokens"] = "rows"
 
     def __init__(self, settings: Any, student: Dimensions, teacher: Dimensions) -> None:
         super().__init__()

@@ -25,6 +25,7 @@ class _OnLogits(Loss):
     def __init__(self, settings: Any, student: Dimensions, teacher: Dimensions) -> None:
         super().__init__(settings, student, teacher)
         self.task = student.task
+        self.mean_over = "tokens" if self.task.name == "tagging" else "rows"
 
     def _mean(self, terms: Tensor, real: Tensor) -> Tensor:
         """Of [B, choices]: over the real tokens for a tagger, and otherwise over the rows."""

@@ -58,6 +58,8 @@ class HiddenStates(Loss):
     class Settings(Loss.Settings):
         layers: LayerMap = "halves"
 
+    mean_over = "tokens"
+
     def __init__(self, settings: Any, student: Dimensions, teacher: Dimensions) -> None:
         super().__init__(settings, student, teacher)
         self.pairs = self._pairs(student, teacher)
@@ -106,6 +108,8 @@ class AttentionScores(Loss):
     class Settings(Loss.Settings):
         layers: LayerMap = "uniform"
 
+    mean_over = "pairs of tokens"
+
     def __init__(self, settings: Settings, student: Dimensions, teacher: Dimensions) -> None:
         super().__init__(settings, student, teacher)
         self.pairs = layer_pairs(settings.layers, student.depth, teacher.depth)
@@ -138,6 +142,8 @@ class Relations(Loss):
     class Settings(Loss.Settings):
         heads: Size | None = None
         teacher_layer: Size | None = None
+
+    mean_over = "tokens"
 
     def __init__(self, settings: Settings, student: Dimensions, teacher: Dimensions) -> None:
         super().__init__(settings, student, teacher)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import or_
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +16,8 @@ from distill.data.batches import Batch
 from distill.losses.base import Loss
 from distill.losses.layers import HiddenStates
 from distill.losses.registry import loss_class
+
+_POWERS = {"rows": 0, "tokens": 1, "pairs of tokens": 2}
 
 
 class Objective(nn.Module):
@@ -60,12 +63,21 @@ class Objective(nn.Module):
     def teacher_signals(self, names: Sequence[str] | None = None) -> Signals:
         return reduce(or_, (self._terms[name].teacher_signals for name in names or self._terms), Signals())
 
-    def forward(self, batch: Batch, teacher: Outputs, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+    def shares(self, names: Sequence[str], part: np.ndarray, whole: np.ndarray) -> list[float]:
+        """How much of each term of a batch comes from a part of it. Both are given as their rows' lengths."""
+        powers = (_POWERS[self._terms[name].mean_over] for name in names)
+        return [float((part**power).sum() / (whole**power).sum()) for power in powers]
+
+    def forward(
+        self, batch: Batch, teacher: Outputs, names: Sequence[str], shares: Sequence[float] = ()
+    ) -> tuple[Tensor, Tensor]:
         """The weighted sum of the named terms, and each of them unweighted."""
         losses = [self._terms[name] for name in names]
         signals = reduce(or_, (loss.student_signals for loss in losses))
         outputs = self.student(batch.ids, batch.mask, signals, batch.segments)
         terms = [loss(outputs, teacher, batch).float() for loss in losses]
+        if shares:
+            terms = [term * share for term, share in zip(terms, shares, strict=True)]
         weighted = [loss.settings.weight * term for loss, term in zip(losses, terms, strict=True)]
         return torch.stack(weighted).sum(), torch.stack(terms).detach()
 

@@ -36,9 +36,9 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
     settings = replace(first, name=name, tags={key: v for key, v in first.tags.items() if key not in TAGS})
     run_file, refusals = folder.out / _RUN_ID, []
     with folder.open("sweep", "finished"):
-        run_id = run_file.read_text() if run_file.exists() else None
+        run_id = run_file.read_text(encoding="utf-8") if run_file.exists() else None
         with track(settings, default_name=folder.out.name, run_id=run_id) as run:
-            write_atomically(run_file, (run.id or run_id or "").encode())
+            write_atomically(run_file, (run.key or run_id or "").encode())
             run.tags({"role": "sweep"})
             for done, (place, workspace) in enumerate(todo.items(), 1):
                 cell = cells[place]

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from compress.inherit import principal_axes
 from compress.vocabulary import whole_words
-from distill.teacher.cache import cache_folder
 from distill.teacher.model import Teacher
 from distill.teacher.runtimes import Runtime
+from distill.teacher.shelf import cache_folder
 from distill.workspace import write_atomically
 
 _LENGTHS, _ROWS_OF_EACH = (4, 8, 16, 32), 96

@@ -5,35 +5,16 @@ Values are on disk before the index names them, so a kill or a full disk loses o
 """
 
 import hashlib
-import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
-from compress.errors import DecoctError
 from distill.data.tokens import Ragged
-from distill.home import home
+from distill.teacher.shelf import Lease
 
-FORMAT_VERSION = 1
 _ENTRY = np.dtype([("key", "S16"), ("start", "<i8"), ("end", "<i8")])
-
-
-def cache_folder(identity: Mapping[str, object]) -> Path:
-    """The folder for whatever `identity` determines. Its `identity.json` tells a person what is in it."""
-    text = json.dumps({"format_version": FORMAT_VERSION, **identity}, sort_keys=True)
-    folder = home() / "cache" / hashlib.sha256(text.encode()).hexdigest()[:24]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / "identity.json").exists():
-            (folder / "identity.json").write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise DecoctError(
-            f"Cannot write the teacher cache in {home()}: {error.strerror}. Set DECOCT_HOME to move it."
-        ) from None
-    return folder
 
 
 def row_keys(rows: Ragged) -> np.ndarray:
@@ -45,7 +26,8 @@ def row_keys(rows: Ragged) -> np.ndarray:
 
 class Store:
     def __init__(self, identity: Mapping[str, object], width: int, dtype: str) -> None:
-        folder = cache_folder(identity)
+        self._lease = Lease(identity)
+        folder = self._lease.folder
         self._index, self._values, self._lock = folder / "index", folder / "values", FileLock(folder / "lock")
         self._width, self._dtype = width, np.dtype(dtype)
         self.row_bytes = width * self._dtype.itemsize

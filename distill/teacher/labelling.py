@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from compress.model.choices import differences
 from compress.runtime.predictor import Tokens, equal_length_batches
 from compress.settings import Count, Size
 from distill.data.tokens import Ragged
+from distill.memory import is_out_of_memory
 from distill.report.progress import progress, warn
 from distill.teacher.basis import basis
 from distill.teacher.cache import Store, row_keys
@@ -21,7 +23,7 @@ from distill.teacher.model import Teacher
 from distill.teacher.runtimes import Runtime, RuntimeName, TorchRuntime, open_runtime, runtime_by_rule
 from distill.teacher.zero_shot import HYPOTHESIS
 
-_BATCH_TOKENS = {"cpu": 1024, "cuda": 32_768}
+_BATCH_TOKENS = {"cpu": 1024, "mps": 8192, "cuda": 32_768}
 _SAVE_EVERY_SECONDS = 5.0
 _CHECK_TOKENS, _CHECK_ROWS = 1500, 8
 # The share of probability that a fast runtime may move between labels, on average.
@@ -59,19 +61,29 @@ class Labeller:
     """One teacher, on one runtime, with the layers whose states are wanted."""
 
     def __init__(
-        self, teacher: Teacher, runtime: Runtime, layers: Sequence[int] = (), components: int = 0
+        self,
+        teacher: Teacher,
+        runtime: Runtime,
+        layers: Sequence[int] = (),
+        components: int = 0,
+        fitted: np.ndarray | None = None,
     ) -> None:
         self.runtime, self._layers, self._per_token = runtime, layers, teacher.task.per_token
+        self.with_basis = partial(Labeller, teacher, runtime, layers, components)
+        if fitted is None:
+            fitted = basis(teacher, runtime, components).numpy()[[*layers]] if layers else np.empty(0)
+        self.basis, self._most_tokens = fitted, _BATCH_TOKENS[runtime.device.type]
         # A row's key is its token ids, which settles the text and the maximum length.
         source = {"teacher": teacher.digest, "runtime": runtime.name, "device": runtime.device.type}
         self._stores = [Store(source | {"signal": "logits"}, teacher.dimensions.labels, "<f4")]
         self._projections = []
-        for layer in layers:
-            projection = basis(teacher, runtime, components)[layer]
-            fitted = hashlib.sha256(projection.numpy().tobytes()).hexdigest()
-            identity = source | {"signal": f"hidden {layer}", "basis": fitted}
-            self._stores.append(Store(identity, projection.shape[1], "<f2"))
-            self._projections.append(projection.to(runtime.device))
+        for layer, projection in zip(layers, fitted, strict=True):
+            identity = source | {
+                "signal": f"hidden {layer}",
+                "basis": hashlib.sha256(projection.tobytes()).hexdigest(),
+            }
+            self._stores.append(Store(identity, projection.shape[-1], "<f2"))
+            self._projections.append(torch.tensor(projection, device=runtime.device))
 
     def missing(self, rows: Ragged) -> np.ndarray:
         """Which rows the teacher has yet to read."""
@@ -92,15 +104,30 @@ class Labeller:
             starts = self._find(keys)
         logits, *states = (store.values() for store in self._stores)
         by_layer = (dict(zip(self._layers, part, strict=True)) for part in (states, starts[1:]))
-        counts = rows.lengths if self._per_token else np.ones(len(rows), np.int64)
-        places = np.repeat(starts[0] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
-        return Labelled(logits[places], *by_layer)
+        return Labelled(logits[_places(starts[0], self._counts(rows, 0))], *by_layer)
+
+    def stored(self, rows: Ragged) -> dict[str, np.ndarray]:
+        """All that is cached of these rows, for another machine's `store`."""
+        starts = self._find(row_keys(rows))
+        return {
+            str(number): store.values()[_places(starts[number], self._counts(rows, number))]
+            for number, store in enumerate(self._stores)
+        }
+
+    def store(self, rows: Ragged, values: dict[str, np.ndarray]) -> None:
+        keys = row_keys(rows)
+        for number, store in enumerate(self._stores):
+            counts, lacks = self._counts(rows, number), store.find(keys) < 0
+            store.append(keys[lacks], counts[lacks], values[str(number)][lacks.repeat(counts)])
 
     def run(self, tokens: Tokens, title: str) -> Sequence[np.ndarray] | np.ndarray:
         """For a `Predictor`, in place of its network."""
         rows = Ragged.of(*tokens)
         logits = self.label(rows, title).logits
         return np.split(logits, rows.bounds[1:-1]) if self._per_token else logits
+
+    def _counts(self, rows: Ragged, store: int) -> np.ndarray:
+        return rows.lengths if store or self._per_token else np.ones(len(rows), np.int64)
 
     def _find(self, keys: np.ndarray) -> np.ndarray:
         return np.stack([store.find(keys) for store in self._stores])
@@ -113,11 +140,27 @@ class Labeller:
         with progress(title, rows.tokens) as advance:
             for place in order:
                 ids = rows.padded(batches[place])[0]
-                done.append((batches[place], self._signals(ids, rows.padded_segments(batches[place]))))
+                done.append((batches[place], self._within_memory(ids, rows.padded_segments(batches[place]))))
                 advance(ids.size)
                 if place == order[-1] or time.monotonic() - saved > _SAVE_EVERY_SECONDS:
                     self._save(done, keys, lacking)
                     done, saved = [], time.monotonic()
+
+    def _within_memory(self, ids: np.ndarray, segments: np.ndarray | None) -> list[np.ndarray]:
+        while True:
+            step = max(1, self._most_tokens // ids.shape[1])
+            parts = [slice(start, start + step) for start in range(0, len(ids), step)]
+            try:
+                found = [
+                    self._signals(ids[part], None if segments is None else segments[part]) for part in parts
+                ]
+            except Exception as error:
+                if min(step, len(ids)) == 1 or not is_out_of_memory(error):
+                    raise
+                self._most_tokens = min(self._most_tokens, ids.size) // 2
+                warn(f"Out of memory. The teacher now reads {self._most_tokens:,} tokens at a time.")
+            else:
+                return [np.concatenate(signal) for signal in zip(*found, strict=True)]
 
     def _signals(self, ids: np.ndarray, segments: np.ndarray | None) -> list[np.ndarray]:
         """For each store, [B, its rows for one text, width]."""
@@ -140,6 +183,10 @@ class Labeller:
             parts = [signals[number][lacks[batch]] for batch, signals in done]
             counts = np.concatenate([np.full(len(part), part.shape[1]) for part in parts])
             store.append(keys[rows], counts, np.concatenate([p.reshape(-1, p.shape[2]) for p in parts]))
+
+
+def _places(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 
 
 @dataclass(frozen=True)

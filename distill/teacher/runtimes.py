@@ -11,10 +11,11 @@ from compress.export.graph import strip, trace
 from compress.model.outputs import Signals
 from compress.quantization import Form, multiplied, quantise_graph
 from compress.runtime.session import feed, open_session
+from distill.devices import autocast, has_bf16
 from distill.report.progress import note
 from distill.teacher.adapter import Adapter
-from distill.teacher.cache import cache_folder
 from distill.teacher.model import Teacher
+from distill.teacher.shelf import cache_folder
 from distill.workspace import write_atomically
 
 RuntimeName = Literal["torch", "torch-bf16", "onnx-int8"]
@@ -45,7 +46,7 @@ class TorchRuntime:
         kinds = None if segments is None else torch.from_numpy(segments).to(self.device)
         if next(self._network.parameters()).device != inputs.device:
             self._network.to(self.device)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.name == "torch-bf16"):
+        with autocast(self.device, self.name == "torch-bf16"):
             outputs = self._network(inputs, torch.ones_like(inputs), Signals(True, tuple(layers)), kinds)
         return [outputs.logits.float(), *(outputs.hidden[layer].float() for layer in layers)]
 
@@ -75,13 +76,9 @@ class OnnxRuntime:
 
 def runtime_by_rule(teacher: Teacher, device: torch.device) -> RuntimeName:
     """A rule and not a race, so that the same command finds the same cache."""
-    if device.type == "cuda":
+    if device.type != "cpu":
         return "torch-bf16" if has_bf16(device) else "torch"
     return "onnx-int8" if teacher.parameters in _ONNX_PARAMETERS and not teacher.is_zero_shot else "torch"
-
-
-def has_bf16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def open_runtime(name: RuntimeName, teacher: Teacher, device: torch.device) -> Runtime:

@@ -14,6 +14,7 @@ from compress.model.outputs import Attention, Outputs, Signals
 from distill.data.batches import Batch, batch_inputs, gold_batch, sent
 from distill.data.tokens import Ragged
 from distill.data.transfer import TransferSet
+from distill.devices import autocast
 from distill.teacher.labelling import Labelled
 from distill.teacher.model import Teacher
 
@@ -85,7 +86,7 @@ class Lessons:
     @torch.no_grad()
     def _on_line(self, rows: np.ndarray, places: Tensor, signals: Signals) -> Outputs:
         ids, mask, segments = batch_inputs(self.transfer.teacher_ids, rows, self.device, self.teacher.pad_id)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+        with autocast(self.device, self.bf16):
             outputs = self.teacher.network(ids, mask.long(), signals, segments)
         hidden = {n: states.take_along_dim(places[..., None], 1) for n, states in outputs.hidden.items()}
         return Outputs(outputs.logits, hidden, {n: _at(a, places) for n, a in outputs.attention.items()})

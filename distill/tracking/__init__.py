@@ -5,7 +5,7 @@ The only importer of mlflow, which takes seconds to load and so waits until a ru
 
 from distill.tracking.location import artifact_root, tracking_uri, without_secrets
 from distill.tracking.models import fetch_model
-from distill.tracking.opening import TrackingSettings, amend, attach, latest_experiment, track
+from distill.tracking.opening import TrackingSettings, amend, attach, latest_experiment, send_unsent, track
 from distill.tracking.run import Run
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "attach",
     "fetch_model",
     "latest_experiment",
+    "send_unsent",
     "track",
     "tracking_uri",
     "without_secrets",

@@ -1,6 +1,7 @@
 """The ways to open a run: a new or resumed one, or a finished one to add to."""
 
 import platform
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -11,10 +12,12 @@ from typing import Any
 
 from compress.errors import DecoctError
 from compress.hardware import hardware
+from distill.report.progress import note
 from distill.tracking.location import failure, tracking_uri, without_secrets
-from distill.tracking.run import Run, Status
+from distill.tracking.run import Run, Status, milliseconds
 from distill.tracking.store import connect, connect_if_alive, existing_run, experiment_id, quiet, report
 from distill.tracking.text import KEY_LENGTH, as_text
+from distill.tracking.unsent import Unsent
 
 PACKAGES = ("decoct", "torch", "transformers", "tokenizers", "onnx", "onnxruntime", "numpy", "mlflow")
 
@@ -25,6 +28,8 @@ class TrackingSettings:
     name: str | None = None
     tags: dict[str, str] = field(default_factory=dict)
     enabled: bool = True
+    # Whether reports on the model may quote rows. MLflow never gets any.
+    row_text: bool = True
 
     def __post_init__(self) -> None:
         if not self.experiment.strip():
@@ -42,9 +47,15 @@ def track(
     run = Run()
     status: Status = "FAILED"
     try:
-        if settings.enabled and (client := connect_if_alive()):
-            with _softly():
-                run = Run(client, _started(client, settings, default_name, run_id, parent))
+        if settings.enabled:
+            name = as_text(settings.name or default_name, KEY_LENGTH)
+            opening = {"experiment": settings.experiment, "name": name, "rename": bool(settings.name)}
+            opening |= {"parent": parent, "start_time": milliseconds()}
+            run = Run(unsent=Unsent(run_id, opening))
+            if client := connect_if_alive():
+                with _softly():
+                    stored = _started(client, opening, run_id and (_send(client, Unsent(run_id)) or run_id))
+                    run = Run(client, stored, unsent=Unsent(stored.info.run_id, opening))
             run.tags(_machine_tags() | settings.tags)
         yield run
         status = "FINISHED"
@@ -58,14 +69,34 @@ def track(
 @contextmanager
 def amend(run_id: str | None) -> Iterator[Run]:
     """Adds to a run and leaves its status and end time. For a run that is gone, it does nothing."""
-    run = Run()
+    run = Run(unsent=Unsent(run_id) if run_id else None)
     if run_id and (client := connect_if_alive()):
         with _softly():
-            run = Run(client, existing_run(client, run_id))
+            stored = existing_run(client, run_id)
+            run = Run(client, stored, unsent=Unsent(run_id) if stored else None)
     try:
         yield run
     finally:
-        run.flush()
+        run.leave()
+
+
+def send_unsent(any_store: bool) -> list[str]:
+    """The ids of the runs that were sent. One that fails stays, and does not hold up the others."""
+    here, sent, errors = without_secrets(tracking_uri()), list[str](), list[Exception]()
+    for unsent in Unsent.all():
+        if (store := _opening_of(unsent.records()).get("store", here)) != here and not any_store:
+            note(
+                f"A run is waiting for {store}. Set MLFLOW_TRACKING_URI to that, or send it here with --all."
+            )
+            continue
+        try:
+            with quiet():
+                sent += filter(None, [_send(connect(), unsent)])
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise DecoctError(f"{failure(errors[0])} {len(sent)} runs were sent, and {len(errors)} still wait.")
+    return sent
 
 
 def attach(
@@ -100,19 +131,42 @@ def latest_experiment() -> str:
         raise DecoctError(failure(error)) from None
 
 
-def _started(
-    client: Any, settings: TrackingSettings, default_name: str, run_id: str | None, parent: str | None
-) -> Any:
-    name = as_text(settings.name or default_name, KEY_LENGTH)
+def _started(client: Any, opening: dict[str, Any], run_id: str | None) -> Any:
+    name, parent = opening["name"], opening["parent"]
     above = existing_run(client, parent) if parent else None
     tags = {"mlflow.parentRunId": parent} if above else {}
     if run_id and (stored := existing_run(client, run_id)):
-        client.update_run(run_id, status="RUNNING", name=name if settings.name else None)
+        client.update_run(run_id, status="RUNNING", name=name if opening["rename"] else None)
         for key, value in tags.items():
             client.set_tag(run_id, key, value, synchronous=True)
         return stored
-    experiment = above.info.experiment_id if above else experiment_id(client, settings.experiment)
-    return client.create_run(experiment, run_name=name, tags=tags)
+    experiment = above.info.experiment_id if above else experiment_id(client, opening["experiment"])
+    return client.create_run(experiment, opening["start_time"], tags, name)
+
+
+def _send(client: Any, unsent: Unsent) -> str | None:
+    """Gives the run's id, if there was anything to send. It is safe to repeat after a failure."""
+    if not unsent.folder.exists():
+        return None
+    with unsent.taken() as is_free:
+        if not is_free:
+            note("A run that is still going will be sent by a later decoct sync.")
+            return None
+        opening = _opening_of(records := unsent.records())
+        run_id, is_whole_run = opening.get("id", unsent.key), "name" in opening
+        stored = _started(client, opening, run_id) if is_whole_run else existing_run(client, run_id)
+        run = Run(client, stored, strict=True)
+        unsent.write("open", {"id": run.id or run_id})
+        for kind, content in records:
+            run.record(kind, content)
+        if is_whole_run and not any(kind == "close" for kind, _ in records):
+            run.close_as("KILLED")
+        return run.id
+
+
+def _opening_of(records: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A run that was resumed has several. The first holds."""
+    return dict(ChainMap(*(content for kind, content in records if kind == "open")))
 
 
 @contextmanager

@@ -74,7 +74,7 @@ def report(error: Exception) -> None:
     _clients.pop(uri := tracking_uri(), None)
     if uri not in _warned:
         _warned.add(uri)
-        warn(f"{failure(error)} The run goes on untracked.")
+        warn(f"{failure(error)} The run goes on; decoct sync will send its records later.")
 
 
 def existing_run(client: Any, run_id: str) -> Any:

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+import decoct
 from compress.errors import DecoctError
 from compress.hardware import hardware
+from distill.home import home
 from distill.tracking import (
     TrackingSettings,
     amend,
@@ -336,9 +338,43 @@ def test_a_store_that_fails_midway_costs_one_warning(client, first_use, capfd):
     err = capfd.readouterr().err
     assert err.startswith("warning: MLflow at ") and err.count("\n") == 1
     assert client.get_run(run.id).info.status == "FINISHED"
+    assert client.get_run(run.id).data.metrics == {} and decoct.sync() == [run.id]
+    saved = client.get_run(run.id)
+    assert (saved.data.metrics, saved.data.params, saved.info.status) == (
+        {"score": 1},
+        {"seed": "1"},
+        "FINISHED",
+    )
     with opened() as later:
         later.params({"seed": 1})
     assert client.get_run(later.id).data.params == {"seed": "1"}
+
+
+def test_records_made_while_the_server_was_down_are_sent_later(client, monkeypatch, capfd):
+    with servers.stub(503) as (uri, _), monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", uri.replace("//", "//ada:secret@"))
+        with pytest.raises(KeyboardInterrupt), opened(name="offline") as first:
+            first.metrics({"train/loss": 2.0}, 0)
+            raise KeyboardInterrupt
+        with opened(first.key, name="offline") as run:
+            run.metrics({"train/loss": 1.0}, 1)
+            use_everything(run)
+        with pytest.raises(DecoctError, match="1 still wait"):
+            decoct.sync()
+    assert b"secret" not in (home() / "unsent" / run.key / "records.jsonl").read_bytes()
+    assert decoct.sync() == [] and "--all" in capfd.readouterr().err
+
+    (run.id,) = decoct.sync(all=True)
+
+    saved = client.get_run(run.id)
+    assert (saved.info.run_name, saved.info.status, saved.data.params) == (
+        "offline",
+        "FINISHED",
+        {"seed": "1"},
+    )
+    assert curve(client, run, "train/loss") == [(0, 2.0), (1, 1.0)]
+    assert [each.path for each in client.list_artifacts(run.id)] == [Path(__file__).name]
+    assert saved.outputs.model_outputs and not list((home() / "unsent").iterdir())
 
 
 def test_a_dead_server_is_waited_for_once(monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 
 from compress.errors import DecoctError
 from distill.data.examples import Columns
-from distill.data.readers import is_split_into_words, read_examples, stream_examples
+from distill.data.readers import open_sheet, read_examples, stream_examples
 from tests.distill.data.files import SHARED, dataset, fields, needs_shared, saved
 
 SENTENCES = [("Ann sees Rome", ("B-PER", "O", "S-LOC")), ('# 1 " #fun', ("O", "O", "O", "O"))]
@@ -37,7 +37,7 @@ def test_conll(tmp_path, name, content):
     assert fields(path, "text tags") == SENTENCES
     assert fields(path, "text tags", ignore_labels=True) == [(text, None) for text, _ in SENTENCES]
     assert read_examples(path).format == "CoNLL"
-    assert is_split_into_words(path)
+    assert isinstance(next(open_sheet(path, Columns(task="tagging")).texts), list)
 
 
 def test_conllu(tmp_path):
@@ -56,7 +56,7 @@ def test_conll_columns_and_words_alone(tmp_path):
     assert fields(saved(tmp_path, "data.conll", conll("{word}")), "text tags") == bare
     path = saved(tmp_path, "data.txt", conll("{word}"))
     assert fields(path, "text tags", task="tagging") == bare
-    assert not is_split_into_words(path)
+    assert isinstance(next(open_sheet(path, Columns(task="embedding")).texts), str)
 
 
 @pytest.mark.parametrize("name", ["data.conll", "data.txt"])

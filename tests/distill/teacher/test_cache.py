@@ -5,8 +5,10 @@ import sys
 import numpy as np
 import pytest
 
+import decoct
 from distill.data.tokens import Ragged
-from distill.teacher.cache import Store, cache_folder, row_keys
+from distill.teacher.cache import Store, row_keys
+from distill.teacher.shelf import cache_folder, make_room
 
 IDENTITY = {"signal": "test"}
 pytestmark = pytest.mark.usefixtures("fresh_home")
@@ -64,3 +66,33 @@ for n in range(int(sys.argv[1]), 121, 2):
 
     assert [writer.wait() for writer in writers] == [0, 0]
     assert all(read(Store(IDENTITY, 2, "<f2"), n) == [[n, n]] * n for n in range(1, 121))
+
+
+def filled(name):
+    """A store of about 4 kB."""
+    append(store := Store({"signal": name}, 2, "<f2"), 1000)
+    return store
+
+
+def test_clearing_spares_only_what_is_in_use():
+    filled("idle")
+    busy = filled("busy")
+
+    assert [entry.bytes // 1000 for entry in decoct.cache()] == [4, 4]
+    assert [entry.content for entry in decoct.cache(clear=True)] == ["busy"] and read(busy, 1000)
+    del busy
+    assert decoct.cache(clear=True) == decoct.cache() == []
+
+
+def test_the_cap_removes_what_was_used_longest_ago_and_refuses_what_cannot_fit(monkeypatch):
+    for age, name in enumerate(["new", "middle", "old"]):
+        filled(name)
+        os.utime(cache_folder({"signal": name}) / "identity.json", (1000 - age,) * 2)
+    Store({"signal": "old"}, 2, "<f2")
+    monkeypatch.setenv("DECOCT_CACHE_SIZE", "15kB")
+
+    with pytest.raises(decoct.DecoctError, match="Raise DECOCT_CACHE_SIZE"):
+        make_room(16_000)
+    make_room(5000)
+
+    assert [entry.content for entry in decoct.cache()] == ["new", "old"]

@@ -1,0 +1,39 @@
+"""The commands that look after decoct's own folder."""
+
+import json
+import time
+from typing import Annotated
+
+import decoct
+from decoct.cli.options import Json, flag
+
+
+def cache(
+    clear: Annotated[bool, flag("--clear", "Remove all that no running command uses.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List the teacher cache, or clear it."""
+    from distill.home import home
+    from distill.report.progress import size
+    from distill.teacher.shelf import cap
+
+    most, entries = cap(), decoct.cache(clear)
+    if as_json:
+        print(json.dumps([vars(entry) for entry in entries], default=str))
+        return
+    if entries:
+        print(f"{'teacher':<14}{'content':<12}{'size':>9}  last used")
+    for entry in entries:
+        used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.used))
+        print(f"{entry.teacher:<14}{entry.content:<12}{size(entry.bytes):>9}  {used}")
+    print(f"{size(sum(entry.bytes for entry in entries))} of at most {size(most)}, in {home() / 'cache'}.")
+    if clear and entries:
+        print("What is left is in use by a running command.")
+
+
+def sync(
+    all: Annotated[bool, flag("--all", "Also those that were meant for another store.")] = False,
+) -> None:
+    """Send MLflow the records that it did not take at the time."""
+    sent = decoct.sync(all)
+    print(*(f"Sent run {run_id}." for run_id in sent) if sent else ["No run was sent."], sep="\n")

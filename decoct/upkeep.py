@@ -1,0 +1,18 @@
+"""The functions that look after decoct's own folder: the teacher cache, and runs that were not sent."""
+
+from distill.teacher.shelf import CacheEntry, entries, remove
+
+
+def cache(clear: bool = False) -> list[CacheEntry]:
+    """The cache's folders, the oldest first. With `clear`, those that are left, since a run is using them."""
+    return [entry for entry in entries() if not (clear and remove(entry))]
+
+
+def sync(all: bool = False) -> list[str]:
+    """Sends MLflow the records that it did not take at the time, and gives the ids of their runs.
+
+    With `all`, also those that were meant for another store than the present one.
+    """
+    from distill.tracking import send_unsent
+
+    return send_unsent(all)

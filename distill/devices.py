@@ -1,0 +1,49 @@
+"""Which device trains, and in which precision."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from compress.errors import DecoctError
+
+# On a CPU, a narrower model's steps are mostly not matrix products.
+_BF16_FROM_WIDTH = 384
+
+
+def choose_device(name: str) -> torch.device:
+    """Apple's GPU is taken only when asked for."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    known = ["cpu", *(["cuda", *gpus] if gpus else []), *["mps"] * torch.backends.mps.is_available()]
+    if name not in known:
+        raise DecoctError(f"decoct cannot use the device {name!r} here. Give --device {' or '.join(known)}.")
+    return torch.device(name)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return "Apple's GPU" if device.type == "mps" else "the CPU"
+
+
+def has_bf16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
+def trains_in_bf16(device: torch.device, hidden_size: int) -> bool:
+    """Whether products are in bf16. The weights and the optimiser stay in float32."""
+    if device.type != "cpu":
+        return has_bf16(device)
+    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+    return hidden_size >= _BF16_FROM_WIDTH and bool(capabilities.get("avx512_bf16"))
+
+
+def autocast(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:
+    return torch.autocast(device.type, torch.bfloat16) if bf16 else nullcontext()
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)

@@ -1,0 +1,112 @@
+"""The processes that `torchrun` starts for one command. The only importer of torch.distributed.
+
+The first decides everything, and writes every file and log. The others label and train: `following.py`.
+All that passes between them is tensors and bytes, never a pickle.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from compress.errors import DecoctError
+
+# The others wait for as long as the first downloads, scores or exports.
+_PATIENCE = timedelta(days=1)
+
+
+class PeerLost(DecoctError):
+    def __init__(self) -> None:
+        super().__init__("Another process of this run has stopped. The same command resumes.")
+
+
+@dataclass(frozen=True)
+class Peers:
+    """Every process must make the same calls in the same order. Alone, each gives back what it is given."""
+
+    rank: int = 0
+    size: int = 1
+
+    def broadcast(self, content: bytes, source: int = 0) -> bytes:
+        """What `source` gave."""
+        if self.size == 1:
+            return content
+        length = torch.tensor(len(content))
+        with _talking():
+            distributed.broadcast(length, source)
+            buffer = bytearray(content if self.rank == source else int(length))
+            if buffer:
+                distributed.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), source)
+        return bytes(buffer)
+
+    def any(self, flags: np.ndarray) -> np.ndarray:
+        """Where any process has a true one."""
+        counts = torch.from_numpy(flags.astype(np.int32))
+        self.add_up([counts])
+        return counts.numpy() > 0
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        """Each becomes its sum over the processes, in one message."""
+        if self.size > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            with _talking():
+                distributed.all_reduce(flat)
+            for tensor, total in zip(tensors, flat.split([each.numel() for each in tensors]), strict=True):
+                tensor.copy_(total.view_as(tensor))
+
+    def summon(self, work: str, recipe: str = "") -> None:
+        """In the first process: has the others start on a "student" or a "teacher", or "stop"."""
+        if not self.rank:
+            self.broadcast(json.dumps([work, recipe]).encode())
+
+    def summons(self) -> tuple[str, str]:
+        work, recipe = json.loads(self.broadcast(b""))
+        return work, recipe
+
+    def check_same(self, digest: bytes) -> None:
+        if self.any(np.array([self.broadcast(digest) != digest]))[0]:
+            raise DecoctError(
+                "The processes made different rows from the data. "
+                "Give every machine the same files at the same paths, and the same versions."
+            )
+
+
+ALONE = Peers()
+_current = ContextVar("peers", default=ALONE)
+
+
+def peers() -> Peers:
+    return _current.get()
+
+
+@contextmanager
+def joined() -> Iterator[Peers]:
+    """After an error the group is left open, so that its message is printed before the others fall."""
+    backend = "gloo"
+    if torch.cuda.is_available() and distributed.is_nccl_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        backend = "cpu:gloo,cuda:nccl"
+    distributed.init_process_group(backend, timeout=_PATIENCE)
+    token = _current.set(group := Peers(distributed.get_rank(), distributed.get_world_size()))
+    try:
+        yield group
+        group.summon("stop")
+        group.any(np.zeros(1))
+    finally:
+        _current.reset(token)
+    distributed.destroy_process_group()
+
+
+@contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise PeerLost from error

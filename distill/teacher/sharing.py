@@ -1,0 +1,33 @@
+"""Labelling by several processes: each reads a share of the rows, and all end with all of them cached."""
+
+import numpy as np
+from safetensors.numpy import load, save
+
+from distill.data.tokens import Ragged
+from distill.peers import Peers
+from distill.teacher.labelling import Labelled, Labeller
+
+_TOKENS_A_MESSAGE = 200_000
+
+
+def label_together(labeller: Labeller, rows: Ragged, title: str, group: Peers) -> Labelled:
+    if group.size > 1:
+        # Components that were fitted on another machine may differ in sign, and would not mix.
+        labeller = labeller.with_basis(load(group.broadcast(save({"basis": labeller.basis})))["basis"])
+        todo = np.flatnonzero(group.any(labeller.missing(rows)))
+        shares = [todo[rank :: group.size] for rank in range(group.size)]
+        labeller.label(rows.take(shares[group.rank]), title)
+        group.any(np.zeros(1))
+        # Processes that share a disk lack nothing by now.
+        lacking = group.any(labeller.missing(rows))
+        for source, share in enumerate(shares):
+            _send(labeller, rows.take(share[lacking[share]]), source, group)
+    return labeller.label(rows, title)
+
+
+def _send(labeller: Labeller, rows: Ragged, source: int, group: Peers) -> None:
+    for part in np.array_split(np.arange(len(rows)), 1 + rows.tokens // _TOKENS_A_MESSAGE):
+        if len(part):
+            some = rows.take(part)
+            message = save(labeller.stored(some)) if group.rank == source else b""
+            labeller.store(some, load(group.broadcast(message, source)))

@@ -1,0 +1,73 @@
+"""Two processes on gloo against one, at the same effective batch."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import decoct
+from distill.teacher.cache import _ENTRY
+from distill.teacher.model import load_teacher
+from tests import servers, toys
+
+# Each process gets a home of its own, as on two machines, and says how many rows its teacher reads.
+PLUGIN = """
+import os
+from distill.teacher.labelling import Labeller
+
+os.environ["DECOCT_HOME"], fill = f"home-{os.environ['RANK']}", Labeller._fill
+
+def counting(self, rows, keys, lacking, title):
+    if title == "Labelling":
+        os.write(1, b"\\nread %d\\n" % len(rows))
+    fill(self, rows, keys, lacking, title)
+
+Labeller._fill = counting
+"""
+NO_DROPOUT = {"student.dropout": 0, "student.embedding_dropout": 0, "inherit.embeddings": "svd"}
+
+
+def test_a_teacher_and_a_pruned_student_come_out_as_from_one_process(files, tmp_path):
+    still = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    base = toys.save_pretrained(toys.transformers_model(head="AutoModel", **still), tmp_path / "base")
+    settings = toys.quick(NO_DROPOUT | {"training.epochs": 0.6, "finetune.epochs": 1})
+    settings |= {"stages.main.prune": True, "prune.keep": 0.8, "prune.steps": 2}
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    launch = ["--nproc-per-node=2", f"--master-addr={servers.HOST}", f"--master-port={servers.free_port()}"]
+    command = [
+        "distill",
+        base,
+        "--data",
+        files / "train.csv",
+        "--device=cpu",
+        "--plugin=plugin.py",
+        "--out=two",
+    ]
+
+    ran = subprocess.run(
+        [sys.executable, "-m", "torch.distributed.run", *launch, "-m", "decoct", *command]
+        + [f"--set={key}={value}" for key, value in settings.items()],
+        cwd=tmp_path,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    one = decoct.distill(base, files / "train.csv", tmp_path / "one", settings=settings, device="cpu")
+
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout.count("The model is in") == ran.stderr.count("Transfer set") == 1
+    read = [int(line.split()[1]) for line in ran.stdout.splitlines() if line.startswith("read")]
+    assert read == pytest.approx([one.transfer_rows / 2] * 2, abs=1)
+    assert {path.stat().st_size // _ENTRY.itemsize for path in tmp_path.glob("home-1/cache/*/index")} >= {
+        sum(read)
+    }
+    texts = [text for text, _ in toys.sentences(50, seed=7)]
+    for suffix in ("-teacher", ""):
+        alone, together = (
+            load_teacher(f"{tmp_path / n}{suffix}").predictor().logits(texts) for n in ("one", "two")
+        )
+        np.testing.assert_allclose(together, alone, atol=1e-3)
+        assert alone.std(0).min() > 0.01
