@@ -231,5 +231,5 @@ def training_speed(student: Student, sample: Ragged, device: torch.device) -> fl
 
 def export_seconds(student: Student, teacher_speed: float) -> float:
     """A generous guess at exporting the student, and at timing it beside the teacher."""
-    exporting = 8 + 1.5 * len(student.config.encoder.passes) + cost.parameters(student.config) / 2e6
+    exporting = 4 + cost.parameters(student.config) / 2e6
     return exporting + min(3500 / teacher_speed + 2, 30)

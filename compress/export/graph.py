@@ -8,19 +8,15 @@ from typing import Any
 
 import onnx
 import torch
-from onnxscript import ir, optimizer
 from torch import Tensor, nn
 
-from compress.export.attention import spell_out_attention
+from compress.export.student import INPUTS, student_graph
+from compress.export.writer import OPSET
 from compress.model.outputs import Signals
 from compress.model.student import Student
 from compress.quantization import Form, matrices, multiplied, quantise_graph
 
-OPSET = 20
 TOKEN_TABLE = "model.embeddings.tokens.weight"
-INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-# Constants up to this many numbers are folded. Folding a weight would store it once for each use.
-_FOLD_LIMIT = 16
 
 
 class _Flat(nn.Module):
@@ -35,8 +31,10 @@ class _Flat(nn.Module):
         return outputs.logits, *(outputs.hidden[layer] for layer in self.signals.hidden)
 
 
-def trace(model: Any, layers: Sequence[int] = (), fused: bool = False) -> onnx.ModelProto:
-    """The outputs are `logits`, then `hidden_<layer>` for each of `layers`. `fused` is for a student."""
+def trace(model: Any, layers: Sequence[int] = ()) -> onnx.ModelProto:
+    """A teacher's graph. The outputs are `logits`, then `hidden_<layer>` for each of `layers`."""
+    if isinstance(model, Student):
+        return student_graph(model, layers)
     # A size of 1 in the example would be taken for a constant, and so would two equal sizes.
     ids = torch.ones((2, 3), dtype=torch.int64)
     mask = torch.tensor([[1, 1, 1], [1, 1, 0]])
@@ -55,24 +53,14 @@ def trace(model: Any, layers: Sequence[int] = (), fused: bool = False) -> onnx.M
             verbose=False,
         )
     assert program is not None
-    spell_out_attention(graph := program.model_proto, fused)
-    return graph
+    return program.model_proto
 
 
 class Graphs:
-    """A student, traced once, from which a graph with any forms of its matrices is built quickly."""
+    """A student, written once, from which a graph with any forms of its matrices is built quickly."""
 
     def __init__(self, student: Student, fused: bool) -> None:
-        traced = ir.serde.deserialize_model(trace(student, fused=fused))
-        with quiet_exporter():
-            optimizer.optimize_ir(
-                traced,
-                input_size_limit=_FOLD_LIMIT,
-                output_size_limit=_FOLD_LIMIT,
-                # A folded weight would lose its name, and its axes would swap.
-                should_fold=lambda node: False if node.op_type == "Transpose" else None,
-            )
-        model = self._model = ir.serde.serialize_model(traced)
+        model = self._model = student_graph(student, fused=fused)
         self._fused = fused
         self.matrices = {name: (t.dims[0], t.dims[1]) for name, t in matrices(model.graph).items()}
         self.multiplied = list(dict.fromkeys(multiplied(model.graph).values()))

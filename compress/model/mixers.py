@@ -1,7 +1,5 @@
 """The part of a block through which tokens see one another."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,8 +9,6 @@ from compress.model.outputs import Attention
 
 # Added to a padded key's score. Finite, so that a row of padding alone gives no NaN, and within fp16.
 MASKED = -30_000.0
-# Of the node that stands for attention in a traced graph, until `export.attention` spells it out.
-TRACED_DOMAIN = "decoct"
 
 
 class SelfAttention(nn.Module):
@@ -45,17 +41,9 @@ class SelfAttention(nn.Module):
         vectors = [layer(states) for layer in (self.query, self.key, self.value)]
         # The head count is left to -1, so that pruning can change it.
         query, key, value = (each.unflatten(-1, (-1, self.head_size)).transpose(1, 2) for each in vectors)
-        if torch.onnx.is_in_onnx_export():
-            # Torch's own call exports with guards against NaN that cost a tiny model much of its speed.
-            sizes: dict[str, Any] = {"heads": query.shape[1], "head_size": self.head_size}
-            kind, inputs = f"{TRACED_DOMAIN}::Attention", (*vectors, added)
-            mixed = torch.onnx.ops.symbolic(
-                kind, inputs, sizes, dtype=query.dtype, shape=vectors[0].shape, version=1
-            )
-        else:
-            dropout = self.dropout if self.training else 0.0
-            mixed = functional.scaled_dot_product_attention(query, key, value, added.to(query.dtype), dropout)
-            mixed = mixed.transpose(1, 2).flatten(2)
+        dropout = self.dropout if self.training else 0.0
+        mixed = functional.scaled_dot_product_attention(query, key, value, added.to(query.dtype), dropout)
+        mixed = mixed.transpose(1, 2).flatten(2)
         return self.output(mixed), Attention(query, key, value, self.head_size**-0.5, bias)
 
 

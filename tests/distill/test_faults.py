@@ -220,4 +220,5 @@ def test_a_run_under_an_ascii_locale_connects_nowhere_and_keeps_row_text_out_of_
     assert any(path.name == "model.onnx" for path in stored)
     assert not any(b"cret1234" in path.read_bytes() for path in stored)
     report = partial(decoct.evaluate, tmp_path / "tiny", tmp_path / "rows.tsv", teacher=teacher)
-    assert "cret1234" in repr(report(row_text=True)) and "cret1234" not in repr(report())
+    assert "cret1234" in report(row_text=True).disagreements[0].text
+    assert {row.text for row in report().disagreements} == {""}

@@ -1,0 +1,90 @@
+"""A student's forward pass, written out in ONNX. Each export is checked against the module itself.
+
+Torch's exporter would take ten seconds for what takes this a hundredth, and adds guards against NaN that
+cost a tiny model much of its speed.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from compress.export.mixers import write_mixer
+from compress.export.writer import Axes, Writer
+from compress.model.embeddings import Embeddings
+from compress.model.heads import Head
+from compress.model.mixers import MASKED
+from compress.model.stack import Residual, Stack
+from compress.model.student import Student
+
+INPUTS = IDS, MASK, SEGMENTS = "input_ids", "attention_mask", "token_type_ids"
+_TOKENS: Axes = ("rows", "length")
+
+
+def student_graph(student: Student, layers: Sequence[int] = (), fused: bool = False) -> onnx.ModelProto:
+    """The outputs are `logits`, then `hidden_<layer>` for each of `layers`."""
+    graph, config = Writer(student, fused), student.config
+    hidden = _stack(graph, student.encoder, _embeddings(graph, student.embeddings, config.task.pairs))
+    answers = _TOKENS if config.task.per_token else _TOKENS[:1]
+    outputs = {"logits": (_head(graph, student.head, hidden[-1]), (*answers, config.outputs))}
+    outputs |= {f"hidden_{layer}": (hidden[layer], (*_TOKENS, config.hidden_size)) for layer in layers}
+    return graph.model(dict.fromkeys(INPUTS[: 2 + config.task.pairs], _TOKENS), outputs)
+
+
+def _embeddings(graph: Writer, embeddings: Embeddings, pairs: bool) -> str:
+    add, vectors = graph.add, graph.layer(embeddings.tokens, IDS)
+    if embeddings.segments is not None:
+        vectors = add(
+            "Add", vectors, graph.layer(embeddings.segments, SEGMENTS if pairs else graph.constant([0]))
+        )
+    if embeddings.positions is not None:
+        vectors = add("Add", vectors, graph.layer(embeddings.positions, graph.places(IDS)))
+    elif embeddings.sinusoidal:
+        columns = np.arange(size := embeddings.tokens.get_parameter("weight").shape[1])
+        rates = graph.constant(np.float32(10_000.0 ** (-(columns - columns % 2) / size)), "rates")
+        angles, even = add("Mul", graph.numbers(graph.places(IDS), 1), rates), columns % 2 == 0
+        waves = add("Where", graph.constant(even, "even"), add("Sin", angles), add("Cos", angles))
+        vectors = add("Add", vectors, waves)
+    return graph.layer(embeddings.projection, graph.layer(embeddings.norm, vectors))
+
+
+def _stack(graph: Writer, stack: Stack, states: str) -> list[str]:
+    def before(block: Residual) -> str:
+        return graph.layer(block.norm, states) if block.pre_norm else states
+
+    def after(block: Residual, change: str) -> str:
+        total = graph.add("Add", states, change)
+        return total if block.pre_norm else graph.layer(block.norm, total)
+
+    hidden = [states]
+    for step in stack.passes:
+        mixer, ffn = stack.mixers[step.mixer], stack.ffns[step.ffn]
+        states = after(mixer, write_mixer(mixer.layer, graph, before(mixer), MASK))
+        inner = graph.layer(ffn.layer.activation, graph.layer(ffn.layer.up, before(ffn)))
+        hidden.append(states := after(ffn, graph.layer(ffn.layer.down, inner)))
+    return [*hidden[:-1], graph.layer(stack.norm, states)]
+
+
+def _head(graph: Writer, head: Head, states: str) -> str:
+    add, pooled = graph.add, not head.task.per_token
+    states = _pool(graph, states, head.pooling) if pooled else states
+    for layer in (head.pooler, head.activation, head.classifier):
+        states = graph.layer(layer, states, pooled)
+    if not head.task.normalised:
+        return states
+    squares = add("ReduceSumSquare", states, graph.constant([-1]))
+    return add("Div", states, add("Sqrt", add("Add", squares, graph.constant(1e-12))))
+
+
+def _pool(graph: Writer, states: str, pooling: str) -> str:
+    add, one, along = graph.add, graph.constant(1.0), graph.constant([1])
+    if pooling == "first":
+        return add("Gather", states, graph.constant(0), axis=1)
+    weights = graph.numbers(MASK, 2)
+    if pooling == "max":
+        lowered = add("Add", states, add("Mul", add("Sub", one, weights), graph.constant(MASKED)))
+        return add("ReduceMax", lowered, along, keepdims=0)
+    total, count = (
+        add("ReduceSum", each, along, keepdims=0) for each in (add("Mul", states, weights), weights)
+    )
+    return add("Div", total, add("Max", count, one))

@@ -1,0 +1,80 @@
+"""Torch's common layers as ONNX nodes. A weight is stored under its name in the model, and so only once."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+
+from compress.quantization import Builder, replace_nodes
+
+OPSET, _IR_VERSION = 20, 10
+Axes = tuple[str | int, ...]
+
+
+class Writer(Builder):
+    """`fused` allows operators that only ONNX Runtime has."""
+
+    def __init__(self, model: nn.Module, fused: bool) -> None:
+        super().__init__("node")
+        self.fused, self._known = fused, dict[tuple[Any, ...], str]()
+        self._names = {id(weight): f"model.{name}" for name, weight in model.named_parameters()}
+
+    def once(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        """As `add`, for what every pass would compute again."""
+        if (key := (kind, inputs, repr(attributes))) not in self._known:
+            self._known[key] = self.add(kind, *inputs, **attributes)
+        return self._known[key]
+
+    def weight(self, weight: Tensor) -> str:
+        return self.constant(weight.detach().cpu().numpy(), self._names[id(weight)])
+
+    def places(self, rows: str) -> str:
+        """[L], counting along the second axis of `rows`."""
+        length = self.once("Gather", self.once("Shape", rows), self.constant(1))
+        return self.once("Range", self.constant(0), length, self.constant(1))
+
+    def numbers(self, whole: str, *new_axes: int) -> str:
+        floats = self.once("Cast", whole, to=TensorProto.FLOAT)
+        return self.once("Unsqueeze", floats, self.constant(list(new_axes))) if new_axes else floats
+
+    def layer(self, layer: nn.Module, inputs: str, pooled: bool = False) -> str:
+        """`inputs` are [B, L, width], or [B, width] if `pooled`."""
+        match layer:
+            case nn.Identity():
+                return inputs
+            case nn.Embedding():
+                return self.add("Gather", self.weight(layer.weight), inputs)
+            case nn.Linear() if pooled:
+                return self.add("Gemm", inputs, self.weight(layer.weight), self.weight(layer.bias), transB=1)
+            case nn.Linear():
+                product = self.add("MatMul", inputs, self.once("Transpose", self.weight(layer.weight)))
+                return product if layer.bias is None else self.add("Add", product, self.weight(layer.bias))
+            case nn.LayerNorm():
+                weights = self.weight(layer.weight), self.weight(layer.bias)
+                return self.add("LayerNormalization", inputs, *weights, epsilon=layer.eps)
+            case nn.GELU():
+                return self.add("Gelu", inputs, approximate=layer.approximate)
+            case nn.ReLU():
+                return self.add("Relu", inputs)
+            case nn.Tanh():
+                return self.add("Tanh", inputs)
+        raise TypeError(f"{type(layer).__name__} has no ONNX form")
+
+    def model(self, inputs: dict[str, Axes], outputs: dict[str, tuple[str, Axes]]) -> onnx.ModelProto:
+        """The inputs are whole numbers. Each output is a value that was added, and its axes."""
+        for name, (value, _) in outputs.items():
+            self.add("Identity", value, out=name)
+        graph = helper.make_graph(
+            [],
+            "student",
+            [helper.make_tensor_value_info(name, TensorProto.INT64, axes) for name, axes in inputs.items()],
+            [helper.make_tensor_value_info(n, TensorProto.FLOAT, axes) for n, (_, axes) in outputs.items()],
+            [numpy_helper.from_array(np.asarray(value), name) for name, value in self.constants.items()],
+        )
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION
+        )
+        replace_nodes(model, self.nodes)
+        return model
