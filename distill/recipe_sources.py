@@ -136,6 +136,8 @@ def read_yaml(text: str | bytes, where: str) -> Any:
         line = f" at line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise DecoctError(f"{where} is not valid YAML{line}: {problem}.") from None
+    except RecursionError:
+        raise DecoctError(f"{where} is nested too deeply to be a recipe.") from None
 
 
 def located(data: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -38,7 +38,7 @@ RUNS = {
     "pairs-teacher": f"finetune {MINILM} {_STSB}",
     "pairs": f"distill {{work}}/pairs-teacher {_STSB} --max-params 8M --minutes 12",
     "tagging": f"distill {TAGGER} {_WIKIPEDIA} --data {{data}}/wnut17/train.conll --ignore-labels "
-    "--test {made}/wikipedia-test.txt --max-params 5M --minutes 25",
+    "--test {made}/wikipedia-test.txt --max-params 5M --minutes 40",
     "questions": "distill distilbert/distilbert-base-cased-distilled-squad --data {made}/xquad-train.json "
     f"{_WIKIPEDIA} --test {{made}}/xquad-test.json --max-params 32.5M --minutes 30",
     "embedding": f"distill {MINILM} --task embedding {_STSB} --max-params 4.5M --minutes 12",

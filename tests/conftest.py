@@ -4,11 +4,13 @@ import os
 import pytest
 import torch
 
+from distill.garbage import collect_seldom
 from tests import toys
 
 # Tiny models gain nothing from a second thread, and on a busy machine they lose many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+collect_seldom()
 
 
 def pytest_runtest_setup(item):

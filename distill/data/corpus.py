@@ -16,6 +16,7 @@ from distill.data.examples import Columns, Example, Source
 from distill.data.readers import Table, read_examples
 from distill.data.rows import Rows
 from distill.data.splits import distinct, hold_out, overlapping
+from distill.data.tokens import chunks
 from distill.report.progress import note
 from distill.tasks.base import Rules
 
@@ -138,7 +139,9 @@ def for_training(corpus: Corpus, rules: Rules, tokenizer: Tokenizer) -> Corpus:
     length = tokenizer.truncation["max_length"]
     # No text has more tokens than bytes.
     long = [text for text in train.texts if len(flat(text).encode()) > length - 4]
-    if cut := sum(bool(encoding.overflowing) for encoding in tokenizer.encode_batch_fast(long)):
+    if cut := sum(
+        bool(each.overflowing) for part in chunks(long) for each in tokenizer.encode_batch_fast(part)
+    ):
         note(f"{cut:,} of {len(train):,} training rows are cut at the maximum length, {length} tokens.")
     return replace(corpus, train=train)
 

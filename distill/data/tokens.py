@@ -10,9 +10,9 @@ from itertools import chain, pairwise
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
-from compress.task import Input, sides
+from compress.task import Input, flat, sides
 
-_CHUNK_ROWS = 4096
+_CHUNK_CHARACTERS = 500_000
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Ragged:
 def encode(tokenizer: Tokenizer, texts: Sequence[Input]) -> Ragged:
     """A text that comes to no tokens at all gets token 0, as it does in `Predictor`."""
     parts = []
-    for chunk in _chunks(texts):
+    for chunk in chunks(texts):
         encodings = tokenizer.encode_batch_fast(chunk)
         segments = None if isinstance(chunk[0], str) else [each.type_ids or [0] for each in encodings]
         parts.append(Ragged.of([each.ids or [0] for each in encodings], segments))
@@ -95,8 +95,8 @@ def encode(tokenizer: Tokenizer, texts: Sequence[Input]) -> Ragged:
 
 def align(student: Tokenizer, teacher: Tokenizer, texts: Sequence[Input]) -> Ragged:
     """For each student token, the place of the teacher token that covers its first character."""
-    chunks = (zip(c, student.encode_batch(c), teacher.encode_batch(c), strict=True) for c in _chunks(texts))
-    return Ragged.joined([Ragged.of([_places(*row) or [0] for row in chunk]) for chunk in chunks])
+    rows = (zip(c, student.encode_batch(c), teacher.encode_batch(c), strict=True) for c in chunks(texts))
+    return Ragged.joined([Ragged.of([_places(*row) or [0] for row in chunk]) for chunk in rows])
 
 
 def _places(text: Input, student: Encoding, teacher: Encoding) -> Sequence[int]:
@@ -137,5 +137,8 @@ def _covering(text: str, ours: list[tuple[int, int]], theirs: list[tuple[int, in
     return found
 
 
-def _chunks(texts: Sequence[Input]) -> Iterator[list[Input]]:
-    return (list(texts[start : start + _CHUNK_ROWS]) for start in range(0, len(texts), _CHUNK_ROWS))
+def chunks(texts: Sequence[Input]) -> Iterator[list[Input]]:
+    """A tokenizer's record of a text takes some forty times its memory, so only a few are held at once."""
+    ends = np.cumsum([len(flat(text)) + 20 for text in texts]) // _CHUNK_CHARACTERS
+    bounds = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(texts)]
+    return (list(texts[start:end]) for start, end in pairwise(bounds) if start < end)

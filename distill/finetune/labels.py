@@ -10,6 +10,8 @@ from distill.data.corpus import Inputs
 from distill.data.labels import label_key
 from distill.tasks.similarity import as_number
 
+MOST_LABELS = 20_000
+
 
 def labels_of(task: TaskName, inputs: Inputs, label_map: Mapping[str, str]) -> tuple[str, ...]:
     rows = inputs.examples("train") + inputs.examples("val")
@@ -25,6 +27,8 @@ def labels_of(task: TaskName, inputs: Inputs, label_map: Mapping[str, str]) -> t
         names = [name for name in names if name != "-1"]
     if len(names) < 2:
         raise DecoctError(f"A teacher needs two labels or more to tell apart, and --data has {names}.")
+    if len(names) > MOST_LABELS:
+        raise DecoctError(f"--data has {len(names):,} labels, and a teacher can be made for {MOST_LABELS:,}.")
     if task == "classification" and len(names) > max(20, len(rows) / 2):
         raise DecoctError(
             f"--data has {len(names):,} labels in {len(rows):,} rows, too few rows of each to learn from. "

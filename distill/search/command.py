@@ -124,7 +124,7 @@ class Search:
                 earlier = store.notes().get("run")
                 tracked = track(self.recipe.tracking, default_name=folder.out.name, run_id=earlier)
                 run = stack.enter_context(tracked)
-                store.note("run", earlier or run.id)
+                store.note("run", earlier or run.key)
                 setup = store.notes().get("setup") or self._set_up(job, space, store)
             recipe, ground = self._label(setup, ground, clock)
             judge = Judge(ground)
@@ -145,7 +145,7 @@ class Search:
                 workers=self.workers,
                 started=time.time() - clock.seconds,
                 deadline=minutes and time.time() + 60 * minutes - clock.seconds - ending,
-                run_id=run.id,
+                run_id=run.key,
             )
             _announce(brief, run, ground)
             run_workers(brief, store, ground.device)

@@ -103,7 +103,7 @@ def show_in_mlflow(study: Study, brief: Brief, store: Store) -> None:
         store.turn(),
         track(settings, default_name="", run_id=store.notes().get("teacher run"), parent=study.run_id) as run,
     ):
-        store.note("teacher run", run.id)
+        store.note("teacher run", run.key)
         scored_on = "test" if study.test_rows else "validation"
         run.tags(
             {"role": "teacher", "teacher": study.teacher_name, "metric": study.metric, "scored_on": scored_on}

@@ -182,7 +182,7 @@ class TrialRunner:
         settings = replace(self._brief.recipe.tracking, name=f"{name}-{trial.length}")
         earlier = trial.facts.get("run_id")
         with track(settings, default_name=name, run_id=earlier, parent=self._brief.run_id) as run:
-            self._store.record(trial, {"run_id": run.id})
+            self._store.record(trial, {"run_id": run.key})
             run.tags(
                 {"role": trial.length, "trial": str(trial.number)} | ({"preset": preset} if preset else {})
             )

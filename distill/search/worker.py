@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from compress.errors import DecoctError
+from distill.garbage import collect_seldom
 from distill.report.progress import note, silence
 
 # The time that a stopped worker has to close its MLflow run.
@@ -52,6 +53,7 @@ def _stop_with_the_command() -> None:
 
 
 def main() -> None:
+    collect_seldom()
     line = sys.stdin.buffer.readline()
     threading.Thread(target=_stop_with_the_command, daemon=True).start()
     try:

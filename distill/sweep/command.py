@@ -45,7 +45,7 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
                 note(f"\nRun {done} of {len(todo)}: {cell.variant} on {cell.data}, seed {cell.seed}.")
                 try:
                     results[place] = distil(
-                        cell.recipe, _inputs(cell.recipe), workspace, time.monotonic(), parent=run.id
+                        cell.recipe, _inputs(cell.recipe), workspace, time.monotonic(), parent=run.key
                     )
                 except Diverged as error:
                     warn(f"{error.finding} The sweep goes on without this run.")

@@ -1,6 +1,7 @@
 """A tag for each word. Gold is a row's entities, each a kind and its characters, whatever the scheme."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from distill.data.examples import Example
 from distill.data.labels import UNLABELLED
 from distill.data.passages import pieces
 from distill.data.rows import Rows, objects
-from distill.data.tokens import Ragged
+from distill.data.tokens import Ragged, chunks
 from distill.tasks.base import Rules
 from distill.tasks.metrics import Metric, f1
 
@@ -76,7 +77,10 @@ class Tagging(Rules):
         """Each word's tag, in the model's own scheme, at its first piece."""
         ids, found = {parts(label): number for number, label in enumerate(self.labels)}, []
         for text, gold, encoding in zip(
-            rows.texts, rows.labels, tokenizer.encode_batch(rows.texts), strict=True
+            rows.texts,
+            rows.labels,
+            chain.from_iterable(map(tokenizer.encode_batch, chunks(rows.texts))),
+            strict=True,
         ):
             found.append(row := [UNLABELLED] * max(1, len(encoding)))
             if gold is not None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from compress.runtime.folder import FILES
 from distill.tracking.bundle import DATA, write_bundle
-from distill.tracking.store import connect_if_alive, quiet
+from distill.tracking.store import connect_if_alive, existing_run, quiet
 
 NAME = "model"
 # Set once the upload is whole.
@@ -46,7 +46,7 @@ def fetch_model(run_id: str, destination: Path) -> bool:
         with quiet(), tempfile.TemporaryDirectory(prefix=".fetch-", dir=destination.parent) as scratch:
             from mlflow.artifacts import download_artifacts
 
-            if not (model := _model_of(client, client.get_run(run_id))):
+            if not (model := _model_of(client, existing_run(client, run_id))):
                 return False
             source = f"{model.artifact_location}/{DATA}"
             folder = Path(download_artifacts(source, dst_path=scratch, tracking_uri=client.tracking_uri))

@@ -1,7 +1,6 @@
 """The ways to open a run: a new or resumed one, or a finished one to add to."""
 
 import platform
-from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from distill.tracking.location import failure, tracking_uri, without_secrets
 from distill.tracking.run import Run, Status, milliseconds
 from distill.tracking.store import connect, connect_if_alive, existing_run, experiment_id, quiet, report
 from distill.tracking.text import KEY_LENGTH, as_text
-from distill.tracking.unsent import Unsent
+from distill.tracking.unsent import KEY_PREFIX, KEY_TAG, Unsent
 
 PACKAGES = ("decoct", "torch", "transformers", "tokenizers", "onnx", "onnxruntime", "numpy", "mlflow")
 
@@ -84,7 +83,7 @@ def send_unsent(any_store: bool) -> list[str]:
     """The ids of the runs that were sent. One that fails stays, and does not hold up the others."""
     here, sent, errors = without_secrets(tracking_uri()), list[str](), list[Exception]()
     for unsent in Unsent.all():
-        if (store := _opening_of(unsent.records()).get("store", here)) != here and not any_store:
+        if (store := unsent.opening().get("store", here)) != here and not any_store:
             note(
                 f"A run is waiting for {store}. Set MLFLOW_TRACKING_URI to that, or send it here with --all."
             )
@@ -134,8 +133,11 @@ def latest_experiment() -> str:
 def _started(client: Any, opening: dict[str, Any], run_id: str | None) -> Any:
     name, parent = opening["name"], opening["parent"]
     above = existing_run(client, parent) if parent else None
-    tags = {"mlflow.parentRunId": parent} if above else {}
+    tags = {"mlflow.parentRunId": above.info.run_id} if above else {}
+    if run_id and run_id.startswith(KEY_PREFIX):
+        tags[KEY_TAG] = run_id
     if run_id and (stored := existing_run(client, run_id)):
+        run_id = stored.info.run_id
         client.update_run(run_id, status="RUNNING", name=name if opening["rename"] else None)
         for key, value in tags.items():
             client.set_tag(run_id, key, value, synchronous=True)
@@ -152,7 +154,7 @@ def _send(client: Any, unsent: Unsent) -> str | None:
         if not is_free:
             note("A run that is still going will be sent by a later decoct sync.")
             return None
-        opening = _opening_of(records := unsent.records())
+        opening, records = unsent.opening(), unsent.records()
         run_id, is_whole_run = opening.get("id", unsent.key), "name" in opening
         stored = _started(client, opening, run_id) if is_whole_run else existing_run(client, run_id)
         run = Run(client, stored, strict=True)
@@ -162,11 +164,6 @@ def _send(client: Any, unsent: Unsent) -> str | None:
         if is_whole_run and not any(kind == "close" for kind, _ in records):
             run.close_as("KILLED")
         return run.id
-
-
-def _opening_of(records: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A run that was resumed has several. The first holds."""
-    return dict(ChainMap(*(content for kind, content in records if kind == "open")))
 
 
 @contextmanager

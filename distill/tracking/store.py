@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from distill.report.progress import note, warn
 from distill.tracking.location import artifact_root, failure, is_database, tracking_uri
+from distill.tracking.unsent import KEY_PREFIX, KEY_TAG
 
 # Set around each call, unless the user has. By default a dead server is retried for four minutes,
 # links to a run go to stdout, and a logged model takes along the working folder's uv project.
@@ -78,8 +79,12 @@ def report(error: Exception) -> None:
 
 
 def existing_run(client: Any, run_id: str) -> Any:
+    """Also by the key that it had before the store heard of it."""
     from mlflow.exceptions import MlflowException
 
+    if run_id.startswith(KEY_PREFIX) and run_id.isalnum():
+        everywhere = [experiment.experiment_id for experiment in client.search_experiments()]
+        return next(iter(client.search_runs(everywhere, f"tags.`{KEY_TAG}` = '{run_id}'")), None)
     try:
         run = client.get_run(run_id)
     except MlflowException as error:

@@ -6,6 +6,7 @@ A run's folder has `records.jsonl`, one call a line, and copies of the files tha
 import json
 import shutil
 import uuid
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from distill.home import home
 from distill.tracking.location import tracking_uri, without_secrets
 
 FORMAT_VERSION = 1
+KEY_PREFIX, KEY_TAG = "unsent", "decoct.key"
 _RECORDS = "records.jsonl"
 
 
@@ -29,13 +31,19 @@ class Unsent:
     """
 
     def __init__(self, key: str | None, opening: dict[str, Any] | None = None) -> None:
-        self.key = key if key and key.isalnum() else f"unsent{uuid.uuid4().hex}"
+        self.key = key if key and key.isalnum() else f"{KEY_PREFIX}{uuid.uuid4().hex}"
         self.folder, self._opening = home() / "unsent" / self.key, opening
         self._lock = FileLock(self.folder.with_suffix(".lock"), timeout=0, thread_local=False)
 
     @classmethod
     def all(cls) -> list["Unsent"]:
-        return [cls(path.parent.name) for path in sorted(home().glob(f"unsent/*/{_RECORDS}"))]
+        """The oldest first, so that a parent comes before its children."""
+        found = [cls(path.parent.name) for path in home().glob(f"unsent/*/{_RECORDS}")]
+        return sorted(found, key=lambda each: each.opening().get("start_time", 0))
+
+    def opening(self) -> dict[str, Any]:
+        """A run that was resumed has several. The first holds."""
+        return dict(ChainMap(*(content for kind, content in self.records() if kind == "open")))
 
     def add(self, kind: str, content: Any) -> None:
         """A full disk, which may be why the store failed, must not stop the run either."""

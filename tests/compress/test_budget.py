@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -62,6 +63,22 @@ def test_the_formulas_agree_with_torchs_own_counts(shape, length):
 )
 def test_amounts(parse, text, amount):
     assert parse(text) == amount
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_amount_reads_the_same_however_it_is_typed(seed):
+    rng = random.Random(seed)
+    for _ in range(300):
+        unit, worth = rng.choice([("B", 1), ("kB", 10**3), ("MB", 10**6), ("GB", 10**9), ("MiB", 2**20)])
+        whole, hundredths = rng.randint(1, 10 ** rng.randint(1, 7)), rng.randint(0, 99)
+        number = f"{whole:{rng.choice(['', ',', '_'])}}.{hundredths:02}"
+        typed = rng.choice(["", " "]).join(["", number, rng.choice([str.upper, str.lower, str])(unit), ""])
+
+        assert parse_bytes(typed) == (100 * whole + hundredths) * worth // 100
+        with pytest.raises(DecoctError, match="--max-size"):
+            parse_bytes(
+                rng.choice([f"-{typed}", f"{typed}x", f"{typed} {typed}", f"{whole},{hundredths:02}{unit}"])
+            )
 
 
 @pytest.mark.parametrize("text", ["", "0", "-1M", "1MB", "1,5M", "0,500M", "big", "nan"])

@@ -105,16 +105,12 @@ def test_a_damaged_or_outdated_recipe_does_not_matter(distilled, tmp_path, recip
 
 
 @pytest.mark.parametrize(
-    ("changes", "words"),
-    [
-        ({"problem_type": "multi_label_classification"}, "several labels"),
-        ({"id2label": {0: "y"}}, "a number"),
-    ],
+    ("changes", "task"),
+    [({"problem_type": "multi_label_classification"}, "multi-label"), ({"id2label": {0: "y"}}, "regression")],
 )
-def test_a_model_of_another_task_is_refused(tmp_path, changes, words):
+def test_a_model_keeps_its_task(tmp_path, changes, task):
     model = toys.save_pretrained(toys.transformers_model(**changes), tmp_path / "model")
-    with pytest.raises(decoct.DecoctError, match=words):
-        decoct.export(model, tmp_path / "out")
+    assert decoct.load(decoct.export(model, tmp_path / "out").folder).task.name == task
 
 
 def test_a_transformers_export_runs_by_its_card_and_is_ready_for_the_hub(
@@ -138,7 +134,7 @@ def test_a_transformers_export_runs_by_its_card_and_is_ready_for_the_hub(
     assert not any(str(tmp_path.parent).encode() in held for held in content(result.folder).values())
     monkeypatch.chdir(result.folder)
     exec(re.search(r"```python\n(.*?)\n```", card.text, re.DOTALL)[1], {})
-    assert "'label': " in capsys.readouterr().out
+    assert capsys.readouterr().out.strip() in toys.LABELS
 
 
 def test_another_export_needs_overwrite_which_keeps_only_the_users_files(albert, tmp_path):

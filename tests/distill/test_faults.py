@@ -219,6 +219,8 @@ def test_a_run_under_an_ascii_locale_connects_nowhere_and_keeps_row_text_out_of_
     stored = [path for path in home().rglob("*") if path.is_file() and "cache" not in path.parts]
     assert any(path.name == "model.onnx" for path in stored)
     assert not any(b"cret1234" in path.read_bytes() for path in stored)
+    contrary = dict(enumerate(reversed(names.values())))
+    rewritten(teacher, "config.json", lambda config: config | {"id2label": contrary})
     report = partial(decoct.evaluate, tmp_path / "tiny", tmp_path / "rows.tsv", teacher=teacher)
     assert "cret1234" in report(row_text=True).disagreements[0].text
     assert {row.text for row in report().disagreements} == {""}

@@ -203,7 +203,7 @@ def test_the_albert_recipe_trains_one_shared_block(distil):
 def test_labels_alone_never_ask_the_teacher_about_training_rows(distil, fresh_home, monkeypatch):
     call, read = TorchRuntime.__call__, set()
     monkeypatch.setattr(
-        TorchRuntime, "__call__", lambda s, ids, n: read.update(map(bytes, ids)) or call(s, ids, n)
+        TorchRuntime, "__call__", lambda s, ids, *rest: read.update(map(bytes, ids)) or call(s, ids, *rest)
     )
 
     result = distil({"training.epochs": 10}, recipe="labels-only")
@@ -304,7 +304,7 @@ def test_labels_that_contradict_the_teacher_are_warned_of(distil, capsys):
         ({"data": [("good", "great")] * 20}, "the label 'great'"),
         ({"data": ["good", "bad"], "test": None}, "too few"),
         ({"data": None}, "--data"),
-        ({"teacher": None}, "Name a teacher"),
+        ({"teacher": None, "ignore_labels": True}, "Name a teacher"),
         ({"teacher": "./no/such/folder"}, "no folder"),
         ({"device": "tpu"}, "--device cpu"),
         ({"recipe": "labels-only", "ignore_labels": True}, "only from gold labels"),

@@ -80,7 +80,7 @@ def test_tinybert_has_the_papers_two_stages_and_none_of_our_extras():
         ("stages.one.losses", "[soft]", "No stage uses the loss 'gold'"),
         ("budget.max_params", "1MB", "--max-params"),
         ("format_version", "2", "Upgrade"),
-        ("task", "tagging", "Unknown task"),
+        ("task", "taging", "Unknown task"),
     ],
 )
 def test_a_mistake_is_named_with_its_fix(key, value, words):

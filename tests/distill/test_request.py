@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+from compress.task import Task
 from distill.data.corpus import Inputs
 from distill.recipe_sources import compose
 from distill.request import request_digest
@@ -7,7 +8,7 @@ from distill.request import request_digest
 
 def digest(settings):
     recipe = compose(None, None, {"budget.max_params": "1M", "student.depth": 3} | settings, {})
-    teacher, design = SimpleNamespace(digest="t"), SimpleNamespace(settings=recipe.student)
+    teacher, design = SimpleNamespace(digest="t", task=Task()), SimpleNamespace(settings=recipe.student)
     return request_digest(recipe, Inputs([], [], []), teacher, design)
 
 

@@ -377,6 +377,19 @@ def test_records_made_while_the_server_was_down_are_sent_later(client, monkeypat
     assert saved.outputs.model_outputs and not list((home() / "unsent").iterdir())
 
 
+def test_runs_that_were_nested_while_the_server_was_down_are_sent_nested(client, monkeypatch):
+    with servers.stub(503) as (uri, _), monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", uri)
+        with opened() as study, track(TrackingSettings(), default_name="trial", parent=study.key) as trial:
+            pass
+
+    parent, child = decoct.sync(all=True)
+    with amend(trial.key) as run:
+        run.tags({"frontier": "true"})
+
+    assert client.get_run(child).data.tags.items() >= {("mlflow.parentRunId", parent), ("frontier", "true")}
+
+
 def test_a_dead_server_is_waited_for_once(monkeypatch):
     with servers.stub(503) as (uri, requests):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)

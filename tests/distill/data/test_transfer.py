@@ -57,10 +57,10 @@ def test_only_less_common_whole_words_are_swapped_and_for_their_neighbours():
 
 
 def test_rows_are_joined_by_the_texts_own_words_unless_too_long():
-    made = set(augmenter(["good , and bad", "fine " * 5000]).batch(0, 0.0, 1.0))
+    made = set(augmenter(["good , and bad", "fine " * 300]).batch(0, 0.0, 1.0))
     assert made == {
         "good , and bad",
-        "fine " * 5000,
+        "fine " * 300,
         "good , and bad, good , and bad",
         "good , and bad and good , and bad",
     }

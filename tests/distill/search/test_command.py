@@ -167,7 +167,7 @@ def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(teacher_folder,
     failures = {entry.settings["losses.trouble.kind"]: entry.failure for entry in study.entries}
     assert failures["none"] is None
     assert failures["nan"].startswith("Training diverged: the loss is nan")
-    assert "out of memory" in failures["memory"]
+    assert "out of memory" in failures["memory"].lower()
     assert "was killed" in failures["killed"]
     nested = children(MlflowClient(tracking_uri()), study)
     for entry in study.entries:
