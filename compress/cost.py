@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from compress.model.config import StackConfig, StudentConfig
+from compress.model.config import MixerConfig, StackConfig, StudentConfig
 from compress.task import ONE_LABEL
 
 Precision = Literal["int8", "int4", "float16", "float32"]
@@ -14,6 +14,7 @@ FINE_SHARE = 1 / 8
 # Upper bounds on an exported graph's nodes and names; tests hold real exports to them.
 _GRAPH_BYTES, _BYTES_PER_MIXER, _BYTES_PER_PASS, _BYTES_PER_MATRIX = 2_500, 900, 1_500, 250
 _UNPACKING_BYTES, _TASK_BYTES = 1_000, 500
+_BYTES_PER_LSH, _BYTES_PER_TAP = 3_000, 150
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def graph_bytes(config: StudentConfig, precision: Precision) -> int:
     weights, stack = _weights(config), config.encoder
     matrices = weights.tables + weights.linears
     structure = _GRAPH_BYTES + _BYTES_PER_MIXER * len(stack.mixers) + _BYTES_PER_PASS * len(stack.passes)
-    structure += _BYTES_PER_MATRIX * len(matrices)
+    structure += _BYTES_PER_MATRIX * len(matrices) + _further_bytes(config)
     if config.task != ONE_LABEL:
         # Thresholds are chosen after the budget is spent, and each may gain a digit in config.json.
         structure += _TASK_BYTES + len(config.task.thresholds)
@@ -79,11 +80,45 @@ def flops(config: StudentConfig, length: int) -> int:
     """Two for each multiply-add of the matrix products on one row. Sharing saves none of them."""
     hidden, stack = config.hidden_size, config.encoder
     each_token = config.embedding_size * hidden if config.factorised else 0
+    among_tokens = 0
     for step in stack.passes:
-        width = stack.mixers[step.mixer].width
-        each_token += 4 * hidden * width + 2 * length * width + 2 * hidden * stack.ffns[step.ffn].width
+        mixer = stack.mixers[step.mixer]
+        each_token += sum(map(math.prod, _linears(mixer, hidden))) + 2 * hidden * stack.ffns[step.ffn].width
+        among_tokens += _among_tokens(mixer, length)
     head = sum(inputs * outputs for inputs, outputs in _head(config))
-    return 2 * (length * each_token + head * (length if config.task.per_token else 1))
+    return 2 * (length * each_token + among_tokens + head * (length if config.task.per_token else 1))
+
+
+def _linears(mixer: MixerConfig, hidden: int) -> list[tuple[int, int]]:
+    """A mixer's matrices. Each has a bias, and multiplies each token once."""
+    width, taps, half = mixer.width, mixer.kernel * hidden, mixer.width // mixer.directions
+    gates = half * (4 if mixer.kind == "lstm" else 3)
+    recurrent = [(hidden, gates), (half, gates)] * mixer.directions + [(half * mixer.directions, hidden)]
+    return {
+        "attention": [(hidden, width)] * 3 + [(width, hidden)],
+        "lsh": [(hidden, width)] * 2 + [(width, hidden)],
+        "lstm": recurrent,
+        "gru": recurrent,
+        "gated-conv": [(taps, 2 * hidden)],
+        "dilated-conv": [(taps, width), (width, hidden)],
+        "separable-conv": [(mixer.kernel, hidden), (hidden, width), (width, hidden)],
+        "none": [],
+    }[mixer.kind]
+
+
+def _among_tokens(mixer: MixerConfig, length: int) -> int:
+    if mixer.kind != "lsh":
+        return 2 * length * length * mixer.width * (mixer.kind == "attention")
+    chunk = min(mixer.chunk, length)
+    return mixer.rounds * (length + -length % chunk) * mixer.width * (4 * chunk + mixer.buckets // 2)
+
+
+def _further_bytes(config: StudentConfig) -> int:
+    """The nodes that a mixer takes beyond attention's, and LSH's rotations."""
+    stack = config.encoder
+    used = [stack.mixers[step.mixer] for step in stack.passes]
+    nodes = sum(_BYTES_PER_LSH * (m.kind == "lsh") + _BYTES_PER_TAP * m.kernel for m in used)
+    return nodes + sum(4 * m.rounds * m.head_size * (m.buckets // 2) for m in stack.mixers)
 
 
 def _head(config: StudentConfig) -> list[tuple[int, int]]:
@@ -96,8 +131,9 @@ def _weights(config: StudentConfig) -> _Weights:
     rows = [config.vocab_size, config.segments, config.max_length * (config.positions == "learned")]
     linears = [(size, hidden)] * config.factorised + _head(config)
     for mixer in stack.mixers:
-        linears += [(hidden, mixer.width)] * 3 + [(mixer.width, hidden)]
+        linears += _linears(mixer, hidden)
     for ffn in stack.ffns:
         linears += [(hidden, ffn.width), (ffn.width, hidden)]
-    norms = [size if config.norm == "post" else hidden] + [hidden] * (len(stack.mixers) + len(stack.ffns))
+    blocks = sum(mixer.kind != "none" for mixer in stack.mixers) + len(stack.ffns)
+    norms = [size if config.norm == "post" else hidden] + [hidden] * blocks
     return _Weights([(count, size) for count in rows if count], linears, norms)

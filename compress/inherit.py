@@ -112,7 +112,9 @@ def blocks_fit(student: StudentConfig, teacher: StudentConfig) -> bool:
     """Whether each of the student's blocks is one of the teacher's, less some heads and FFN units."""
     ours, theirs = student.encoder, teacher.encoder
     return (
-        (student.hidden_size, student.norm) == (teacher.hidden_size, teacher.norm)
+        student.is_plain
+        and teacher.is_plain
+        and (student.hidden_size, student.norm) == (teacher.hidden_size, teacher.norm)
         and student.embedding_size <= teacher.embedding_size
         and len({mixer.head_size for mixer in ours.mixers + theirs.mixers}) == 1
         and max(mixer.heads for mixer in ours.mixers) <= min(mixer.heads for mixer in theirs.mixers)

@@ -70,6 +70,19 @@ class StudentSettings:
             )
         return settings
 
+    @property
+    def asked_shape(self) -> Shape | None:
+        """Before any budget. None for a checkpoint, whose shape is not known yet."""
+        if self.checkpoint:
+            return None
+        mixers = self.shape.get("mixer", "")
+        shape = (
+            PRESETS[self.preset]
+            if self.preset
+            else Shape(depth=2 if isinstance(mixers, str) else len(mixers))
+        )
+        return replace(shape, **self.shape)
+
     def to_data(self) -> dict[str, Any]:
         shape = plain_data(Shape(**self.shape))
         return {"preset": self.preset, "checkpoint": self.checkpoint} | {

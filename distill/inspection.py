@@ -35,6 +35,10 @@ def open_model(name: str, text: Input) -> Teacher:
     """Of any task, or of none: a base model has attention too."""
     task, pairs = needs(name)
     model = load_teacher(name, task or "embedding")
+    if not all(model.dimensions.heads):
+        raise DecoctError(
+            f"{name} has layers that are not plain attention, so there is none to draw for them."
+        )
     if isinstance(model.network, Student) and bool(pairs) == isinstance(text, str):
         fix = "pairs of texts. Give a second one" if pairs else "one text at a time. Give one, in quotes"
         raise DecoctError(f"{name} reads {fix}.")

@@ -20,6 +20,7 @@ from distill.design import StudentSettings
 from distill.finetune.settings import FinetuneSettings
 from distill.losses.base import Loss
 from distill.losses.registry import loss_class
+from distill.mixes import check_mix
 from distill.teacher.labelling import TeacherSettings
 from distill.tracking import TrackingSettings
 from distill.trainer import StageSettings, TrainingSettings
@@ -68,6 +69,8 @@ class Recipe:
                 raise DecoctError(f"training.{key} would do nothing, as each stage has its own. Set {own}.")
         if len(pruning := [name for name, stage in self.stages.items() if stage.prune]) > 1:
             raise DecoctError(f"Only one stage can prune, and {' and '.join(pruning)} do. Choose one.")
+        if shape := self.student.asked_shape:
+            check_mix(shape, self.losses, self.prunes)
 
     @property
     def prunes(self) -> bool:

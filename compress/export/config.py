@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from tokenizers import Tokenizer
 
-from compress.model.config import StudentConfig
+from compress.model.config import LATER, StudentConfig
 from compress.runtime.folder import FORMAT_VERSION, GRAPH, MODEL_TYPE
 from compress.settings import plain_data
 from compress.task import ONE_LABEL
@@ -16,11 +17,11 @@ def bytes_beside_the_graph(config: StudentConfig, labels: Sequence[str], tokeniz
 
 
 def config_json(config: StudentConfig, labels: Sequence[str]) -> bytes:
-    shape = plain_data(config)
+    shape = _in_use(plain_data(config))
     task = shape.pop("task")
     content = {
         "model_type": MODEL_TYPE,
-        "format_version": 1 if config.task == ONE_LABEL else FORMAT_VERSION,
+        "format_version": (1 if config.task == ONE_LABEL else 2) if config.is_plain else FORMAT_VERSION,
         "task": task.pop("name"),
         **{key: value for key, value in task.items() if value},
         "labels": list(labels),
@@ -30,3 +31,9 @@ def config_json(config: StudentConfig, labels: Sequence[str]) -> bytes:
     }
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def _in_use(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _in_use(value) for key, value in data.items() if key not in LATER or value != LATER[key]}
+    return [_in_use(each) for each in data] if isinstance(data, list) else data

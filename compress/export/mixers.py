@@ -1,11 +1,18 @@
 """Each mixer of `compress.model.mixers`, in ONNX."""
 
 from functools import singledispatch
+from typing import Any
 
-from torch import nn
+import torch
+from onnx import TensorProto
+from onnx.helper import make_node
+from torch import Tensor, nn
 
 from compress.export.writer import Writer
-from compress.model.mixers import MASKED, SelfAttention
+from compress.model.mixers.attention import MASKED, SelfAttention
+from compress.model.mixers.convolution import Convolution, Gated, Separable
+from compress.model.mixers.hashed import ITSELF, HashedAttention
+from compress.model.mixers.recurrent import Recurrent
 from compress.quantization import RUNTIME_DOMAIN
 
 
@@ -38,10 +45,146 @@ def _added(mixer: SelfAttention, graph: Writer, mask: str) -> str:
     """All that is added to the scores. Mixers with the same biases share it."""
     once = graph.once
     padding = once("Mul", once("Sub", graph.constant(1.0), graph.numbers(mask, 1, 2)), graph.constant(MASKED))
-    if not mixer.biases.numel():
-        return padding
-    slope, offset, ahead = map(graph.constant, mixer.biases.cpu().numpy())
     distance = once("Sub", graph.numbers(graph.places(mask)), graph.numbers(graph.places(mask), 1))
+    if mixer.causal:
+        padding = once("Add", padding, once("Mul", _is_later(graph, distance), graph.constant(MASKED)))
+    return once("Sub", padding, _penalty(graph, distance, mixer.biases)) if mixer.biases.numel() else padding
+
+
+def _penalty(graph: Writer, distance: str, biases: Tensor) -> str:
+    once, (slope, offset, ahead) = graph.once, map(graph.constant, biases.cpu().numpy())
     far = once("Mul", slope, once("Abs", once("Sub", distance, offset)))
-    later = once("Mul", ahead, graph.numbers(once("Greater", distance, graph.constant(0.0))))
-    return once("Sub", padding, once("Add", far, later))
+    return once("Add", far, once("Mul", ahead, _is_later(graph, distance)))
+
+
+def _is_later(graph: Writer, distance: str) -> str:
+    return graph.numbers(graph.once("Greater", distance, graph.constant(0.0)))
+
+
+@write_mixer.register
+def _recurrent(mixer: Recurrent, graph: Writer, states: str, mask: str) -> str:
+    add, is_lstm = graph.add, isinstance(mixer.cells[0], nn.LSTM)
+    # ONNX has the gates in another order than torch.
+    gates, width = [0, 3, 1, 2] if is_lstm else [1, 0, 2], mixer.output.in_features // len(mixer.cells)
+    rows = torch.arange(len(gates) * width).view(-1, width)[gates].flatten()
+
+    def stacked(*names: str) -> str:
+        parts = [graph.weight(cell.get_parameter(f"{n}_l0"), rows) for cell in mixer.cells for n in names]
+        shape = [len(mixer.cells), -1] if len(names) > 1 else [len(mixer.cells), len(rows), -1]
+        return graph.once("Reshape", graph.once("Concat", *parts, axis=0), graph.constant(shape))
+
+    lengths = graph.once("ReduceSum", mask, graph.constant([1]), keepdims=0)
+    mixed = add(
+        "LSTM" if is_lstm else "GRU",
+        add("Transpose", states, perm=[1, 0, 2]),
+        *(stacked("weight_ih"), stacked("weight_hh"), stacked("bias_ih", "bias_hh")),
+        graph.once("Cast", lengths, to=TensorProto.INT32),
+        direction="forward" if len(mixer.cells) == 1 else "bidirectional",
+        hidden_size=width,
+        **dict[str, Any]({} if is_lstm else {"linear_before_reset": 1}),
+    )
+    joined = add("Reshape", add("Transpose", mixed, perm=[2, 0, 1, 3]), graph.constant([0, 0, -1]))
+    return graph.layer(mixer.output, joined)
+
+
+@write_mixer.register
+def _convolution(mixer: Convolution, graph: Writer, states: str, mask: str) -> str:
+    add, first, last = graph.add, mixer.offsets[0], mixer.offsets[-1]
+    padded = add(
+        "Pad", add("Mul", states, graph.numbers(mask, 2)), graph.constant([0, -first, 0, 0, last, 0])
+    )
+    ends = [(offset - first, offset - last or 2**31) for offset in mixer.offsets]
+    taps = [add("Slice", padded, *(graph.constant([n]) for n in (start, end, 1))) for start, end in ends]
+    if isinstance(mixer, Separable):
+        columns = graph.once("Transpose", graph.weight(mixer.depthwise.weight))
+        weights = (graph.once("Gather", columns, graph.constant(tap)) for tap in range(len(taps)))
+        products = [add("Mul", *pair) for pair in zip(taps, weights, strict=True)]
+        inputs = add("Add", add("Sum", *products), graph.weight(mixer.depthwise.bias))
+    else:
+        inputs = add("Concat", *taps, axis=2)
+    filtered = graph.layer(mixer.get_submodule("filters"), inputs)
+    if not isinstance(mixer, Gated):
+        return graph.layer(mixer.get_submodule("output"), add("Relu", filtered))
+    half = mixer.filters.out_features // 2
+    values, gates = (
+        add("Slice", filtered, *(graph.constant([n]) for n in (at, at + half, 2))) for at in (0, half)
+    )
+    return add("Mul", values, add("Sigmoid", gates))
+
+
+@write_mixer.register
+def _hashed(mixer: HashedAttention, graph: Writer, states: str, mask: str) -> str:
+    """All rounds at once: the axes are [B, A, R, chunks, C, D], and [B, A, R * L, D] on the way there."""
+    add, once, constant = graph.add, graph.once, graph.constant
+    heads, (rounds, size, _) = mixer.heads, mixer.rotations.shape
+    length = once("Shape", mask, start=1)
+    chunk = once("Min", length, constant([mixer.chunk]))
+    spare = once("Mod", once("Neg", length), chunk)
+    pads, whole = once("Concat", constant([0]), spare, axis=0), once("Add", length, spare)
+    real, padded = once("Pad", mask, pads, "", constant([1])), add("Pad", states, pads, "", constant([1]))
+    query, value = (
+        add(
+            "Transpose",
+            add("Reshape", graph.layer(layer, padded), constant([0, 0, heads, size])),
+            perm=[0, 2, 1, 3],
+        )
+        for layer in (mixer.query, mixer.value)
+    )
+
+    def sorting(keys: str) -> str:
+        """Of [B, A, R, L]. Equal keys keep their order."""
+        graph.nodes.append(make_node("TopK", [keys, whole], [f"{keys}.sorted", f"{keys}.order"], largest=0))
+        return f"{keys}.order"
+
+    def in_chunks(values: str, *rest: int) -> str:
+        shape = (constant([0, 0, rounds, -1]), chunk, *([constant(list(rest))] if rest else []))
+        return add("Reshape", values, once("Concat", *shape, axis=0))
+
+    def with_earlier(chunks: str, fill: float = 0.0) -> str:
+        return add(
+            "Concat", add("Pad", chunks, constant([1, -1]), constant(fill), constant([3])), chunks, axis=4
+        )
+
+    spread = once("Concat", constant([1, heads, rounds]), whole, axis=0)
+    is_real = once("Expand", graph.numbers(real, 1, 2), spread)
+    buckets = constant(0.0)
+    if mixer.buckets > 1:
+        turned = add("MatMul", add("Unsqueeze", query, constant([2])), graph.weight(mixer.rotations))
+        buckets = graph.numbers(
+            add("ArgMax", add("Concat", turned, add("Neg", turned), axis=-1), axis=-1, keepdims=0)
+        )
+    is_padding = once("Sub", constant(1.0), is_real)
+    order = sorting(add("Max", buckets, once("Mul", is_padding, constant(float(mixer.buckets)))))
+    flat = add("Reshape", order, constant([0, 0, -1, 1]))
+    query, value = (in_chunks(add("GatherND", each, flat, batch_dims=2), size) for each in (query, value))
+    key = add(
+        "Div", query, add("Sqrt", add("Add", add("ReduceSumSquare", query, constant([-1])), constant(1e-12)))
+    )
+    scores = add("MatMul", query, add("Transpose", with_earlier(key), perm=[0, 1, 2, 3, 5, 4]))
+
+    def for_keys(values: str, fill: float) -> str:
+        return add("Unsqueeze", with_earlier(values, fill), constant([4]))
+
+    places = in_chunks(graph.numbers(order))
+    distance = add("Sub", for_keys(places, -1.0), add("Unsqueeze", places, constant([5])))
+    scores = add("Add", scores, for_keys(in_chunks(once("Mul", is_padding, constant(MASKED))), MASKED))
+    scores = add(
+        "Add", scores, add("Where", add("Equal", distance, constant(0.0)), constant(ITSELF), constant(0.0))
+    )
+    if mixer.biases.numel():
+        scores = add("Sub", scores, _penalty(graph, distance, mixer.biases[..., None, None]))
+    top = add("ReduceMax", scores, constant([-1]))
+    weights = add("Exp", add("Max", add("Sub", scores, top), constant(-60.0)))
+    total = add("ReduceSum", weights, constant([-1]))
+    mixed, sums = (
+        add("Div", add("MatMul", weights, with_earlier(value)), total),
+        add("Add", top, add("Log", total)),
+    )
+    back = add("Unsqueeze", sorting(order), constant([-1]))
+    mixed, sums = (
+        add("GatherND", add("Reshape", each, constant([0, 0, 0, -1, width])), back, batch_dims=3)
+        for each, width in ((mixed, size), (sums, 1))
+    )
+    mixed = add("ReduceSum", add("Mul", mixed, add("Softmax", sums, axis=2)), constant([2]), keepdims=0)
+    joined = add("Reshape", add("Transpose", mixed, perm=[0, 2, 1, 3]), constant([0, 0, heads * size]))
+    return graph.layer(mixer.output, add("Slice", joined, constant([0]), length, constant([1])))

@@ -36,6 +36,8 @@ def obstacles(config: StudentConfig) -> list[str]:
     found = [
         f"student.{k}={getattr(config, k)}" for k, value in needed.items() if getattr(config, k) != value
     ]
+    if not config.is_plain:
+        return [*found, "any mixer but plain attention, or reversible or chunked layers"]
     if config.task.name == "embedding":
         found.append("the last layer of an embedder")
     heads, widths = [mixer.heads for mixer in stack.mixers], [ffn.width for ffn in stack.ffns]

@@ -14,7 +14,7 @@ from compress.export.writer import Axes, Writer
 from compress.model.embeddings import Embeddings
 from compress.model.heads import Head
 from compress.model.mixers import MASKED
-from compress.model.stack import Residual, Stack
+from compress.model.stack import FeedForward, Residual, Stack
 from compress.model.student import Student
 
 INPUTS = IDS, MASK, SEGMENTS = "input_ids", "attention_mask", "token_type_ids"
@@ -49,20 +49,23 @@ def _embeddings(graph: Writer, embeddings: Embeddings, pairs: bool) -> str:
 
 
 def _stack(graph: Writer, stack: Stack, states: str) -> list[str]:
-    def before(block: Residual) -> str:
-        return graph.layer(block.norm, states) if block.pre_norm else states
-
-    def after(block: Residual, change: str) -> str:
-        total = graph.add("Add", states, change)
-        return total if block.pre_norm else graph.layer(block.norm, total)
-
-    hidden = [states]
+    hidden, other = [states], states
     for step in stack.passes:
-        mixer, ffn = stack.mixers[step.mixer], stack.ffns[step.ffn]
-        states = after(mixer, write_mixer(mixer.layer, graph, before(mixer), MASK))
-        inner = graph.layer(ffn.layer.activation, graph.layer(ffn.layer.up, before(ffn)))
-        hidden.append(states := after(ffn, graph.layer(ffn.layer.down, inner)))
-    return [*hidden[:-1], graph.layer(stack.norm, states)]
+        for block in (stack.mixers[step.mixer], stack.ffns[step.ffn]):
+            if stack.reversible:
+                other, states = states, graph.add("Add", other, _change(graph, block, states))
+            elif block.layer is not None:
+                states = graph.add("Add", states, _change(graph, block, states))
+                states = states if block.pre_norm else graph.layer(block.norm, states)
+        hidden.append(graph.add("Mean", other, states) if stack.reversible else states)
+    return [*hidden[:-1], graph.layer(stack.norm, hidden[-1])]
+
+
+def _change(graph: Writer, block: Residual, states: str) -> str:
+    layer, states = block.layer, graph.layer(block.norm, states) if block.pre_norm else states
+    if isinstance(layer, FeedForward):
+        return graph.layer(layer.down, graph.layer(layer.activation, graph.layer(layer.up, states)))
+    return write_mixer(layer, graph, states, MASK)
 
 
 def _head(graph: Writer, head: Head, states: str) -> str:

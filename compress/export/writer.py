@@ -19,7 +19,9 @@ class Writer(Builder):
     def __init__(self, model: nn.Module, fused: bool) -> None:
         super().__init__("node")
         self.fused, self._known = fused, dict[tuple[Any, ...], str]()
-        self._names = {id(weight): f"model.{name}" for name, weight in model.named_parameters()}
+        self._names = {
+            id(weight): f"model.{name}" for name, weight in model.state_dict(keep_vars=True).items()
+        }
 
     def once(self, kind: str, *inputs: str, **attributes: Any) -> str:
         """As `add`, for what every pass would compute again."""
@@ -27,8 +29,10 @@ class Writer(Builder):
             self._known[key] = self.add(kind, *inputs, **attributes)
         return self._known[key]
 
-    def weight(self, weight: Tensor) -> str:
-        return self.constant(weight.detach().cpu().numpy(), self._names[id(weight)])
+    def weight(self, weight: Tensor, rows: Tensor | None = None) -> str:
+        """With `rows`, in that order."""
+        values = weight.detach().cpu()
+        return self.constant((values if rows is None else values[rows]).numpy(), self._names[id(weight)])
 
     def places(self, rows: str) -> str:
         """[L], counting along the second axis of `rows`."""

@@ -1,15 +1,26 @@
 """The stored description of a student. Every shape, shared or pruned, is only another config."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from compress.task import ONE_LABEL, Task
 
 Activation = Literal["gelu", "gelu_tanh", "relu"]
+MixerKind = Literal["attention", "lsh", "lstm", "gru", "gated-conv", "dilated-conv", "separable-conv", "none"]
+# Where a token may look.
+Side = Literal["both", "back", "ahead"]
 Norm = Literal["pre", "post"]
 Pooler = Literal["none", "tanh", "relu", "gelu"]
 Pooling = Literal["mean", "max", "first"]
 Positions = Literal["relative", "learned", "sinusoidal"]
+
+# What format 3 added, with the values that earlier formats imply. Those are left out of what is stored.
+LATER: dict[str, Any] = {"causal": False, "kernel": 0, "dilation": 1, "rounds": 0, "chunk": 0, "buckets": 0}
+LATER |= {"reversible": False, "ffn_chunk": 0}
+
+
+def _later(name: str) -> Any:
+    return field(default=LATER[name], repr=False)
 
 
 @dataclass(frozen=True)
@@ -23,14 +34,30 @@ class DistanceBias:
 
 @dataclass(frozen=True)
 class MixerConfig:
+    """A mixer without heads has one, of its whole width. `rounds`, `chunk` and `buckets` are LSH's."""
+
     heads: int
     head_size: int
     biases: tuple[DistanceBias, ...] = ()
-    kind: Literal["attention"] = "attention"
+    kind: MixerKind = "attention"
+    causal: bool = _later("causal")
+    kernel: int = _later("kernel")
+    dilation: int = _later("dilation")
+    rounds: int = _later("rounds")
+    chunk: int = _later("chunk")
+    buckets: int = _later("buckets")
 
     @property
     def width(self) -> int:
         return self.heads * self.head_size
+
+    @property
+    def directions(self) -> int:
+        return 1 if self.causal else 2
+
+    @property
+    def is_plain(self) -> bool:
+        return self.kind == "attention" and not self.causal
 
 
 @dataclass(frozen=True)
@@ -72,6 +99,15 @@ class StudentConfig:
     embedding_dropout: float = 0.0
     # Stored digests were taken of the repr, which must stay what it is for a classifier.
     task: Task = field(default=ONE_LABEL, repr=False)
+    reversible: bool = _later("reversible")
+    ffn_chunk: int = _later("ffn_chunk")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a Transformer as BERT is one, which can be pruned and can lend its blocks."""
+        return all(mixer.is_plain for mixer in self.encoder.mixers) and not (
+            self.reversible or self.ffn_chunk
+        )
 
     @property
     def encoder(self) -> StackConfig:

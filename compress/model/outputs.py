@@ -56,7 +56,10 @@ class Outputs:
 
 @dataclass(frozen=True)
 class Dimensions:
-    """The sizes of a model's `Outputs`, from which a loss builds its projections."""
+    """The sizes of a model's `Outputs`, from which a loss builds its projections.
+
+    A layer that has no attention to show has 0 heads.
+    """
 
     width: int
     heads: tuple[int, ...]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
-from annotated_types import Ge
+from annotated_types import Ge, MinLen
 
 from compress.errors import DecoctError
 from compress.model.config import (
@@ -11,6 +11,7 @@ from compress.model.config import (
     DistanceBias,
     FeedForwardConfig,
     MixerConfig,
+    MixerKind,
     Norm,
     Pass,
     Pooler,
@@ -24,6 +25,7 @@ from compress.task import ONE_LABEL, Task
 
 # The word before, the word after, recent words, everything.
 _BIASES = (DistanceBias(1.5, -1), DistanceBias(1.5, 1), DistanceBias(0.25, ahead=4.0), DistanceBias(0.05))
+_DILATIONS = (1, 2, 4, 8, 16)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Shape:
     """`heads` and `ffn_size` take one number, or one for each stored block. `vocab_size` is a limit.
 
     `max_length` has the student read less of a row than the teacher did, which leaves the cache as it is.
+    The passes take a list of mixers in turn.
     """
 
     vocab_size: Size = 20_000
@@ -50,17 +53,55 @@ class Shape:
     dropout: Dropout = 0.0
     embedding_dropout: Dropout = 0.1
     max_length: Annotated[int, Ge(4)] | None = None
+    mixer: MixerKind | Annotated[tuple[MixerKind, ...], MinLen(1)] = "attention"
+    causal: bool = False
+    kernel: Size = 3
+    hash_rounds: Size = 4
+    hash_chunk: Size = 64
+    hash_buckets: Size | None = None
+    reversible: bool = False
+    ffn_chunk: Size | None = None
+
+    @property
+    def kinds(self) -> list[MixerKind]:
+        """Of each pass."""
+        turns = (self.mixer,) if isinstance(self.mixer, str) else self.mixer
+        return [turns[layer % len(turns)] for layer in range(self.depth)]
+
+    def check(self) -> None:
+        """Refuses settings that make no sense together."""
+        kinds, buckets = set(self.kinds), self.hash_buckets or 2
+        problems = {
+            f"student.mixer lists more mixers than student.depth, {self.depth}, has passes for": (
+                not isinstance(self.mixer, str) and len(self.mixer) > self.depth
+            ),
+            "student.causal cannot go with the lsh mixer, whose sorting depends on later tokens": (
+                self.causal and "lsh" in kinds
+            ),
+            "student.pooling=first would see one token, in a causal student or one with no mixer": (
+                self.pooling == "first" and (self.causal or kinds == {"none"})
+            ),
+            "student.reversible needs student.norm=pre, since a norm of the sum cannot be undone": (
+                self.reversible and self.norm == "post"
+            ),
+            "student.reversible needs a mixer in every pass": self.reversible and "none" in kinds,
+            "student.hash_buckets must be 1 or even: each direction makes two": buckets > 1 and buckets % 2,
+        }
+        if problem := next((text for text, applies in problems.items() if applies), None):
+            raise DecoctError(f"{problem}.")
 
     def config(
         self, *, outputs: int, max_length: int, task: Task = ONE_LABEL, segments: int = 0
     ) -> StudentConfig:
+        self.check()
+        max_length = min(max_length, self.max_length or max_length)
         return StudentConfig(
             vocab_size=self.vocab_size,
             embedding_size=self.embedding_size,
             hidden_size=self.hidden_size,
-            max_length=min(max_length, self.max_length or max_length),
+            max_length=max_length,
             outputs=outputs,
-            stacks={"encoder": self._stack()},
+            stacks={"encoder": self._stack(max_length)},
             positions=self.positions,
             norm=self.norm,
             activation=self.activation,
@@ -70,25 +111,48 @@ class Shape:
             task=task,
             dropout=self.dropout,
             embedding_dropout=self.embedding_dropout,
+            reversible=self.reversible,
+            ffn_chunk=self.ffn_chunk or 0,
         )
 
-    def _stack(self) -> StackConfig:
+    def _stack(self, max_length: int) -> StackConfig:
         if self.groups > self.depth:
             raise DecoctError(f"student.groups ({self.groups}) cannot exceed student.depth ({self.depth}).")
         own = list(range(self.depth))
         shared = [layer * self.groups // self.depth for layer in own]
-        mixers = shared if self.sharing in ("all", "attention") else own
+        groups = shared if self.sharing in ("all", "attention") else own
         ffns = shared if self.sharing in ("all", "ffn") else own
-        heads = self._for_each("heads", mixers[-1] + 1)
-        head_size = self.head_size or self.hidden_size // max(heads)
-        if head_size == 0:
-            raise DecoctError(f"{max(heads)} heads do not fit a student.hidden_size of {self.hidden_size}.")
-        relative = self.positions == "relative"
+        # The passes of a group share a mixer if it is of the same kind and reach.
+        kinds = self.kinds
+        reach = [
+            _DILATIONS[kinds[:n].count(k) % len(_DILATIONS)] if k == "dilated-conv" else 1
+            for n, k in enumerate(kinds)
+        ]
+        stored = list(dict.fromkeys(used := list(zip(groups, kinds, reach, strict=True))))
+        heads = self._for_each("heads", len(stored))
         return StackConfig(
-            mixers=tuple(MixerConfig(n, head_size, distance_biases(n) if relative else ()) for n in heads),
+            mixers=tuple(
+                self._mixer(kind, dilation, count, max(heads), max_length)
+                for (_, kind, dilation), count in zip(stored, heads, strict=True)
+            ),
             ffns=tuple(FeedForwardConfig(width) for width in self._for_each("ffn_size", ffns[-1] + 1)),
-            passes=tuple(Pass(mixer, ffn) for mixer, ffn in zip(mixers, ffns, strict=True)),
+            passes=tuple(Pass(stored.index(mixer), ffn) for mixer, ffn in zip(used, ffns, strict=True)),
         )
+
+    def _mixer(self, kind: MixerKind, dilation: int, heads: int, most_heads: int, length: int) -> MixerConfig:
+        if kind not in ("attention", "lsh"):
+            kernel = self.kernel * kind.endswith("conv")
+            return MixerConfig(1, self.hidden_size, (), kind, self.causal, kernel, dilation)
+        if not (head_size := self.head_size or self.hidden_size // most_heads):
+            raise DecoctError(f"{most_heads} heads do not fit a student.hidden_size of {self.hidden_size}.")
+        biases = distance_biases(heads) if self.positions == "relative" else ()
+        mixer = MixerConfig(heads, head_size, biases, kind, self.causal)
+        if kind == "attention":
+            return mixer
+        # As in the paper, a bucket of the longest row is half a chunk. One bucket is one chunk.
+        buckets = self.hash_buckets or 2 * max(1, length // self.hash_chunk)
+        chunk = length if buckets == 1 else self.hash_chunk
+        return replace(mixer, rounds=self.hash_rounds, chunk=chunk, buckets=buckets)
 
     def _for_each(self, key: str, blocks: int) -> tuple[int, ...]:
         value = getattr(self, key)

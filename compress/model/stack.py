@@ -4,11 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from compress.model.config import StackConfig, StudentConfig
+from compress.model.config import Side, StackConfig, StudentConfig
 from compress.model.mixers import MIXERS
 from compress.model.outputs import Attention, Signals
+from compress.model.reversible import Reversible, two_streams
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
@@ -24,18 +27,26 @@ class FeedForward(nn.Module):
         self.up = nn.Linear(config.hidden_size, width)
         self.activation = ACTIVATIONS[config.activation]()
         self.down = nn.Linear(width, config.hidden_size)
+        self.chunk = config.ffn_chunk
 
     def forward(self, states: Tensor) -> Tensor:
+        """In chunks, the wide inner states exist for one chunk at a time, and are recomputed."""
+        if not 0 < self.chunk < states.shape[1]:
+            return self._whole(states)
+        parts = states.split(self.chunk, 1)
+        return torch.cat([checkpoint(self._whole, part, use_reentrant=False) for part in parts], 1)
+
+    def _whole(self, states: Tensor) -> Tensor:
         return self.down(self.activation(self.up(states)))
 
 
 class Residual(nn.Module):
     """A sublayer with its norm, which is shared whenever the sublayer is."""
 
-    def __init__(self, layer: nn.Module, config: StudentConfig) -> None:
+    def __init__(self, layer: nn.Module | None, config: StudentConfig) -> None:
         super().__init__()
         self.layer: Any = layer
-        self.norm = nn.LayerNorm(config.hidden_size, config.norm_eps)
+        self.norm = nn.Identity() if layer is None else nn.LayerNorm(config.hidden_size, config.norm_eps)
         self.dropout = nn.Dropout(config.dropout)
         self.pre_norm = config.norm == "pre"
 
@@ -46,27 +57,49 @@ class Residual(nn.Module):
         states = states + self.dropout(change)
         return states if self.pre_norm else self.norm(states)
 
+    def half(self, context: Any, states: Tensor, record: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """As half of a reversible layer. An FFN has no context."""
+        if context is None:
+            return self.dropout(self.layer(self.norm(states))), None
+        change, found = self.layer(self.norm(states), context, *[record] * (record is not None))
+        return self.dropout(change), found if isinstance(found, Tensor) else None
+
 
 class Stack(nn.Module):
     def __init__(self, stack: StackConfig, config: StudentConfig) -> None:
         super().__init__()
-        mixers = (MIXERS[mixer.kind](mixer, config.hidden_size, config.dropout) for mixer in stack.mixers)
+        sizes = config.hidden_size, config.dropout
+        mixers = (None if each.kind == "none" else MIXERS[each.kind](each, *sizes) for each in stack.mixers)
         self.mixers: Any = nn.ModuleList(Residual(mixer, config) for mixer in mixers)
         self.ffns: Any = nn.ModuleList(Residual(FeedForward(ffn.width, config), config) for ffn in stack.ffns)
-        self.passes = stack.passes
+        self.passes, self.reversible = stack.passes, config.reversible
         self.norm = (
             nn.LayerNorm(config.hidden_size, config.norm_eps) if config.norm == "pre" else nn.Identity()
         )
 
     def forward(
-        self, states: Tensor, mask: Tensor, signals: Signals
+        self, states: Tensor, mask: Tensor, signals: Signals, side: Side = "both"
     ) -> tuple[Tensor, dict[int, Tensor], dict[int, Attention]]:
-        contexts = [mixer.layer.context(mask) for mixer in self.mixers]
-        hidden, attention = {0: states}, {}
-        for number, step in enumerate(self.passes, 1):
+        contexts = [mixer.layer and mixer.layer.context(mask, side) for mixer in self.mixers]
+        hidden, attention, last = {0: states}, {}, len(self.passes)
+        if self.reversible:
+            hidden |= self._reversibly(states, contexts, sorted({*signals.hidden, last} - {0}))
+        for number, step in enumerate(() if self.reversible else self.passes, 1):
             mixer, ffn = self.mixers[step.mixer], self.ffns[step.ffn]
-            change, attention[number] = mixer.layer(mixer.before(states), contexts[step.mixer])
-            states = mixer.after(states, change)
+            if mixer.layer is not None:
+                change, attention[number] = mixer.layer(mixer.before(states), contexts[step.mixer])
+                states = mixer.after(states, change)
             states = hidden[number] = ffn.after(states, ffn.layer(ffn.before(states)))
-        states = hidden[len(self.passes)] = self.norm(states)
+        states = hidden[last] = self.norm(hidden[last])
         return states, {n: hidden[n] for n in signals.hidden}, {n: attention[n] for n in signals.attention}
+
+    def _reversibly(self, states: Tensor, contexts: list[Any], layers: list[int]) -> dict[int, Tensor]:
+        halves = []
+        for step in self.passes:
+            halves.append(partial(self.mixers[step.mixer].half, contexts[step.mixer]))
+            halves.append(partial(self.ffns[step.ffn].half, None))
+        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        if torch.is_grad_enabled() and weights:
+            # The streams are in float32, or what is subtracted would not be what was added.
+            return dict(zip(layers, Reversible.apply(states.float(), halves, layers, *weights), strict=True))
+        return dict(zip(layers, two_streams(states, halves, layers), strict=True))

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from compress.model.config import StudentConfig
+from compress.model.config import Side, StudentConfig
 from compress.model.embeddings import Embeddings
 from compress.model.heads import Head
 from compress.model.outputs import LOGITS, Dimensions, Outputs, Signals
@@ -28,16 +28,22 @@ class Student(nn.Module):
                 nn.init.zeros_(module.bias)
 
     def forward(
-        self, ids: Tensor, mask: Tensor, signals: Signals = LOGITS, segments: Tensor | None = None
+        self,
+        ids: Tensor,
+        mask: Tensor,
+        signals: Signals = LOGITS,
+        segments: Tensor | None = None,
+        side: Side = "both",
     ) -> Outputs:
         """`ids` and `mask` are [B, L], padded on the right. The ids under the padding make no difference."""
-        states, hidden, attention = self.encoder(self.embeddings(ids, segments), mask, signals)
+        states, hidden, attention = self.encoder(self.embeddings(ids, segments), mask, signals, side)
         return Outputs(self.head(states, mask), hidden, attention)
 
     @property
     def dimensions(self) -> Dimensions:
         mixers = [self.config.encoder.mixers[step.mixer] for step in self.config.encoder.passes]
-        heads, sizes = tuple(mixer.heads for mixer in mixers), tuple(mixer.head_size for mixer in mixers)
+        heads = tuple(mixer.heads * (mixer.is_plain and not self.config.reversible) for mixer in mixers)
+        sizes = tuple(mixer.head_size for mixer in mixers)
         return Dimensions(self.config.hidden_size, heads, sizes, self.config.outputs, self.config.task)
 
     @property

@@ -8,8 +8,8 @@ from compress.errors import DecoctError
 from compress.task import Task, TaskName
 
 MODEL_TYPE = "decoct"
-# Format 2 has every task. A classifier of single texts needs none of it, and is written in format 1.
-FORMAT_VERSION = 2
+# Format 2 has every task, and 3 every mixer. A model is written in the first that can hold it.
+FORMAT_VERSION = 3
 
 CONFIG, GRAPH, TOKENIZER = "config.json", "model.onnx", "tokenizer.json"
 WEIGHTS, RECIPE, METRICS, CARD = "model.safetensors", "recipe.yaml", "metrics.json", "README.md"

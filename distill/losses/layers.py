@@ -42,6 +42,14 @@ def layer_pairs(layers: LayerMap, student: int, teacher: int) -> dict[int, int]:
     return {ours: theirs for ours, theirs in pairs.items() if ours >= 1 and 1 <= theirs <= teacher}
 
 
+def no_attention(loss: str) -> DecoctError:
+    return DecoctError(
+        f"The {loss} loss needs a layer of plain attention, and this student has none: other mixers have no "
+        "scores, and causal or reversible layers do not keep them all. "
+        "Use the hidden loss, or student.mixer=attention."
+    )
+
+
 def masked_mse(ours: Tensor, theirs: Tensor, mask: Tensor) -> Tensor:
     """The mean squared difference where `mask`, which broadcasts, is true."""
     difference = torch.where(mask, ours.float() - theirs.float(), 0.0)
@@ -112,9 +120,12 @@ class AttentionScores(Loss):
 
     def __init__(self, settings: Settings, student: Dimensions, teacher: Dimensions) -> None:
         super().__init__(settings, student, teacher)
-        self.pairs = layer_pairs(settings.layers, student.depth, teacher.depth)
+        pairs = layer_pairs(settings.layers, student.depth, teacher.depth)
+        self.pairs = {ours: theirs for ours, theirs in pairs.items() if student.heads[ours - 1]}
+        if not self.pairs:
+            raise no_attention("attention")
         for ours, theirs in self.pairs.items():
-            if (have := student.heads[ours - 1]) != (need := teacher.heads[theirs - 1]):
+            if (need := teacher.heads[theirs - 1]) not in (0, have := student.heads[ours - 1]):
                 raise DecoctError(
                     f"The attention loss compares head with head, but the student has {have} and the teacher "
                     f"{need}. Use --set student.heads={need}, or the relations loss, which needs no match."
@@ -134,7 +145,7 @@ class AttentionScores(Loss):
 class Relations(Loss):
     """KL between query-query, key-key and value-value relations, summed (MiniLMv2, Wang et al., 2021).
 
-    It joins the student's last layer to one of the teacher's, by default its last. Both are split afresh
+    It joins the student's last attention to one of the teacher's, by default its last. Both are split afresh
     into `heads` relation heads, so their widths and head counts may differ.
     """
 
@@ -147,7 +158,9 @@ class Relations(Loss):
 
     def __init__(self, settings: Settings, student: Dimensions, teacher: Dimensions) -> None:
         super().__init__(settings, student, teacher)
-        pair = {student.depth: settings.teacher_layer or teacher.depth}
+        if not (layers := [number for number, heads in enumerate(student.heads, 1) if heads]):
+            raise no_attention("relations")
+        pair = {layers[-1]: settings.teacher_layer or teacher.depth}
         ((self.ours, self.theirs),) = layer_pairs(pair, student.depth, teacher.depth).items()
         widths = [
             d.heads[n - 1] * d.head_sizes[n - 1] for d, n in ((student, self.ours), (teacher, self.theirs))

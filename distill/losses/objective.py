@@ -29,7 +29,7 @@ class Objective(nn.Module):
     def use(self, losses: Mapping[str, Loss.Settings]) -> None:
         """Takes settings that could be settled only once the teacher had spoken."""
         for name, settings in losses.items():
-            self._terms[name].settings = self.settings[name] = settings
+            self.terms[name].settings = self.settings[name] = settings
 
     def replace(self, student: Student) -> None:
         """Takes a pruned student, and builds the losses afresh for its shape."""
@@ -54,25 +54,25 @@ class Objective(nn.Module):
 
     def _take(self, student: Student) -> None:
         self.student, sizes = student, (student.dimensions, self._teacher)
-        self._terms = {name: loss_class(name)(settings, *sizes) for name, settings in self.settings.items()}
-        self.losses = nn.ModuleList(self._terms.values())
-        for name, loss in self._terms.items():
-            _check_layers(name, "student", loss.student_signals, student.dimensions.depth)
-            _check_layers(name, "teacher", loss.teacher_signals, self._teacher.depth)
+        self.terms = {name: loss_class(name)(settings, *sizes) for name, settings in self.settings.items()}
+        self.losses = nn.ModuleList(self.terms.values())
+        for name, loss in self.terms.items():
+            _check_layers(name, "student", loss.student_signals, student.dimensions)
+            _check_layers(name, "teacher", loss.teacher_signals, self._teacher)
 
     def teacher_signals(self, names: Sequence[str] | None = None) -> Signals:
-        return reduce(or_, (self._terms[name].teacher_signals for name in names or self._terms), Signals())
+        return reduce(or_, (self.terms[name].teacher_signals for name in names or self.terms), Signals())
 
     def shares(self, names: Sequence[str], part: np.ndarray, whole: np.ndarray) -> list[float]:
         """How much of each term of a batch comes from a part of it. Both are given as their rows' lengths."""
-        powers = (_POWERS[self._terms[name].mean_over] for name in names)
+        powers = (_POWERS[self.terms[name].mean_over] for name in names)
         return [float((part**power).sum() / (whole**power).sum()) for power in powers]
 
     def forward(
         self, batch: Batch, teacher: Outputs, names: Sequence[str], shares: Sequence[float] = ()
     ) -> tuple[Tensor, Tensor]:
         """The weighted sum of the named terms, and each of them unweighted."""
-        losses = [self._terms[name] for name in names]
+        losses = [self.terms[name] for name in names]
         signals = reduce(or_, (loss.student_signals for loss in losses))
         outputs = self.student(batch.ids, batch.mask, signals, batch.segments)
         terms = [loss(outputs, teacher, batch).float() for loss in losses]
@@ -82,9 +82,14 @@ class Objective(nn.Module):
         return torch.stack(weighted).sum(), torch.stack(terms).detach()
 
 
-def _check_layers(name: str, model: str, signals: Signals, depth: int) -> None:
+def _check_layers(name: str, model: str, signals: Signals, sizes: Dimensions) -> None:
+    depth = sizes.depth
     for kind, layers, first in (("hidden", signals.hidden, 0), ("attention", signals.attention, 1)):
         if wrong := [layer for layer in layers if not first <= layer <= depth]:
             raise DecoctError(
                 f"The loss {name!r} needs the {model}'s {kind} layer {wrong[0]}; it has {first} to {depth}."
             )
+    if wrong := [layer for layer in signals.attention if not sizes.heads[layer - 1]]:
+        raise DecoctError(
+            f"The loss {name!r} needs attention in the {model}'s layer {wrong[0]}, which has none."
+        )

@@ -7,6 +7,7 @@ import torch
 
 from compress import cost
 from compress.budget import Fitter
+from compress.errors import DecoctError
 from compress.export.settings import Format
 from compress.model.config import StudentConfig
 from compress.model.student import Student
@@ -18,6 +19,10 @@ _VOCABULARY_POWER = 0.4
 _USEFUL_TOKENS = 30_000
 # A projection costs accuracy, so a table is factorised only for a budget under this share of the model.
 _FACTORISE_BELOW = 0.6
+NOT_PRUNABLE = (
+    "Only plain attention can be pruned: no other mixer, and no causal, reversible or chunked layers. "
+    "Distil a smaller student instead."
+)
 
 
 def kinds_of(prune: PruneSettings, format: Format) -> tuple[Kind, ...]:
@@ -39,6 +44,8 @@ def size_start(
 
     With `prune.keep` that share settles the blocks, and a size budget only trims the vocabulary.
     """
+    if not config.is_plain:
+        raise DecoctError(NOT_PRUNABLE)
     kinds, vocabulary = kinds_of(prune, format), fitter.vocabulary
     config = replace(config, vocab_size=min(config.vocab_size, vocabulary.largest))
     if prune.keep is None and _share(fitter, _restructured(config, prune)) < 1:

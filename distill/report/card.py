@@ -1,6 +1,7 @@
 """The model card. It names files and folders without their paths, since it travels with the model."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from compress.model.config import StudentConfig
@@ -67,10 +68,12 @@ def usage(task: Task, stock: bool = False) -> list[str]:
 
 def shape(config: StudentConfig) -> list[str]:
     stack = config.encoder
+    kinds = Counter(mixer.kind for mixer in stack.mixers if mixer.kind != "none")
+    mixers = "".join(f"{number} {kind} and " for kind, number in kinds.items())
     return [
         "## Shape",
         f"{config.vocab_size:,} tokens of {config.embedding_size} numbers, hidden size {config.hidden_size}, "
-        f"{len(stack.passes)} passes over {len(stack.mixers)} attention and {len(stack.ffns)} feed-forward "
+        f"{len(stack.passes)} passes over {mixers}{len(stack.ffns)} feed-forward "
         f"blocks. {reach(config)}",
     ]
 

@@ -22,6 +22,9 @@ from distill.timing import fit_latency
 Space = dict[str, Axis]
 
 VOCABULARY, LENGTH, RATE = "student.vocab_size", "student.max_length", "training.learning_rate"
+MIXER = "student.mixer"
+# LSH pays only on thousands of tokens, and no mixer at all is the floor.
+_MIXERS = ("attention", "lstm", "gru", "gated-conv", "dilated-conv", "separable-conv")
 # The other sections decide what the teacher reads, which all trials share.
 _SEARCHABLE = ("student", "inherit", "losses", "training", "stages", "prune", "export")
 _NOT_SEARCHABLE = ("training.device", "student.checkpoint")
@@ -37,6 +40,8 @@ def space_of(job: Job, search: SearchSettings, sizes: Sizes, fixed: Collection[s
     if "attention" in job.recipe.losses:
         # That loss needs the teacher's number of heads.
         space.pop("student.heads", None)
+    if job.asked.prunes or job.asked.export.format == "transformers" or not _takes_any_mixer(job):
+        space.pop(MIXER, None)
     if "student.preset" in search.space:
         space = {key: axis for key, axis in space.items() if key == LENGTH or not key.startswith("student.")}
     space = {key: axis for key, axis in space.items() if key not in fixed}
@@ -105,7 +110,12 @@ def _shape_axes(job: Job, sizes: Sizes) -> Space:
         "student.ffn_size": _stepped(low.ffn_size, high.ffn_size, 32),
         "student.sharing": ("all", "none") if stock else ("all", "attention", "ffn", "none"),
         "student.groups": Range(1, 2),
+        MIXER: _MIXERS,
     }
+
+
+def _takes_any_mixer(job: Job) -> bool:
+    return not any(loss.student_signals.attention for loss in job.objective.terms.values())
 
 
 def _ends(job: Job, sizes: Sizes) -> tuple[Shape, Shape]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -86,7 +86,7 @@ class Teacher:
     @property
     def can_be_a_student(self) -> bool:
         if isinstance(self.network, Student):
-            return True
+            return self.network.config.is_plain
         head = self.network.head
         return not (
             self.is_zero_shot
@@ -126,7 +126,11 @@ def load_teacher(
             max_length=student.config.max_length,
             pad_id=0,
             file_bytes=shipped_bytes(folder),
-            architecture=repr(student.config) + ("" if own == ONE_LABEL else repr(own)),
+            architecture=(
+                repr(student.config) + ("" if own == ONE_LABEL else repr(own))
+                if student.config.is_plain
+                else json.dumps(asdict(student.config))
+            ),
         )
 
     config = hub.open_config(name)

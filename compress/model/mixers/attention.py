@@ -1,10 +1,10 @@
-"""The part of a block through which tokens see one another."""
+"""Self-attention, with a fixed bias for each head by the distance between two tokens."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from compress.model.config import MixerConfig
+from compress.model.config import MixerConfig, Side
 from compress.model.outputs import Attention
 
 # Added to a padded key's score. Finite, so that a row of padding alone gives no NaN, and within fp16.
@@ -21,20 +21,22 @@ class SelfAttention(nn.Module):
         self.value = nn.Linear(hidden_size, config.width)
         self.output = nn.Linear(config.width, hidden_size)
         self.head_size = config.head_size
-        self.dropout = dropout
-        rows = [[bias.slope, bias.offset, bias.ahead] for bias in config.biases]
-        self.register_buffer("biases", torch.tensor(rows).reshape(-1, 3).T[..., None, None], persistent=False)
+        self.dropout, self.causal = dropout, config.causal
+        self.register_buffer("biases", bias_table(config), persistent=False)
 
-    def context(self, mask: Tensor) -> tuple[Tensor, Tensor | None]:
-        """What every pass over one batch shares: all that is added to the scores, and the distance bias."""
-        padding = (1.0 - mask[:, None, None, :].float()) * MASKED
-        if not self.biases.numel():
-            return padding, None
-        slope, offset, ahead = self.biases
+    def context(self, mask: Tensor, side: Side) -> tuple[Tensor, Tensor | None]:
+        """All that is added to the scores, and the distance bias."""
+        added, side = (1.0 - mask[:, None, None, :].float()) * MASKED, "back" if self.causal else side
+        if side == "both" and not self.biases.numel():
+            return added, None
         places = torch.arange(mask.shape[1], device=mask.device).float()
         distance = places - places[:, None]
-        bias = -slope * (distance - offset).abs() - ahead * (distance > 0)
-        return padding + bias, bias
+        if side != "both":
+            added = added + MASKED * (distance > 0 if side == "back" else distance < 0)
+        if not self.biases.numel():
+            return added, None
+        bias = distance_bias(distance, self.biases)
+        return added + bias, bias
 
     def forward(self, states: Tensor, context: tuple[Tensor, Tensor | None]) -> tuple[Tensor, Attention]:
         added, bias = context
@@ -47,4 +49,12 @@ class SelfAttention(nn.Module):
         return self.output(mixed), Attention(query, key, value, self.head_size**-0.5, bias)
 
 
-MIXERS = {"attention": SelfAttention}
+def bias_table(config: MixerConfig) -> Tensor:
+    """[3, A, 1, 1]: the slopes, the offsets, and the costs of looking ahead."""
+    rows = [[bias.slope, bias.offset, bias.ahead] for bias in config.biases]
+    return torch.tensor(rows).reshape(-1, 3).T[..., None, None]
+
+
+def distance_bias(distance: Tensor, table: Tensor) -> Tensor:
+    slope, offset, ahead = table
+    return -slope * (distance - offset).abs() - ahead * (distance > 0)

@@ -1,0 +1,27 @@
+"""The part of a block through which tokens see one another.
+
+A mixer's `context(mask, side)` is what every pass over one batch shares. Its `forward(states, context)` gives
+the change to the states, and a record of how it attended, if it did. Padding never changes a real token.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from compress.model.config import MixerConfig, MixerKind
+from compress.model.mixers.attention import MASKED, SelfAttention
+from compress.model.mixers.convolution import Dilated, Gated, Separable
+from compress.model.mixers.hashed import HashedAttention
+from compress.model.mixers.recurrent import Recurrent
+
+__all__ = ["MASKED", "MIXERS"]
+
+# `none` has no module: its passes are their FFNs alone.
+MIXERS: dict[MixerKind, Callable[[MixerConfig, int, float], Any]] = {
+    "attention": SelfAttention,
+    "lsh": HashedAttention,
+    "lstm": Recurrent,
+    "gru": Recurrent,
+    "gated-conv": Gated,
+    "dilated-conv": Dilated,
+    "separable-conv": Separable,
+}

@@ -1,0 +1,69 @@
+"""Three convolutions. Each is a linear layer over shifted copies, so it is quantised like any other."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from compress.model.config import MixerConfig, Side
+
+
+class Convolution(nn.Module):
+    def __init__(self, config: MixerConfig) -> None:
+        super().__init__()
+        first = 1 - config.kernel if config.causal else -(config.kernel // 2)
+        self.offsets = [config.dilation * (first + tap) for tap in range(config.kernel)]
+
+    def context(self, mask: Tensor, side: Side) -> tuple[Tensor, Side]:
+        return mask[..., None] != 0, side
+
+    def taps(self, states: Tensor, context: tuple[Tensor, Side]) -> list[Tensor]:
+        """[B, L, H] for each offset: zero beyond the row's ends, and on a side that may not be seen."""
+        (real, side), first, length = context, self.offsets[0], states.shape[1]
+        padded = functional.pad(states * real, (0, 0, -first, self.offsets[-1]))
+        unseen = {"both": 0, "back": 1, "ahead": -1}[side]
+        return [
+            torch.zeros_like(states) if offset * unseen > 0 else padded.narrow(1, offset - first, length)
+            for offset in self.offsets
+        ]
+
+
+class Gated(Convolution):
+    """Half of the outputs gate the other half (ConvS2S, Gehring et al., 2017)."""
+
+    def __init__(self, config: MixerConfig, hidden_size: int, dropout: float) -> None:
+        super().__init__(config)
+        self.filters = nn.Linear(config.kernel * hidden_size, 2 * hidden_size)
+
+    def forward(self, states: Tensor, context: tuple[Tensor, Side]) -> tuple[Tensor, None]:
+        return functional.glu(self.filters(torch.cat(self.taps(states, context), -1))), None
+
+
+class Dilated(Convolution):
+    """Each further pass looks twice as far (ByteNet, Kalchbrenner et al., 2016)."""
+
+    def __init__(self, config: MixerConfig, hidden_size: int, dropout: float) -> None:
+        super().__init__(config)
+        self.filters = nn.Linear(config.kernel * hidden_size, config.width)
+        self.output = nn.Linear(config.width, hidden_size)
+
+    def forward(self, states: Tensor, context: tuple[Tensor, Side]) -> tuple[Tensor, None]:
+        return self.output(self.filters(torch.cat(self.taps(states, context), -1)).relu()), None
+
+
+class Separable(Convolution):
+    """Each channel is filtered alone, and then the channels are mixed (SliceNet, Kaiser et al., 2017)."""
+
+    def __init__(self, config: MixerConfig, hidden_size: int, dropout: float) -> None:
+        super().__init__(config)
+        # Row h is the filter of channel h.
+        self.depthwise = nn.Linear(config.kernel, hidden_size)
+        self.filters = nn.Linear(hidden_size, config.width)
+        self.output = nn.Linear(config.width, hidden_size)
+
+    def forward(self, states: Tensor, context: tuple[Tensor, Side]) -> tuple[Tensor, None]:
+        filtered: Tensor = self.depthwise.bias
+        for tap, weights in zip(
+            self.taps(states, context), self.depthwise.weight.T.contiguous(), strict=True
+        ):
+            filtered = filtered.addcmul(tap, weights)
+        return self.output(self.filters(filtered).relu()), None

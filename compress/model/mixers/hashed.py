@@ -1,0 +1,103 @@
+"""Reformer's attention (Kitaev et al., 2020): tokens are sorted by a hash, and attend to their neighbours.
+
+In each round a token sees its own chunk of the sorted row and the one before. The rounds are weighed by their
+softmax sums. The rotations are stored, padding sorts last, and the first chunk does not wrap round to the
+last, so a row's result depends on nothing but the row. N is rows times heads, R rounds, C the chunk's size.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from compress.model.config import MixerConfig, Side
+from compress.model.mixers.attention import MASKED, bias_table, distance_bias
+
+# A query is its own best key, so a token attends to itself only when it has no other.
+ITSELF = MASKED / 3
+
+
+class HashedAttention(nn.Module):
+    biases: Tensor
+    rotations: Tensor
+
+    def __init__(self, config: MixerConfig, hidden_size: int, dropout: float) -> None:
+        super().__init__()
+        self.query = nn.Linear(hidden_size, config.width)
+        self.value = nn.Linear(hidden_size, config.width)
+        self.output = nn.Linear(config.width, hidden_size)
+        self.heads, self.chunk, self.buckets, self.dropout = (
+            config.heads,
+            config.chunk,
+            config.buckets,
+            dropout,
+        )
+        self.register_buffer("biases", bias_table(config), persistent=False)
+        self.register_buffer("rotations", torch.randn(config.rounds, config.head_size, config.buckets // 2))
+
+    def context(self, mask: Tensor, side: Side) -> Tensor:
+        assert side == "both", "which tokens share a chunk would tell of the other side"
+        return mask != 0
+
+    def forward(self, states: Tensor, real: Tensor, orders: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Its record is the `orders`, [R, N, L], with which a reversible layer repeats the pass."""
+        rows, length = real.shape
+        spare = -length % (chunk := min(self.chunk, length))
+        query, value = (
+            functional.pad(layer(states), (0, 0, 0, spare))
+            .unflatten(-1, (self.heads, -1))
+            .transpose(1, 2)
+            .flatten(0, 1)
+            for layer in (self.query, self.value)
+        )
+        real = functional.pad(real, (0, spare)).repeat_interleave(self.heads, 0)
+        orders = self.orders(query, real) if orders is None else orders
+        key = query * (query.square().sum(-1, keepdim=True) + 1e-12).rsqrt()
+        # Padding is last in every order, so its places are the same in each.
+        padding = with_earlier((~real * MASKED).unflatten(1, (-1, chunk)), MASKED)[:, :, None]
+        itself = functional.pad(torch.eye(chunk, device=states.device) * ITSELF, (chunk, 0))
+        added = padding + itself
+        rounds = [self._round(query, key, value, order, added) for order in orders]
+        mixed, sums = (torch.stack(each) for each in zip(*rounds, strict=True))
+        mixed = (mixed * sums.softmax(0)).sum(0).unflatten(0, (rows, -1))
+        return self.output(mixed[:, :, :length].transpose(1, 2).flatten(2)), orders
+
+    @torch.no_grad()
+    def orders(self, query: Tensor, real: Tensor) -> Tensor:
+        buckets = torch.zeros((len(self.rotations), *real.shape), dtype=torch.int64, device=real.device)
+        for number, rotation in enumerate(self.rotations if self.buckets > 1 else ()):
+            turned = query @ rotation
+            nearest = turned.abs().argmax(-1, keepdim=True)
+            buckets[number] = (nearest + rotation.shape[1] * (turned.gather(-1, nearest) < 0))[..., 0]
+        return buckets.masked_fill(~real, self.buckets).argsort(stable=True)
+
+    def _round(
+        self, query: Tensor, key: Tensor, value: Tensor, order: Tensor, added: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """[N, L, D] and the log of each token's softmax sum, [N, L, 1], back in the row's own order."""
+        chunks = added.shape[1:3]
+        query, key, value = (_taken(each, order).unflatten(1, chunks) for each in (query, key, value))
+        scores = (query @ with_earlier(key).mT).float().add_(added)
+        if self.biases.numel():
+            places = order.float().unflatten(1, chunks)
+            distance = with_earlier(places)[:, :, None] - places[..., None]
+            scores += distance_bias(distance.unflatten(0, (-1, self.heads)), self.biases[..., None]).flatten(
+                0, 1
+            )
+        top = scores.detach().amax(-1, keepdim=True)
+        # Far below this, exp and the products after it are many times slower, for no difference.
+        weights = scores.sub_(top).clamp_min_(-60).exp_()
+        total = weights.sum(-1, keepdim=True)
+        mixed = functional.dropout(weights, self.dropout, self.training).to(value.dtype) @ with_earlier(value)
+        back = order.argsort()
+        return _taken((mixed / total).flatten(1, 2), back), _taken((top + total.log()).flatten(1, 2), back)
+
+
+def with_earlier(chunks: Tensor, fill: float = 0.0) -> Tensor:
+    """[N, chunks, C, ...] to [N, chunks, 2C, ...]: the chunk before, and then each chunk itself."""
+    earlier = torch.cat([torch.full_like(chunks[:, :1], fill), chunks[:, :-1]], 1)
+    return torch.cat([earlier, chunks], 2)
+
+
+def _taken(vectors: Tensor, order: Tensor) -> Tensor:
+    starts = order.shape[1] * torch.arange(len(order), device=order.device)[:, None]
+    return vectors.flatten(0, 1).index_select(0, (order + starts).flatten()).view_as(vectors)
