@@ -22,6 +22,8 @@ class InheritSettings:
 
     embeddings: Literal["auto", "generated", "svd", "random"] = "auto"
     blocks: bool = True
+    # A file of word vectors, which then fill the table where they can.
+    vectors: str | None = None
 
 
 class GeneratedEmbeddings(nn.Module):
@@ -101,11 +103,11 @@ def principal_axes(rows: Tensor, count: int) -> Tensor:
 
 
 @torch.no_grad()
-def svd_embeddings(student: Student, table: Tensor) -> None:
-    """The best approximation of rank E to the teacher's table. Columns beyond its width stay random."""
+def svd_embeddings(student: Student, table: Tensor, ids: Tensor | slice = slice(None)) -> None:
+    """The best approximation of rank E to `table`, for `ids`. Columns beyond its width stay random."""
     reduced = (table - table.mean(0)) @ principal_axes(table, student.config.embedding_size)
     scale = BERT_INITIAL_STD if student.config.norm == "post" else 1.0
-    student.token_table[:, : reduced.shape[1]] = reduced * scale / reduced.std().clamp(min=1e-12)
+    student.token_table[ids, : reduced.shape[1]] = reduced * scale / reduced.std().clamp(min=1e-12)
 
 
 def blocks_fit(student: StudentConfig, teacher: StudentConfig) -> bool:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from decoct.exporting import export
     from decoct.inference import data, evaluate, load, predict
     from decoct.inspecting import inspect
-    from decoct.training import distill, finetune, prune, search, sweep, ui
+    from decoct.training import distill, finetune, pretrain, prune, search, sweep, ui
     from decoct.upkeep import cache, sync
     from distill.losses.base import Loss
     from distill.losses.registry import register_loss
@@ -34,6 +34,7 @@ __all__ = [
     "inspect",
     "load",
     "predict",
+    "pretrain",
     "prune",
     "register_loss",
     "search",
@@ -49,7 +50,7 @@ _HOMES = {
     "decoct.exporting": ("export",),
     "decoct.inference": ("data", "evaluate", "load", "predict"),
     "decoct.inspecting": ("inspect",),
-    "decoct.training": ("distill", "finetune", "prune", "search", "sweep", "ui"),
+    "decoct.training": ("distill", "finetune", "pretrain", "prune", "search", "sweep", "ui"),
     "decoct.upkeep": ("cache", "sync"),
     "distill.losses.base": ("Loss",),
     "distill.losses.registry": ("register_loss",),

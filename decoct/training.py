@@ -140,6 +140,39 @@ def finetune(
     return command.finetune(*_recipe_and_inputs(arguments | others, taught=False), workspace, started)
 
 
+def pretrain(
+    teacher: PathName | None = None,
+    data: Sources = None,
+    out: PathName | None = None,
+    *,
+    student: PathName | None = None,
+    val: Sources = None,
+    test: Sources = None,
+    max_params: int | str | None = None,
+    max_size: int | str | None = None,
+    max_latency: float | str | None = None,
+    threads: int | None = None,
+    minutes: float | None = None,
+    recipe: PathName | Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
+    experiment: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> Result:
+    """Makes a general student from a base `teacher` and plain text, for the `student` of later runs."""
+    arguments = dict(locals())
+    if out is None:
+        raise DecoctError('Name the folder to write the model in, as in out="general".')
+    from distill.recipe_sources import pretraining_recipe
+
+    return distill(**arguments | {"recipe": pretraining_recipe(recipe)})
+
+
 def prune(
     model: PathName,
     data: Sources = None,

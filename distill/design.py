@@ -29,6 +29,7 @@ from compress.settings import check_keys, keys, parse, plain_data, section
 from compress.task import Input, TaskName
 from compress.vocabulary import Vocabulary, plain, whole_words
 from distill.data.tokens import encode
+from distill.data.vectors import read_vectors
 from distill.pruning.start import restructure, size_start
 from distill.report.card import reach
 from distill.report.progress import count, note, size, warn
@@ -117,11 +118,21 @@ class Design:
 
 
 class Designer:
-    """Ranks the teacher's vocabulary on `texts` once, for any number of students."""
+    """Ranks the teacher's vocabulary on `texts` once, for any number of students.
+
+    A `general` one has segments for later pairs. If it is also `headless`, its vector is its pooled state.
+    """
 
     def __init__(
-        self, teacher: Teacher, texts: Sequence[Input], max_length: int, outputs: int | None = None
+        self,
+        teacher: Teacher,
+        texts: Sequence[Input],
+        max_length: int,
+        outputs: int | None = None,
+        general: bool = False,
+        headless: bool = False,
     ) -> None:
+        self.general, self.headless = general, headless
         self.teacher, self.texts, self.max_length = teacher, texts, max_length
         self.outputs = outputs or teacher.dimensions.labels
         thresholds = (0.5,) * self.outputs if teacher.task.name == "multi-label" else ()
@@ -140,6 +151,11 @@ class Designer:
             design = self._from_checkpoint(settings, budget, export, prune)
         else:
             design = self._from_preset(settings, self.fitter(budget, export.precision), export, prune)
+        if self.headless:
+            last = design.student.head.classifier
+            last.load_state_dict(
+                {"weight": torch.eye(last.in_features), "bias": torch.zeros(last.in_features)}
+            )
         if export.format == "transformers" and (found := obstacles(design.student.config)):
             raise DecoctError(
                 f"With --format transformers, this student cannot have {', '.join(found)}. "
@@ -151,10 +167,13 @@ class Designer:
         return Fitter(budget, self.vocabulary, self.teacher.labels, precision)
 
     def config(self, shape: Shape) -> StudentConfig:
-        last = max(self.teacher.tokenizer.encode("a", "b").type_ids) if self.task.pairs else 0
+        last = max(self.teacher.tokenizer.encode("a", "b").type_ids) if self.task.pairs or self.general else 0
         segments = last + 1 if last else 0
         return shape.config(
-            outputs=self.outputs, max_length=self.max_length, task=self.task, segments=segments
+            outputs=shape.hidden_size if self.headless else self.outputs,
+            max_length=self.max_length,
+            task=self.task,
+            segments=segments,
         )
 
     def words(self, vocab_size: int) -> list[str]:
@@ -215,7 +234,11 @@ class Designer:
         length = min(longest, self.max_length, settings.shape.get("max_length") or longest)
         # A model that is being made too small has no need of dropout.
         changes: dict[str, Any] = ({"dropout": 0.0} if prune else {}) | settings.shape
-        changes |= {"outputs": self.outputs, "max_length": length, "task": self.task}
+        changes |= {
+            "outputs": config.hidden_size if self.headless else self.outputs,
+            "max_length": length,
+            "task": self.task,
+        }
         if export.format == "transformers" and config.pooler != "none":
             changes["pooler"] = "tanh"
         if self.task.per_token:
@@ -251,6 +274,9 @@ def inherit_weights(design: Design, teacher: Teacher, settings: InheritSettings)
     student = design.student
     if design.settings.checkpoint:
         return settings
+    if settings.vectors:
+        _seed_table(design, settings.vectors)
+        return InheritSettings("random", blocks=False, vectors=str(expanded(settings.vectors).absolute()))
     if settings.blocks and settings.embeddings in ("auto", "svd"):
         # Converting draws random numbers, and a saved recipe that skips this must get the same ones later.
         with torch.random.fork_rng([]):
@@ -263,6 +289,17 @@ def inherit_weights(design: Design, teacher: Teacher, settings: InheritSettings)
     return InheritSettings(
         "generated" if settings.embeddings == "auto" else settings.embeddings, blocks=False
     )
+
+
+def _seed_table(design: Design, file: str) -> None:
+    ids = {word: id_ for id_, word in whole_words(design.tokenizer).items()}
+    if len(found := read_vectors(file, ids)) < 2:
+        raise DecoctError(
+            f"{file} has vectors for {len(found)} of the student's words. Is it in their language?"
+        )
+    note(f"Word vectors: {len(found):,} of the student's {len(ids):,} whole words have one.")
+    table = torch.stack([torch.from_numpy(vector) for vector in found.values()])
+    inherit.svd_embeddings(design.student, table, torch.tensor([ids[word] for word in found]))
 
 
 @torch.no_grad()

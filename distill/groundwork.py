@@ -21,6 +21,7 @@ from distill.data.tokens import Ragged, encode
 from distill.data.transfer import TARGET_TOKENS, Cost, TransferSet, TransferSettings, build_transfer_set
 from distill.design import Designer
 from distill.devices import choose_device
+from distill.pretraining import General
 from distill.recipe import Recipe
 from distill.report.card import public_name
 from distill.report.progress import note
@@ -44,13 +45,22 @@ class Groundwork:
         self.rules = rules_for(
             teacher.task, teacher.labels, recipe.metric or usual_metric(inputs.train[0], teacher.task)
         )
+        if recipe.general:
+            self.rules = General(teacher.task, teacher.labels, self.rules.metric)
         length = min(data.max_length, teacher.max_length)
         if length < data.max_length != DataSettings.max_length:
             note(f"The teacher reads at most {length} tokens, so data.max_length is lowered to that.")
         self.data = replace(data, max_length=length)
         self.tokenizer = plain(teacher.tokenizer, length)
         self.corpus = for_training(split(inputs, self.rules, data), self.rules, self.tokenizer)
-        self.designer = Designer(teacher, self.corpus.train.texts, length, _dimensions(recipe, teacher))
+        self.designer = Designer(
+            teacher,
+            self.corpus.train.texts,
+            length,
+            _dimensions(recipe, teacher),
+            recipe.general,
+            recipe.general and "soft" not in recipe.losses,
+        )
         # Known where the teacher was made here, from the same rows.
         self.tfidf_score: float | None = None
         self._runtimes: dict[str, CheckedRuntime] = {}

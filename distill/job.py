@@ -3,7 +3,7 @@
 files -> examples -> transfer set -> teacher signals -> student -> int8 -> model folder
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from distill.groundwork import Groundwork
 from distill.losses.objective import Objective
 from distill.outputs import reduced_vectors, start_head
 from distill.peers import ALONE, Peers, peers
+from distill.pretraining import held_out_losses, held_out_set
 from distill.pruning.cuts import Pruner
 from distill.recipe import Recipe
 from distill.recipe_sources import read_recipe, read_yaml
@@ -56,6 +57,8 @@ class Job:
     clock: plan.Clock
     pruner: Pruner | None = None
     idle: bool = False
+    # Of a general student: each term before training and after.
+    held_out: dict[str, list[float]] = field(default_factory=dict)
 
     @classmethod
     def prepare(
@@ -71,8 +74,10 @@ class Job:
         components = min(recipe.teacher.components, dimensions.width)
         reduced = replace(dimensions, width=components or dimensions.width)
         objective = Objective(design.student, recipe.losses, reduced)
+        objective.attach(design.tokenizer)
         if not (signals := objective.teacher_signals()):
-            corpus = replace(corpus, train=corpus.train.take(np.flatnonzero(corpus.train.labelled)))
+            if not objective.self_supervised:
+                corpus = replace(corpus, train=corpus.train.take(np.flatnonzero(corpus.train.labelled)))
             if not corpus.train:
                 raise DecoctError("These losses learn only from gold labels, and --data has none.")
             recipe = replace(recipe, transfer=replace(recipe.transfer, probes=0, augmented=0))
@@ -129,6 +134,8 @@ class Job:
                 else self.ground.assessor.validation(lambda: self.objective.student, self.design.tokenizer)
             )
             lessons = self._lessons(transfer, planner)
+            unseen = held_out_set(self.corpus.scored, self.ground.tokenizer) if self.recipe.general else None
+            held_out = unseen and self._lessons(unseen, planner)
         with self.clock.phase("training"):
             trainer = self._trainer(lessons, planner)
             settled = self.group.broadcast(
@@ -138,7 +145,11 @@ class Job:
             if saves:
                 write_atomically(saves / RECIPE, self.recipe.to_yaml().encode())
             run.params(self.recipe.to_data() | {"settled": {}})
+            before = held_out_losses(self.objective, held_out) if held_out else {}
             trainer.run(self._stages(trainer, lessons), saves and saves / CHECKPOINT, run.metrics, validate)
+            after = held_out_losses(self.objective, held_out) if held_out else {}
+            self.held_out = {name: [before[name], after[name]] for name in after}
+            run.metrics({f"held_out/{name}": value for name, value in after.items()})
         self.design = replace(self.design, student=self.objective.student)
         inherit.fold_embeddings(self.design.student)
         if not self.group.rank:
@@ -213,7 +224,11 @@ class Job:
         cached = None
         if planner.labeller:
             cached = label_together(planner.labeller, transfer.teacher_ids, "Labelling", self.group)
-        if cached and self.design.student.config.outputs < cached.logits.shape[1]:
+        if (
+            cached
+            and self.recipe.teacher.dimensions
+            and self.design.student.config.outputs < cached.logits.shape[1]
+        ):
             own_rows = transfer.probes.start
             cached = replace(
                 cached, logits=reduced_vectors(cached.logits, own_rows, self.design.student.config)
@@ -227,13 +242,14 @@ class Job:
         if self.recipe.inherit.embeddings == "generated" and not design.settings.checkpoint:
             known, states = lessons.probe_states(design.tokenizer.encode("").ids)
             inherit.generate_embeddings(design.student, self.ground.teacher.table[design.kept], states, known)
+        self.objective.attach(design.tokenizer)
         repeats, task = None, design.student.config.task
         if lessons.cached is not None:
             logits, own = lessons.cached.logits, lessons.transfer.probes.start
             own_rows = logits[: lessons.transfer.teacher_ids.bounds[own] if task.per_token else own]
             self.recipe = plan.settle_temperature(self.recipe, own_rows, task)
             self.objective.use(self.recipe.losses)
-            if task.continuous and not self.idle:
+            if task.continuous and not (self.idle or self.ground.designer.headless):
                 start_head(design, lessons)
             repeats = copies(logits, task) if self.ground.balances(self.recipe.transfer) else None
         self.ground.teacher.network.to(self.ground.device)
@@ -289,6 +305,7 @@ class Job:
             gpu=gpu,
             quantisation=asdict(tuning),
             tfidf_score=self.ground.tfidf_score,
+            held_out_losses=self.held_out,
         )
         result.save(folder)
         if recipe.export.precision.startswith("int"):

@@ -20,6 +20,7 @@ from distill.design import StudentSettings
 from distill.finetune.settings import FinetuneSettings
 from distill.losses.base import Loss
 from distill.losses.registry import loss_class
+from distill.losses.unsupervised import SelfSupervised
 from distill.mixes import check_mix
 from distill.teacher.labelling import TeacherSettings
 from distill.tracking import TrackingSettings
@@ -61,6 +62,8 @@ class Recipe:
     task: TaskName | None = None
     metric: str | None = None
     settled: tuple[str, ...] = ()
+    # As `decoct pretrain` makes it.
+    general: bool = False
 
     def __post_init__(self) -> None:
         for key in ("epochs", "learning_rate"):
@@ -69,8 +72,15 @@ class Recipe:
                 raise DecoctError(f"training.{key} would do nothing, as each stage has its own. Set {own}.")
         if len(pruning := [name for name, stage in self.stages.items() if stage.prune]) > 1:
             raise DecoctError(f"Only one stage can prune, and {' and '.join(pruning)} do. Choose one.")
-        if shape := self.student.asked_shape:
-            check_mix(shape, self.losses, self.prunes)
+        if self.general and self.task != "embedding":
+            raise DecoctError("`general` is for decoct pretrain, whose task is embedding. Remove it.")
+        if not self.general and all(
+            isinstance(each, SelfSupervised.Settings) for each in self.losses.values()
+        ):
+            raise DecoctError(
+                "These losses teach no task. Use decoct pretrain, or add the soft or gold loss."
+            )
+        check_mix(self.student.asked_shape, self.losses, self.inherit, self.prunes)
 
     @property
     def prunes(self) -> bool:
@@ -125,6 +135,7 @@ class Recipe:
             task=task_name(values["task"]) if values.get("task") else None,
             metric=str(values["metric"]) if values.get("metric") else None,
             settled=tuple(map(str, values.get("settled") or ())),
+            general=str(values.get("general")).lower() == "true",
         )
         prune = recipe.prune
         return recipe.pruning() if (prune.keep or 1) < 1 or prune.groups or prune.embedding_size else recipe
@@ -137,9 +148,10 @@ class Recipe:
                 content[key] = value.to_data()
             elif isinstance(value, dict):
                 content[key] = {name: plain_data(settings) for name, settings in value.items()}
-            elif key not in ("task", "metric", "settled"):
+            elif key not in ("task", "metric", "settled", "general"):
                 content[key] = plain_data(value)
         values = _by_key(content)
+        content |= {"general": True} if self.general else {}
         return content | {"settled": {key: values.get(key) for key in self.settled}}
 
     def to_yaml(self) -> str:

@@ -21,6 +21,7 @@ from distill.report.progress import note, warn
 RecipeSource = PathName | Mapping[str, Any] | None
 
 _BUILT_IN = files("distill") / "recipes"
+_GENERAL_LOSSES = {"hidden": {"weight": 3.0, "layers": "uniform"}}
 
 
 class _Loader(yaml.SafeLoader):
@@ -80,11 +81,29 @@ def read_recipe(source: RecipeSource) -> dict[str, Any]:
     built_in = {each.name.removesuffix(".yaml"): each for each in _BUILT_IN.iterdir()}
     if path.is_file():
         values = section(read_yaml(path.read_bytes(), str(source)), str(source))
+        if vectors := (inherit := section(values.get("inherit"), "inherit")).get("vectors"):
+            values["inherit"] = inherit | {"vectors": beside(path.absolute().parent, str(vectors))}
         return values | {"data": located(data_section(values.get("data")), path.absolute().parent)}
     if str(source) in built_in:
         return read_yaml(built_in[str(source)].read_bytes(), str(source))
     names = ", ".join(sorted(built_in))
     raise DecoctError(f"There is no recipe file {source}. Give a YAML file, or one of: {names}.")
+
+
+def pretraining_recipe(source: RecipeSource) -> dict[str, Any]:
+    """The plain data of `source`, with the defaults of `decoct pretrain`."""
+    values = read_recipe(source)
+    if values.get("task") not in (None, "embedding"):
+        raise DecoctError(
+            f"A general student has no task, and the recipe says {values['task']}. Remove that."
+        )
+    data = {"ignore_labels": True, "val_rows": 100} | section(values.get("data"), "data")
+    transfer = {"augmented": 0} | section(values.get("transfer"), "transfer")
+    return (
+        {"losses": copy.deepcopy(_GENERAL_LOSSES)}
+        | values
+        | {"task": "embedding", "general": True, "data": data, "transfer": transfer}
+    )
 
 
 def lasting(name: Any) -> str:

@@ -29,6 +29,7 @@ _LATER_KEYS: tuple[tuple[str, str, object], ...] = (
     ("data", "abstain", None),
     ("transfer", "balance", None),
     ("data", "sheet", None),
+    ("inherit", "vectors", None),
 )
 
 
@@ -50,6 +51,8 @@ def request_digest(recipe: Recipe, inputs: Inputs, teacher: Teacher, design: Des
             del stage["prune"]
     if design.settings.checkpoint:
         settings["student"]["checkpoint"] = weights_digest(design.student, design.tokenizer.to_str())
+    if recipe.inherit.vectors:
+        settings["inherit"]["vectors"] = weights_digest(design.student.embeddings.tokens, "")
     data = [(role, table.digest) for role, table in inputs.by_role()]
     # Unsorted, since the order of the stages matters.
     content = json.dumps([settings, teacher.digest, data, [_outside_code(name) for name in recipe.losses]])

@@ -15,7 +15,8 @@ _LEAST_TEACHER, _KEPT_WITHOUT_A_BUDGET = 5_000_000, 0.33
 def routed(recipe: Recipe, teacher: Teacher) -> Recipe:
     """To compare two texts takes knowledge of the language, which a few thousand rows do not teach."""
     budget, task = recipe.budget, teacher.task
-    if recipe.student != StudentSettings() or recipe.prunes or not (task.pairs or task.name == "embedding"):
+    compares = (task.pairs or task.name == "embedding") and not recipe.general
+    if recipe.student != StudentSettings() or recipe.prunes or not compares:
         return recipe
     # In int8 a parameter takes about a byte.
     most = min(filter(None, (budget.max_params, budget.max_size)), default=teacher.parameters)

@@ -36,6 +36,7 @@ from distill.workspace import Workspace
 from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
 
 FLAGS = ["--min-params", "150k", "--max-params", "2M", "--trials", "24", "--workers", "2", "--device", "cpu"]
+FLAGS += ["--set", "student.mixer=attention"]
 SEEDS, PASSED_OVER = (0, 1, 2), 6
 
 

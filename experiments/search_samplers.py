@@ -36,7 +36,11 @@ ARMS: dict[str, dict[str, Any]] = {
 def measure(arm: str, seed: int, options: argparse.Namespace) -> dict[str, Any]:
     out = options.work / f"{arm}-seed{seed}"
     flags = ["--min-params", str(LEAST), "--max-params", str(MOST), "--trials", "16", "--seed", str(seed)]
-    flags += [part for key, value in (SMALL | ARMS[arm]).items() for part in ("--set", f"{key}={value}")]
+    flags += [
+        part
+        for key, value in (SMALL | ARMS[arm] | {"student.mixer": "attention"}).items()
+        for part in ("--set", f"{key}={value}")
+    ]
     command = ["search", TEACHER, "--data", options.data / "train.tsv", "--out", out, *flags]
     spent = timed(command, options.work / "home")
     return {"flags": flags, **spent, "study": json.loads((out / "study.json").read_bytes())}

@@ -34,6 +34,7 @@ app = typer.Typer(
 )
 app.command()(training.distill)
 app.command()(training.finetune)
+app.command()(training.pretrain)
 app.command()(training.prune)
 app.command()(training.search)
 app.command()(training.sweep)

@@ -43,7 +43,7 @@ LatencyThreads = Annotated[
 ]
 Student = Annotated[str | None, option("NAME", "A preset, or a pretrained checkpoint to start from.")]
 Minutes = Annotated[float | None, option("N", "A limit on the whole command's time.")]
-RecipeFile = Annotated[str | None, option("FILE", "A YAML file, or tinybert, albert or labels-only.")]
+RecipeFile = Annotated[str | None, option("FILE", "A YAML file, or a built-in one such as tinybert.")]
 Settings = Annotated[list[str] | None, option("KEY=VALUE", "A recipe key. Repeatable.", "--set")]
 Plugins = Annotated[list[Path] | None, option("FILE", "A Python file to run, which registers losses.")]
 Seed = Annotated[int | None, option("N", "Seeds the weights, the dropout and the batches.")]

@@ -92,6 +92,37 @@ def finetune(
         print(*made.description(), f"The teacher is in {out}.", sep="\n")
 
 
+def pretrain(
+    out: Annotated[str, option("DIR", "The model folder to write.")],
+    teacher: options.Teacher = None,
+    data: options.Data = None,
+    val: options.Val = None,
+    test: options.Test = None,
+    max_params: options.MaxParams = None,
+    max_size: options.MaxSize = None,
+    max_latency: options.MaxLatency = None,
+    threads: options.LatencyThreads = None,
+    minutes: options.Minutes = None,
+    student: options.Student = None,
+    recipe: options.RecipeFile = None,
+    settings: options.Settings = None,
+    plugin: options.Plugins = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    sheet: options.Sheet = None,
+    text_column: options.TextColumn = None,
+    experiment: options.Experiment = None,
+    name: options.Name = None,
+    tag: options.Tags = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Make a general student from plain text, for --student.
+
+    Example: decoct pretrain sentence-transformers/all-MiniLM-L6-v2 --data articles.txt --out general
+    """
+    _train(decoct.pretrain, _arguments(locals()))
+
+
 def prune(
     model: options.Model,
     out: Annotated[str, option("DIR", "The model folder to write.")],

@@ -6,6 +6,7 @@ from operator import or_
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from compress.errors import DecoctError
@@ -16,6 +17,7 @@ from distill.data.batches import Batch
 from distill.losses.base import Loss
 from distill.losses.layers import HiddenStates
 from distill.losses.registry import loss_class
+from distill.losses.unsupervised import SelfSupervised, Tokens, check_fit
 
 _POWERS = {"rows": 0, "tokens": 1, "pairs of tokens": 2}
 
@@ -30,6 +32,17 @@ class Objective(nn.Module):
         """Takes settings that could be settled only once the teacher had spoken."""
         for name, settings in losses.items():
             self.terms[name].settings = self.settings[name] = settings
+
+    def attach(self, tokenizer: Tokenizer) -> None:
+        """Gives the self-supervised losses new heads, for the student's embeddings as they are now."""
+        for name, loss in self.self_supervised.items():
+            mixers = self.student.config.encoder.mixers
+            check_fit(name, loss.settings, [mixer.kind for mixer in mixers], mixers[0].causal)
+            loss.attach(self.student, Tokens(tokenizer))
+
+    @property
+    def self_supervised(self) -> dict[str, SelfSupervised]:
+        return {name: loss for name, loss in self.terms.items() if isinstance(loss, SelfSupervised)}
 
     def replace(self, student: Student) -> None:
         """Takes a pruned student, and builds the losses afresh for its shape."""
@@ -74,8 +87,14 @@ class Objective(nn.Module):
         """The weighted sum of the named terms, and each of them unweighted."""
         losses = [self.terms[name] for name in names]
         signals = reduce(or_, (loss.student_signals for loss in losses))
-        outputs = self.student(batch.ids, batch.mask, signals, batch.segments)
-        terms = [loss(outputs, teacher, batch).float() for loss in losses]
+        own = self.self_supervised
+        outputs = (
+            None if own.keys() >= {*names} else self.student(batch.ids, batch.mask, signals, batch.segments)
+        )
+        terms = [
+            (own[name].of(self.student, batch) if name in own else loss(outputs, teacher, batch)).float()
+            for name, loss in zip(names, losses, strict=True)
+        ]
         if shares:
             terms = [term * share for term, share in zip(terms, shares, strict=True)]
         weighted = [loss.settings.weight * term for loss, term in zip(losses, terms, strict=True)]

@@ -11,6 +11,8 @@ from compress.paths import PathName, expanded
 from distill.losses.base import Loss
 from distill.losses.labels import GoldLabels, SoftLabels
 from distill.losses.layers import AttentionScores, EmbeddingStates, HiddenStates, Relations
+from distill.losses.sentences import NextSentence, SentenceOrder
+from distill.losses.words import MaskedWords, NextWord, ReplacedWords
 
 ENTRY_POINTS = "decoct.losses"
 
@@ -21,6 +23,14 @@ _BUILT_IN: dict[str, type[Loss]] = {
     "hidden": HiddenStates,
     "attention": AttentionScores,
     "relations": Relations,
+}
+# These names were free once, so a user's own loss of the same name comes first.
+_SELF_SUPERVISED: dict[str, type[Loss]] = {
+    "masked": MaskedWords,
+    "replaced": ReplacedWords,
+    "next-word": NextWord,
+    "next-sentence": NextSentence,
+    "sentence-order": SentenceOrder,
 }
 _added: dict[str, type[Loss]] = {}
 
@@ -62,7 +72,9 @@ def loss_class(name: str) -> type[Loss]:
     installed = entry_points(group=ENTRY_POINTS)
     if name in installed.names:
         return _checked(name, installed[name].load())
-    known = [*_BUILT_IN, *_added, *sorted(installed.names)]
+    if name in _SELF_SUPERVISED:
+        return _SELF_SUPERVISED[name]
+    known = [*_BUILT_IN, *_SELF_SUPERVISED, *_added, *sorted(installed.names)]
     raise DecoctError(
         f"Unknown loss {name!r}. {suggestion(name, known)} For one of your own, add --plugin FILE."
     )

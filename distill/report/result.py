@@ -55,6 +55,7 @@ class Result:
     agreement_metric: str = "accuracy"
     cut_rows: int | None = None
     tfidf_score: float | None = None
+    held_out_losses: dict[str, list[float]] = field(default_factory=dict)
     # Under `--baseline`. It has a folder of its own, and is not stored in this one.
     baseline: "Result | None" = None
 

@@ -21,6 +21,10 @@ def table(result: Result) -> list[tuple[str, str, str, str]]:
     if r.baseline is not None:
         gain = f"distilling adds {100 * (r.score - r.baseline.score):+.1f} points"
         rows.append(("on labels alone", "", shown(r.metric, r.baseline.score), gain))
+    rows += [
+        (f"{name} loss", "", f"{after:.3g}", f"on held-out text; {before:.3g} at the start")
+        for name, (before, after) in r.held_out_losses.items()
+    ]
     return [
         *rows,
         ("agreement", "", shown(r.agreement_metric, r.agreement), _agreeing_by(r)),

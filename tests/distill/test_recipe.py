@@ -94,7 +94,7 @@ def test_a_checkpoints_shape_is_not_silently_kept_against_the_recipe():
 
 
 def test_a_missing_recipe_lists_the_built_in_ones():
-    with pytest.raises(DecoctError, match="albert, labels-only, tinybert"):
+    with pytest.raises(DecoctError, match=r"albert, .*labels-only, .*tinybert"):
         recipe("tinybret")
 
 
