@@ -21,6 +21,7 @@ _AMOUNT = re.compile(r"((?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(e\+?\d{
 
 # A larger body is not worth having at the price of more of its vocabulary than this leaves.
 _LEAST_VOCABULARY = 0.75
+_USEFUL_TOKENS, _FOR_EACH_SEEN = 12_000, 4
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,12 @@ class Fitter:
         sizes = range(smallest, min(config.vocab_size, self.vocabulary.largest) + 1)
         fitting = bisect_right(sizes, False, key=lambda n: bool(self._excess(replace(config, vocab_size=n))))
         return replace(config, vocab_size=sizes[fitting - 1])
+
+    def width_for_labels(self, config: StudentConfig) -> int:
+        """With more labels than numbers for a token, words that the text never shows give way to width."""
+        useful = max(_USEFUL_TOKENS, _FOR_EACH_SEEN * self.vocabulary.seen)
+        affordable = config.vocab_size * config.embedding_size // useful // 8 * 8
+        return max(config.embedding_size, min(affordable, config.outputs, config.hidden_size - 8))
 
     def check(self, config: StudentConfig, name: str) -> None:
         if excess := self._excess(config):

@@ -214,6 +214,9 @@ class Designer:
             config, _ = size_start(self.config(shape), fitter, prune, export.format, described, own, False)
         else:
             config = fitter.trim(self.config(shape), described)
+            if chosen and not settings.shape.keys() & {"vocab_size", "embedding_size"}:
+                shape = replace(shape, embedding_size=fitter.width_for_labels(config))
+                config = fitter.trim(self.config(shape), described)
         resolved = StudentSettings(name, None, vars(replace(shape, vocab_size=config.vocab_size)))
         return Design(Student(config), *_trimmed(fitter.vocabulary, config), resolved, prune)
 
