@@ -80,9 +80,8 @@ def distil(
                 note("The model is within the budget already, so it is neither pruned nor trained.")
                 few = replace(job.recipe.transfer, rows=1, probes=0, augmented=0)
                 job = replace(job, recipe=replace(job.recipe, transfer=few), idle=True)
-        elif recipe.budget.max_latency:
-            # Timed again, a resumed run might come to another student than its checkpoint's.
-            begun = workspace.left_by(request, RECIPE)
+        elif (begun := workspace.left_by(request, RECIPE)) or recipe.budget.max_latency:
+            # Timed again, or by a later release's rules, a resumed run might come to another student.
             student = Recipe.from_data(read_recipe(begun)).student if begun else fit_latency(recipe, ground)
             job = Job.prepare(recipe, ground, clock, student)
         result = _run(job, workspace, request, parent)
