@@ -1,20 +1,14 @@
-"""The commands that run a model or read a file."""
+"""The commands that run a model or read a file. Each imports its own parts, so that --help is quick."""
 
-import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import decoct
 from compress.errors import DecoctError
-from compress.runtime.predictor import Predictor
-from compress.runtime.tagger import entities
-from compress.task import Input, sides
 from decoct.cli.options import (
     IgnoreLabels,
     Json,
@@ -31,15 +25,6 @@ from decoct.cli.options import (
     option,
     pairs,
 )
-from decoct.cli.streams import stdin_batches
-from decoct.inference import check_takes_pairs, takes_pairs
-from distill.answering import Answering
-from distill.data.examples import Example
-from distill.data.readers import Sheet as Rows
-from distill.prediction_files import check_out, is_spreadsheet, save_lines, save_table, write_lines
-from distill.report import evaluation
-from distill.report.printable import printable
-from distill.report.progress import note, warn
 
 
 def predict(
@@ -64,6 +49,11 @@ def predict(
 
     Example: decoct predict tiny "a quiet triumph"
     """
+    from decoct.cli.typed import answer
+    from distill.answering import Answering
+    from distill.prediction_files import check_out, write_lines
+    from distill.report.progress import warn
+
     if text and data:
         raise DecoctError("Give texts or --data, not both.")
     if text and len(text) == 1 and os.path.isfile(text[0]):  # noqa: PTH113 (pathlib's raises on a long text)
@@ -90,14 +80,7 @@ def predict(
         )
     if out:
         check_out(out, overwrite, ())
-    answering = Answering(predictor := decoct.load(model, threads), top_k, min_score)
-    batches = _typed(predictor, text, as_pairs)
-    if out and is_spreadsheet(out):
-        save_table(out, answering.beside([Rows.of(list(chain.from_iterable(batches)))]))
-    elif out:
-        save_lines(out, map(answering.stream, batches))
-    else:
-        write_lines(sys.stdout, map(answering.stream, batches))
+    answer(Answering(decoct.load(model, threads), top_k, min_score), text, as_pairs, out)
 
 
 def evaluate(
@@ -122,6 +105,8 @@ def evaluate(
 
     Example: decoct evaluate tiny --data test.csv
     """
+    from distill.report import evaluation
+
     given, prefix = pairs(settings, "--set"), "data.label_map."
     if (quotes := given.pop("tracking.row_text", "").lower()) not in ("", "true", "false"):
         raise DecoctError(f"tracking.row_text is true or false, not {quotes!r}.")
@@ -159,6 +144,8 @@ def inspect(
 
     Example: decoct inspect tiny "a quiet triumph" --out attention.png
     """
+    from distill.report.progress import note
+
     result = decoct.inspect(model, text if pair is None else (text, pair), out, teacher, overwrite=overwrite)
     for (ours, theirs), row in zip(result.mapping.items(), result.similarity, strict=True):
         print(f"student layer {ours} resembles teacher layer {theirs} (CKA {row[theirs - 1]:.2f})")
@@ -181,57 +168,6 @@ def data(
     """
     columns = {"pair_column": pair_column, "label_column": label_column, "sheet": sheet}
     table = decoct.data(file, task=task, text_column=text_column, ignore_labels=ignore_labels, **columns)
-    if as_json:
-        rows = [_shown(example) for example in table.examples]
-        print(json.dumps(vars(table) | {"rows": len(rows), "examples": rows}))
-        return
-    print(*map(printable, table.describe().split("\n")), sep="\n")
-    for example in table.examples[:3]:
-        texts = " | ".join(f"{text[:80]!r}{'...' * (len(text) > 80)}" for text in sides(example.input))
-        gold = f" -> {printable(_gold(example), 100)}" if example.has_gold else ""
-        print(f"line {example.line}: {texts}{gold}")
+    from decoct.cli.rows import show
 
-
-def _typed(predictor: Predictor, texts: list[str] | None, as_pairs: bool) -> Iterator[Iterable[Input]]:
-    """In batches: the arguments or, if there are none, the lines of stdin."""
-    if as_pairs:
-        check_takes_pairs(predictor)
-    as_pairs |= predictor.task.pairs
-    if texts and not any("\t" in text for text in texts):
-        if as_pairs:
-            return iter([_in_twos(texts)])
-        if predictor.either and predictor.task.name == "regression" and len(texts) % 2 == 0:
-            note("Each text is scored alone. For a model of pairs, such as a reranker, add --pairs.")
-    batches = [texts] if texts else stdin_batches()
-    return ([_input(line, predictor, as_pairs) for line in batch] for batch in batches)
-
-
-def _in_twos(texts: list[str]) -> list[Input]:
-    if len(texts) % 2:
-        raise DecoctError(
-            f"Pairs take an even number of texts, not {len(texts)}. Give each its second, and each in quotes."
-        )
-    return list(zip(texts[::2], texts[1::2], strict=True))
-
-
-def _input(line: str, predictor: Predictor, as_pairs: bool) -> Input:
-    first, tab, second = line.partition("\t")
-    if as_pairs and line and not tab:
-        raise DecoctError(f"A pair is two texts with a tab between them, and {line[:60]!r} has none.")
-    return (first.strip(), second.strip()) if as_pairs or (tab and takes_pairs(predictor)) else line
-
-
-def _gold(example: Example) -> str:
-    if example.answers is not None:
-        return "; ".join(dict.fromkeys(repr(answer.text) for answer in example.answers)) or "no answer"
-    if example.tags is not None:
-        words = example.text.split(" ")
-        found = (f"{' '.join(words[first:stop])} ({kind})" for kind, first, stop in entities(example.tags))
-        return "; ".join(found) or "no entities"
-    return example.label or ", ".join(example.labels or ()) or "no labels"
-
-
-def _shown(example: Example) -> dict[str, Any]:
-    found = {key: getattr(example, key) for key in ("text", "pair", "label", "labels", "tags")}
-    answers = None if example.answers is None else [answer._asdict() for answer in example.answers]
-    return {key: value for key, value in (found | {"answers": answers}).items() if value is not None}
+    show(table, as_json)

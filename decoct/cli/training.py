@@ -11,8 +11,6 @@ import decoct
 from compress.errors import DecoctError
 from decoct.cli import options
 from decoct.cli.options import flag, option
-from distill.report import summary
-from distill.report.result import Result
 
 Made = TypeVar("Made")
 
@@ -247,7 +245,9 @@ def ui(port: Annotated[int, option("N", "5000 by default.")] = 5000) -> None:
     decoct.ui(port)
 
 
-def _train(function: Callable[..., Result], arguments: dict[str, Any]) -> None:
+def _train(function: Callable[..., "decoct.Result"], arguments: dict[str, Any]) -> None:
+    from distill.report import summary
+
     if result := _together(function, arguments):
         print(f"{summary.as_text(result)}\nThe model is in {arguments['out']}.")
 

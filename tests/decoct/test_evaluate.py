@@ -108,7 +108,8 @@ def test_without_gold_the_teacher_is_the_truth(rows, saved):
 def test_the_whole_report_needs_only_a_light_install():
     script = (
         "import sys, decoct.cli as cli; "
-        "assert not sys.modules.keys() & set(cli._NOT_IN_A_LIGHT_INSTALL); "
+        # Any of the last three would double the time of --help.
+        "assert not sys.modules.keys() & {*cli._NOT_IN_A_LIGHT_INSTALL, 'numpy', 'rich', 'tokenizers'}; "
         # A recent typer brings pydantic with it, and parses with it.
         "absent = set(cli._NOT_IN_A_LIGHT_INSTALL) - {'pydantic', 'annotated_types'}; "
         "sys.modules.update(dict.fromkeys(absent)); cli.main()"

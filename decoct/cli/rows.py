@@ -1,0 +1,38 @@
+"""What `decoct data` prints."""
+
+import json
+from typing import Any
+
+from compress.runtime.tagger import entities
+from compress.task import sides
+from distill.data.examples import Example
+from distill.data.readers import Table
+from distill.report.printable import printable
+
+
+def show(table: Table, as_json: bool) -> None:
+    if as_json:
+        rows = [_shown(example) for example in table.examples]
+        print(json.dumps(vars(table) | {"rows": len(rows), "examples": rows}))
+        return
+    print(*map(printable, table.describe().split("\n")), sep="\n")
+    for example in table.examples[:3]:
+        texts = " | ".join(f"{text[:80]!r}{'...' * (len(text) > 80)}" for text in sides(example.input))
+        gold = f" -> {printable(_gold(example), 100)}" if example.has_gold else ""
+        print(f"line {example.line}: {texts}{gold}")
+
+
+def _gold(example: Example) -> str:
+    if example.answers is not None:
+        return "; ".join(dict.fromkeys(repr(answer.text) for answer in example.answers)) or "no answer"
+    if example.tags is not None:
+        words = example.text.split(" ")
+        found = (f"{' '.join(words[first:stop])} ({kind})" for kind, first, stop in entities(example.tags))
+        return "; ".join(found) or "no entities"
+    return example.label or ", ".join(example.labels or ()) or "no labels"
+
+
+def _shown(example: Example) -> dict[str, Any]:
+    found = {key: getattr(example, key) for key in ("text", "pair", "label", "labels", "tags")}
+    answers = None if example.answers is None else [answer._asdict() for answer in example.answers]
+    return {key: value for key, value in (found | {"answers": answers}).items() if value is not None}
