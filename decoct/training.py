@@ -170,7 +170,8 @@ def pretrain(
         raise DecoctError('Name the folder to write the model in, as in out="general".')
     from distill.recipe_sources import pretraining_recipe
 
-    return distill(**arguments | {"recipe": pretraining_recipe(recipe)})
+    arguments["recipe"] = pretraining_recipe(recipe)
+    return distill(**arguments)
 
 
 def prune(

@@ -152,10 +152,7 @@ class Designer:
         else:
             design = self._from_preset(settings, self.fitter(budget, export.precision), export, prune)
         if self.headless:
-            last = design.student.head.classifier
-            last.load_state_dict(
-                {"weight": torch.eye(last.in_features), "bias": torch.zeros(last.in_features)}
-            )
+            design.student.head.pass_through()
         if export.format == "transformers" and (found := obstacles(design.student.config)):
             raise DecoctError(
                 f"With --format transformers, this student cannot have {', '.join(found)}. "

@@ -151,6 +151,8 @@ class Groundwork:
 def _dimensions(recipe: Recipe, teacher: Teacher) -> int | None:
     if (asked := recipe.teacher.dimensions) and teacher.task.name != "embedding":
         raise DecoctError(f"--dimensions is for embeddings, and the task is {teacher.task.name}.")
+    if asked and recipe.general and "soft" not in recipe.losses:
+        raise DecoctError("teacher.dimensions needs the soft loss, which alone trains the student's head.")
     if asked and asked > (most := teacher.dimensions.labels):
         raise DecoctError(f"--dimensions must be at most the teacher's {most}, not {asked}.")
     return asked

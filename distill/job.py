@@ -27,7 +27,7 @@ from distill.groundwork import Groundwork
 from distill.losses.objective import Objective
 from distill.outputs import reduced_vectors, start_head
 from distill.peers import ALONE, Peers, peers
-from distill.pretraining import held_out_losses, held_out_set
+from distill.pretraining import HELD_OUT_TOKENS, held_out_losses, held_out_set
 from distill.pruning.cuts import Pruner
 from distill.recipe import Recipe
 from distill.recipe_sources import read_recipe, read_yaml
@@ -76,10 +76,10 @@ class Job:
         objective = Objective(design.student, recipe.losses, reduced)
         objective.attach(design.tokenizer)
         if not (signals := objective.teacher_signals()):
+            if not (recipe.general or corpus.train.labelled.any()):
+                raise DecoctError("These losses learn the task only from gold labels, and --data has none.")
             if not objective.self_supervised:
                 corpus = replace(corpus, train=corpus.train.take(np.flatnonzero(corpus.train.labelled)))
-            if not corpus.train:
-                raise DecoctError("These losses learn only from gold labels, and --data has none.")
             recipe = replace(recipe, transfer=replace(recipe.transfer, probes=0, augmented=0))
         # Some architectures do not show their attention, and say so only when asked for it.
         ids, mask, segments = batch_inputs(
@@ -178,8 +178,8 @@ class Job:
         assessor, teacher, sample = self.ground.assessor, self.ground.teacher, self.ground.sample
         checked = self.ground.runtime(settings if stored else replace(settings, runtime="torch"))
         student, labeller = self.design.student.to(self.ground.device), None
-        speed = plan.training_speed(student, sample, self.ground.device)
-        student_scoring = assessor.scored_ids.tokens / speed
+        speed = plan.training_speed(self.objective, sample, self.ground.device)
+        student_scoring = (assessor.scored_ids.tokens + HELD_OUT_TOKENS * self.recipe.general) / speed
 
         def scoring() -> float:
             return assessor.unread_tokens() / checked.torch_speed + student_scoring
@@ -313,7 +313,8 @@ class Job:
             recipe = replace(recipe, export=export).settled_from(self.asked)
         (folder / RECIPE).write_text(recipe.to_yaml(), encoding="utf-8")
         start, tables = recipe.student.checkpoint, self.ground.inputs.by_role()
-        card = model_card(result, student.config, teacher.labels, teacher.name, start, tables)
+        taught = bool(self.objective.teacher_signals()) or not recipe.general
+        card = model_card(result, student.config, teacher.labels, teacher.name, start, tables, taught)
         (folder / CARD).write_text(card, encoding="utf-8", errors="replace")
         workspace.publish()
         return result

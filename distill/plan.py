@@ -8,16 +8,21 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from torch import nn
 
 from compress import cost
 from compress.errors import DecoctError
 from compress.model.student import Student
+from compress.paths import expanded
 from compress.task import Task
+from distill.data.batches import Batch
 from distill.data.tokens import Ragged
 from distill.devices import autocast, trains_in_bf16, wait_for
 from distill.home import home
 from distill.losses.labels import SoftLabels, fitting_temperature
+from distill.losses.objective import Objective
 from distill.recipe import Recipe
+from distill.report.origin import saved_recipe
 from distill.report.progress import duration, note, size, warn
 from distill.teacher.labelling import Labeller
 from distill.teacher.shelf import make_room
@@ -30,7 +35,7 @@ GOLD_ONLY_TOKENS = 1_500_000
 RECOVERY_FLOPS, _LEAST_RECOVERY_EPOCHS = 1e14, 0.1
 BATCH_TOKENS, STEPS_AN_EPOCH = (128, 2048), 32
 # Over the hidden size, the learning rate. Inherited weights need less, and so does a post-norm stack.
-_RATE_TIMES_WIDTH = {"pre": 0.5, "post": 0.1, "pretrained": 0.04}
+_RATE_TIMES_WIDTH = {"pre": 0.5, "post": 0.1, "pretrained": 0.04, "general": 0.25}
 _HIGHEST_RATE = 0.008
 
 # Under `--minutes`: the rows worth splitting, the epochs to leave time for, and the share of time to plan on.
@@ -136,8 +141,11 @@ def rows_for_the_clock(recipe: Recipe, rows: int, device: torch.device) -> Recip
 
 def learning_rate(recipe: Recipe, student: Student) -> float:
     """By rule. `recipe.inherit` must be settled."""
-    pretrained = recipe.student.checkpoint or recipe.inherit.blocks
-    rate = _RATE_TIMES_WIDTH["pretrained" if pretrained else student.config.norm] / student.config.hidden_size
+    start, kind = recipe.student.checkpoint, str(student.config.norm)
+    if start or recipe.inherit.blocks:
+        general = start and kind == "pre" and saved_recipe(expanded(start)).get("general")
+        kind = "general" if general else "pretrained"
+    rate = _RATE_TIMES_WIDTH[kind] / student.config.hidden_size
     return float(f"{min(rate, _HIGHEST_RATE):.2g}")
 
 
@@ -212,20 +220,26 @@ def shortened(recipe: Recipe, share: float) -> Recipe:
     )
 
 
-def training_speed(student: Student, sample: Ragged, device: torch.device) -> float:
+def training_speed(objective: Objective, sample: Ragged, device: torch.device) -> float:
     """Roughly, in tokens a second, on rows as long as the one that an average token of `sample` is in."""
+    student, own = objective.to(device).eval().student, objective.self_supervised.values()
+    for module in student.modules():
+        # cuDNN gives no gradients otherwise.
+        module.training = isinstance(module, nn.RNNBase)
     length = min(int((sample.lengths**2).sum() // sample.tokens), student.config.max_length)
     tokens = 2048 if device.type != "cpu" or cost.flops(student.config, 1) < 2e6 else 256
     ids = torch.zeros((max(1, tokens // length), length), dtype=torch.int64, device=device)
-    seconds = []
+    mask, seconds = ids == 0, []
     for _ in range(3):
         started = time.perf_counter()
         with autocast(device, trains_in_bf16(device, student.config.hidden_size)):
-            logits = student.eval()(ids, ids == 0).logits
-        logits.sum().backward()
+            terms = [loss.of(student, Batch(ids + loss.tokens.ordinary[0], mask, ids[:, 0])) for loss in own]
+            if len(own) < len(objective.terms):
+                terms.append(student(ids, mask).logits.sum().float())
+        torch.stack(terms).sum().backward()
         wait_for(device)
         seconds.append(time.perf_counter() - started)
-    student.zero_grad()
+    objective.eval().zero_grad()
     return ids.numel() / (min(seconds) * _STEP_OVERHEAD)
 
 

@@ -20,8 +20,7 @@ from distill.losses.objective import Objective
 from distill.tasks.similarity import Embedding
 from distill.teacher.signals import Lessons
 
-# Long enough for a few sentences, and short enough that attention is not the cost.
-_PIECE_TOKENS, _HELD_OUT_TOKENS = 62, 30_000
+HELD_OUT_TOKENS = 30_000
 
 
 class General(Embedding):
@@ -35,9 +34,9 @@ class General(Embedding):
 def held_out_set(rows: Rows, tokenizer: Tokenizer) -> TransferSet:
     """A seeded sample of their pieces, for `held_out_losses` and never for training."""
     cut = _cut(rows.texts, tokenizer)
-    cut = cut.take(np.random.default_rng(0).permutation(len(cut))[:_HELD_OUT_TOKENS])
+    cut = cut.take(np.random.default_rng(0).permutation(len(cut))[:HELD_OUT_TOKENS])
     ids = encode(tokenizer, cut.texts)
-    taken = np.arange(ids.prefix_within(_HELD_OUT_TOKENS))
+    taken = np.arange(ids.prefix_within(HELD_OUT_TOKENS))
     return TransferSet(cut.take(taken), ids.take(taken), range(0), TransferSettings())
 
 
@@ -50,14 +49,13 @@ def held_out_losses(objective: Objective, lessons: Lessons) -> dict[str, float]:
         torch.manual_seed(0)
         for rows in map(batches.rows, range(len(batches) if names else 0)):
             shares = objective.shares(names, batches.lengths[rows], batches.lengths)
-            total += objective.eval()(*lessons.batch(rows, objective.teacher_signals(names)), names, shares)[
-                1
-            ].cpu()
+            lesson = lessons.batch(rows, objective.teacher_signals(names))
+            total += objective.eval()(*lesson, names, shares)[1].cpu()
     return {name: round(value, 4) for name, value in zip(names, total.tolist(), strict=True)}
 
 
 def _cut(texts: Sequence[Input], tokenizer: Tokenizer) -> Rows:
-    whole, most = plain(tokenizer), min(_PIECE_TOKENS, tokenizer.truncation["max_length"] - 3)
+    whole, most = plain(tokenizer), tokenizer.truncation["max_length"] - 2
     parts: list[Input] = [
         s[start:end] for text in texts for s in sides(text) for start, end in pieces(s, whole, most)
     ]

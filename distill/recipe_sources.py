@@ -22,6 +22,10 @@ RecipeSource = PathName | Mapping[str, Any] | None
 
 _BUILT_IN = files("distill") / "recipes"
 _GENERAL_LOSSES = {"hidden": {"weight": 3.0, "layers": "uniform"}}
+# Long enough for a few sentences, and short enough that attention is not the cost.
+_GENERAL_DATA = {"ignore_labels": True, "val_rows": 100, "max_length": 64}
+# What makes a classic model what it is, whatever its size.
+_STRUCTURE = ("mixer", "causal", "kernel", "depth", "sharing", "groups")
 
 
 class _Loader(yaml.SafeLoader):
@@ -38,7 +42,8 @@ def compose(
     source: RecipeSource, student: str | None, settings: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> Recipe:
     """Text in `settings` is read as on the command line: `[4, 2]` is a list, and `null` is nothing."""
-    changes: list[tuple[str, object]] = [("student", _student_section(student))] if student else []
+    values = read_recipe(source)
+    changes: list[tuple[str, object]] = [("student", _student_section(student, values))] if student else []
     changes += [(key, typed(key, value)) for key, value in settings.items()] + list(flags.items())
 
     def changed(values: dict[str, Any]) -> Recipe:
@@ -49,7 +54,6 @@ def compose(
         still = [key for key in values["settled"] if not {key, key.split(".")[0]} & {*given}]
         return Recipe.from_data(values | {"settled": still})
 
-    values = read_recipe(source)
     unsettled, settled = without_settled(values)
     if not settled:
         return changed(unsettled)
@@ -97,7 +101,7 @@ def pretraining_recipe(source: RecipeSource) -> dict[str, Any]:
         raise DecoctError(
             f"A general student has no task, and the recipe says {values['task']}. Remove that."
         )
-    data = {"ignore_labels": True, "val_rows": 100} | section(values.get("data"), "data")
+    data = _GENERAL_DATA | section(values.get("data"), "data")
     transfer = {"augmented": 0} | section(values.get("transfer"), "transfer")
     return (
         {"losses": copy.deepcopy(_GENERAL_LOSSES)}
@@ -121,12 +125,13 @@ def _grounds(recipe: Recipe, saved: Recipe) -> tuple[object, ...]:
     return (recipe.teacher.name, recipe.metric, device, list(recipe.losses), recipe.prune, *sections)
 
 
-def _student_section(name: str) -> dict[str, str]:
+def _student_section(name: str, recipe: dict[str, Any]) -> dict[str, Any]:
     if name not in PRESETS:
         return {"checkpoint": lasting(name)}
     if is_model_folder(Path(name)):
         warn(f"--student {name} is the preset. To start from the folder of that name, give ./{name}.")
-    return {"preset": name}
+    own = section(without_settled(recipe)[0].get("student"), "student") if recipe.get("general") else {}
+    return {"preset": name} | {key: own[key] for key in _STRUCTURE if key in own}
 
 
 def typed(key: str, value: object) -> object:

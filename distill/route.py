@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from distill.design import StudentSettings
+from distill.losses.unsupervised import SelfSupervised
 from distill.recipe import Recipe
 from distill.report.progress import note
 from distill.teacher.model import Teacher
@@ -17,6 +18,8 @@ def routed(recipe: Recipe, teacher: Teacher) -> Recipe:
     budget, task = recipe.budget, teacher.task
     compares = (task.pairs or task.name == "embedding") and not recipe.general
     if recipe.student != StudentSettings() or recipe.prunes or not compares:
+        return recipe
+    if recipe.inherit.vectors or any(isinstance(s, SelfSupervised.Settings) for s in recipe.losses.values()):
         return recipe
     # In int8 a parameter takes about a byte.
     most = min(filter(None, (budget.max_params, budget.max_size)), default=teacher.parameters)

@@ -74,8 +74,8 @@ def written(path: Path, rows: Iterator[str], count: int) -> Path:
 def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
     teacher, student, found = work / "teacher", work / "67k-rows", dict[str, Any]()
     if not teacher.exists():
-        flags = ["--data", data / "train.tsv", "--set", "finetune.epochs=0.3", "--out", teacher]
-        watched(["finetune", BASE, *flags], work)
+        files: list[str | Path] = ["--data", data / "train.tsv", "--out", teacher]
+        watched(["finetune", BASE, *files, "--set", "finetune.epochs=0.3"], work)
     if name not in TRAINING and not student.exists():
         measure("67k-rows", data, work)
     if name in TRAINING:

@@ -19,6 +19,13 @@ class Head(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
         self.classifier = nn.Linear(size, config.outputs)
 
+    def pass_through(self) -> None:
+        """Starts each layer as the identity, for a head that no loss will train."""
+        for layer in (self.pooler, self.classifier):
+            if isinstance(layer, nn.Linear):
+                nn.init.eye_(layer.weight)
+                nn.init.zeros_(layer.bias)
+
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
         states = states if self.task.per_token else pool(states, mask, self.pooling)
         logits = self.classifier(self.dropout(self.activation(self.pooler(states))))

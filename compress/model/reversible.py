@@ -34,7 +34,7 @@ class Reversible(torch.autograd.Function):
     ) -> Any:
         kind, written, read, found = states.device.type, states, states, {}
         ctx.halves, ctx.layers, ctx.weights, ctx.notes = halves, layers, weights, []
-        ctx.autocast = (kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
+        ctx.dtype, ctx.autocast = torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
         for number, half in enumerate(halves, 1):
             random = _random_state(states.device)
             change, record = half(read, None)
@@ -50,7 +50,8 @@ class Reversible(torch.autograd.Function):
     def backward(ctx: Any, *given: Tensor | None) -> Any:
         read, written = ctx.saved_tensors
         to_read = to_written = torch.zeros_like(read)
-        to_weights, by_layer = [None] * len(ctx.weights), dict(zip(ctx.layers, given, strict=True))
+        to_weights: list[Tensor | None] = [None] * len(ctx.weights)
+        by_layer = dict(zip(ctx.layers, given, strict=True))
         for number in range(len(ctx.halves), 0, -1):
             if (gradient := by_layer.get(number / 2)) is not None:
                 to_read, to_written = to_read + gradient / 2, to_written + gradient / 2
@@ -59,7 +60,7 @@ class Reversible(torch.autograd.Function):
             with (
                 torch.enable_grad(),
                 _drawing(random, read.device),
-                torch.autocast(*ctx.autocast, cache_enabled=False),
+                torch.autocast(read.device.type, ctx.dtype, ctx.autocast, cache_enabled=False),
             ):
                 change = ctx.halves[number - 1](read, record)[0]
             inner, *found = torch.autograd.grad(change, [read, *ctx.weights], to_written, allow_unused=True)

@@ -57,7 +57,7 @@ class Residual(nn.Module):
         states = states + self.dropout(change)
         return states if self.pre_norm else self.norm(states)
 
-    def half(self, context: Any, states: Tensor, record: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def change(self, context: Any, states: Tensor, record: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """As half of a reversible layer. An FFN has no context."""
         if context is None:
             return self.dropout(self.layer(self.norm(states))), None
@@ -96,8 +96,8 @@ class Stack(nn.Module):
     def _reversibly(self, states: Tensor, contexts: list[Any], layers: list[int]) -> dict[int, Tensor]:
         halves = []
         for step in self.passes:
-            halves.append(partial(self.mixers[step.mixer].half, contexts[step.mixer]))
-            halves.append(partial(self.ffns[step.ffn].half, None))
+            halves.append(partial(self.mixers[step.mixer].change, contexts[step.mixer]))
+            halves.append(partial(self.ffns[step.ffn].change, None))
         weights = [weight for weight in self.parameters() if weight.requires_grad]
         if torch.is_grad_enabled() and weights:
             # The streams are in float32, or what is subtracted would not be what was added.

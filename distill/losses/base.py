@@ -9,6 +9,8 @@ from compress.model.outputs import Dimensions, Outputs, Signals
 from compress.settings import NonNegative
 from distill.data.batches import Batch
 
+MeanOver = Literal["rows", "tokens", "pairs of tokens"]
+
 
 class Loss(nn.Module):
     """One term of the objective. Parameters that it owns are trained with the student, and never shipped.
@@ -24,7 +26,7 @@ class Loss(nn.Module):
     student_signals = Signals()
     teacher_signals = Signals()
     # What the term is a mean over. By this, the parts of a batch that is split add up to the whole.
-    mean_over: Literal["rows", "tokens", "pairs of tokens"] = "rows"
+    mean_over: MeanOver = "rows"
 
     def __init__(self, settings: Any, student: Dimensions, teacher: Dimensions) -> None:
         super().__init__()

@@ -35,10 +35,15 @@ class _OnPairs(SelfSupervised):
         for ids, real, ends in zip(batch.ids.cpu(), text, stops, strict=True):
             if row := ids[real].tolist():
                 cut = 1 + draws.choice(ends[real][:-1].nonzero().flatten().tolist() or range(len(row) - 1))
-                halves.append((row[:cut], row[cut:]))
+                # A stop at the end of one part alone would give the order away.
+                stop = ends[real].tolist()
+                halves.append(
+                    (row[: max(1, cut - stop[cut - 1])], row[cut : max(cut + 1, len(row) - stop[-1])])
+                )
         rows, labels, room = [], [], max(2, max_length - len(before + between + after))
-        for number, whole in enumerate(halves):
-            first, second = self.spoilt(halves, number) if draws.random() < 0.5 else whole
+        for number in range(len(halves)):
+            whole, spoilt = self.choices(halves, number)
+            first, second = spoilt if draws.random() < 0.5 else whole
             labels.append(int((first, second) != whole))
             first = first[-max(room // 2, room - len(second)) :]
             start, end = before + first + between, second[: room - len(first)] + after
@@ -52,19 +57,22 @@ class _OnPairs(SelfSupervised):
         )
         return Batch(ids, mask == 1, torch.tensor(labels, device=ids.device), segments)
 
-    def spoilt(self, halves: list[Pair], number: int) -> Pair:
+    def choices(self, halves: list[Pair], number: int) -> tuple[Pair, Pair]:
+        """The pair as it was, and spoilt."""
         raise NotImplementedError
 
 
 class NextSentence(_OnPairs):
     """Whether the second part is another row's (BERT, Devlin et al., 2019)."""
 
-    def spoilt(self, halves: list[Pair], number: int) -> Pair:
-        return halves[number][0], halves[number - 1][1]
+    def choices(self, halves: list[Pair], number: int) -> tuple[Pair, Pair]:
+        (first, own), other = halves[number], halves[number - 1][1]
+        # A batch's rows are about equally long, so a pair of another length would stand out.
+        return (first, own[: len(other)]), (first, other[: len(own)])
 
 
 class SentenceOrder(_OnPairs):
     """Whether the two parts are swapped, which their topic cannot tell (ALBERT, Lan et al., 2020)."""
 
-    def spoilt(self, halves: list[Pair], number: int) -> Pair:
-        return halves[number][1], halves[number][0]
+    def choices(self, halves: list[Pair], number: int) -> tuple[Pair, Pair]:
+        return halves[number], halves[number][::-1]

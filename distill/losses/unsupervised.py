@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import groupby
@@ -17,11 +18,14 @@ from compress.model.config import Side
 from compress.model.outputs import Signals
 from compress.model.student import BERT_INITIAL_STD, Student
 from distill.data.batches import Batch
-from distill.losses.base import Loss
+from distill.data.columns import UNSPACED
+from distill.losses.base import Loss, MeanOver
 
 # A shorter row, such as a probe, is no running text.
 _FEWEST_TOKENS = 3
 _MASKS, _STOPS = ("[MASK]", "<mask>"), {*".!?。！？"}
+# Where a mark shows the start of a word. In a script without spaces, each piece is a word.
+_INNER = re.compile(rf"[^\W_Ġ{UNSPACED}]")
 
 
 class Tokens(nn.Module):
@@ -43,7 +47,7 @@ class Tokens(nn.Module):
             "special": special,
             "ordinary": (~special).nonzero().flatten(),
             "continues": torch.tensor(
-                [p.startswith(inner) if inner else p[:1].isalnum() and p[0] != "Ġ" for p in pieces]
+                [p.startswith(inner) if inner else bool(_INNER.match(p)) for p in pieces]
             ),
             "stops": torch.tensor([piece.lstrip("Ġ▁") in _STOPS for piece in pieces]),
         }
@@ -73,7 +77,7 @@ class SelfSupervised(Loss):
             """Why such a student cannot learn from this loss; empty if it can."""
             return "needs a mixer, or no token sees another" if set(mixers) == {"none"} else ""
 
-    mean_over = "tokens"
+    mean_over: MeanOver = "tokens"
 
     def attach(self, student: Student, tokens: Tokens) -> None:
         """Builds its heads."""

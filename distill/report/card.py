@@ -27,13 +27,16 @@ def model_card(
     teacher: str,
     checkpoint: str | None,
     tables: Sequence[tuple[str, Table]],
+    taught: bool = True,
 ) -> str:
+    """Of a general student that is not `taught`, the teacher gave the tokenizer and no signal."""
+    made = "distilled from" if taught else "pretrained on text alone, with the tokenizer of"
     header, *rows = (f"| {' | '.join(row)} |" for row in table(result))
     start = f", starting from {code(public_name(checkpoint))}" if checkpoint else ""
     paragraphs = [
         f"---\npipeline_tag: {RULES[config.task.name].pipeline_tag}\ntags: [decoct, distillation, onnx]\n---",
         f"# {code(result.folder.name)}",
-        opening(config.task, labels, f"distilled from {code(public_name(teacher))}{start}"),
+        opening(config.task, labels, f"{made} {code(public_name(teacher))}{start}"),
         "\n".join([header, "| --- | ---: | ---: | --- |", *rows]),
         f"{' '.join(footnotes(result))} The CPU: {result.hardware['cpu']}, {result.hardware['cores']} cores.",
         *usage(config.task),

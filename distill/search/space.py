@@ -25,6 +25,7 @@ VOCABULARY, LENGTH, RATE = "student.vocab_size", "student.max_length", "training
 MIXER = "student.mixer"
 # LSH pays only on thousands of tokens, and no mixer at all is the floor.
 _MIXERS = ("attention", "lstm", "gru", "gated-conv", "dilated-conv", "separable-conv")
+_NEED_ATTENTION = ("prune.", "losses.attention.", "losses.relations.", "export.format")
 # The other sections decide what the teacher reads, which all trials share.
 _SEARCHABLE = ("student", "inherit", "losses", "training", "stages", "prune", "export")
 _NOT_SEARCHABLE = ("training.device", "student.checkpoint")
@@ -40,7 +41,7 @@ def space_of(job: Job, search: SearchSettings, sizes: Sizes, fixed: Collection[s
     if "attention" in job.recipe.losses:
         # That loss needs the teacher's number of heads.
         space.pop("student.heads", None)
-    if job.asked.prunes or job.asked.export.format == "transformers" or not _takes_any_mixer(job):
+    if not _takes_any_mixer(job, search):
         space.pop(MIXER, None)
     if "student.preset" in search.space:
         space = {key: axis for key, axis in space.items() if key == LENGTH or not key.startswith("student.")}
@@ -114,7 +115,11 @@ def _shape_axes(job: Job, sizes: Sizes) -> Space:
     }
 
 
-def _takes_any_mixer(job: Job) -> bool:
+def _takes_any_mixer(job: Job, search: SearchSettings) -> bool:
+    if job.asked.prunes or job.asked.export.format == "transformers":
+        return False
+    if any(key.startswith(_NEED_ATTENTION) for key, axis in search.space.items() if axis is not None):
+        return False
     return not any(loss.student_signals.attention for loss in job.objective.terms.values())
 
 

@@ -77,7 +77,7 @@ class Labeller:
         source = {"teacher": teacher.digest, "runtime": runtime.name, "device": runtime.device.type}
         self._stores = [Store(source | {"signal": "logits"}, teacher.dimensions.labels, "<f4")]
         self._projections = []
-        for layer, projection in zip(layers, fitted, strict=True):
+        for layer, projection in zip(layers, list[np.ndarray](fitted), strict=True):
             identity = source | {
                 "signal": f"hidden {layer}",
                 "basis": hashlib.sha256(projection.tobytes()).hexdigest(),

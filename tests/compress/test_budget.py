@@ -95,6 +95,15 @@ def config_of(preset):
     return PRESETS[preset].config(outputs=2, max_length=64)
 
 
+@pytest.mark.parametrize(
+    ("labels", "tokens", "width"), [(2, 24_000, 24), (40, 24_000, 40), (77, 24_000, 48), (77, 9_000, 24)]
+)
+def test_many_labels_trade_unseen_tokens_for_a_wider_table(labels, tokens, width):
+    config = Shape(tokens, embedding_size=24).config(outputs=labels, max_length=64)
+
+    assert fitter().width_for_labels(config) == width
+
+
 @pytest.mark.parametrize("limit", ["max_params", "max_size"])
 def test_the_vocabulary_fills_the_budget_to_the_token(limit):
     exact = replace(config_of("tiny"), vocab_size=180)

@@ -53,6 +53,13 @@ def test_a_step_is_in_bf16_and_fused_and_never_waits_for_the_gpu(
     assert seen == {(torch.bfloat16, True)}
 
 
+@pytest.mark.parametrize("mixer", ["lstm", "gru", "gated-conv", "lsh"])
+def test_other_mixers_train_with_a_self_supervised_loss(teacher_folder, files, tmp_path, mixer):
+    settings = toys.quick({"student.mixer": mixer, "losses.masked.weight": 0.1})
+
+    assert decoct.distill(teacher_folder, files / "train.csv", tmp_path / "a", settings=settings).score > 0.9
+
+
 def test_every_loss_runs_with_the_teacher_on_line(teacher_folder, files, tmp_path):
     result = decoct.distill(
         teacher_folder, files / "train.csv", tmp_path / "tiny", settings=toys.quick(EVERY_LOSS), minutes=5

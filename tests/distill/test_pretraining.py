@@ -56,6 +56,7 @@ def test_a_classic_recipe_lowers_its_own_held_out_loss(pretrain, tmp_path, recip
     before, after = next(iter(result.held_out_losses.values()))
     assert after < 0.85 * before
     assert result.quantisation["drift"] < 0.01
+    assert "pretrained on text alone" in (result.folder / "README.md").read_text()
 
 
 def test_a_stopped_run_resumes_to_the_same_weights_with_the_same_masks(pretrain, tmp_path, monkeypatch):
@@ -152,3 +153,15 @@ def test_a_pretraining_recipe_is_for_that_command():
     assert compose(pretraining_recipe("bert"), None, {}, {}).general
     with pytest.raises(decoct.DecoctError, match="Use decoct pretrain"):
         compose("bert", None, {}, {})
+
+
+def test_a_preset_sizes_a_classic_recipe_and_leaves_its_mixer():
+    shape = compose(pretraining_recipe("elmo"), "nano", {}, {}).student.asked_shape
+
+    assert (shape.mixer, shape.sharing, shape.hidden_size) == ("lstm", "none", 32)
+
+
+def test_self_supervision_does_not_stand_in_for_missing_labels(teacher_folder, tmp_path):
+    recipe, texts = {"losses": {"gold": {}, "masked": {}}}, [text for text, _ in toys.sentences(100, 0)]
+    with pytest.raises(decoct.DecoctError, match="only from gold labels"):
+        decoct.distill(teacher_folder, texts, tmp_path / "a", recipe=recipe)

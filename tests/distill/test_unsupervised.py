@@ -79,7 +79,7 @@ def test_the_masked_loss_is_the_cross_entropy_at_the_chosen_places(window):
 @pytest.mark.parametrize("mixer", ["attention", "lstm", "gated-conv"])
 def test_the_next_word_loss_is_that_of_reading_each_prefix_and_each_suffix_alone(mixer):
     student, loss = built("next-word", {"mixer": mixer}, direction="both")
-    batch, terms = batch_of(["the film is so good", "a b c", "probe"[0]]), []
+    batch, terms = batch_of(["the film is so good", "a b c", "p"]), []
     for row, length in zip(batch.ids[:2], batch.mask.sum(1), strict=False):
         for at in range(1, length):
             for part, side, end, wanted in ((row[:at], "back", -1, at), (row[at:length], "ahead", 0, at - 1)):
@@ -105,9 +105,9 @@ def test_a_generators_right_guess_counts_as_the_original():
 
 @pytest.mark.parametrize("name", ["next-sentence", "sentence-order"])
 def test_pairs_are_cut_after_a_sentence_and_framed_as_the_tokenizer_does(name):
-    parts = [(f"the {noun} .", f"a {noun} is good") for noun in toys.NOUNS] * 20
+    parts = [(f"the {noun}", f"a {noun} is good") for noun in toys.NOUNS] * 20
 
-    made = built(name)[1].pairs(batch_of([" ".join(each) for each in parts]), 16)
+    made = built(name)[1].pairs(batch_of([f"{first} . {second} ." for first, second in parts]), 16)
 
     for number, ((first, second), label) in enumerate(zip(parts, made.labels, strict=True)):
         spoilt = (first, parts[number - 1][1]) if name == "next-sentence" else (second, first)
@@ -118,6 +118,12 @@ def test_pairs_are_cut_after_a_sentence_and_framed_as_the_tokenizer_does(name):
         ]
     assert 0.4 < made.labels.float().mean() < 0.6
     assert built(name)[1].pairs(batch_of(["a " * 14] * 20), 16).ids.shape[1] == 16
+
+
+def test_the_length_of_a_pair_does_not_tell_whether_it_is_spoilt():
+    made = built("next-sentence")[1].pairs(batch_of(["a . b c d e", "f g h i . j"] * 20), 16)
+
+    assert made.mask.sum(1).tolist() == [5, 8] * 20 and 0 < made.labels.sum() < 40
 
 
 @pytest.mark.parametrize("name", NAMES)
