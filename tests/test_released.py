@@ -10,21 +10,54 @@ from distill.recipe_sources import compose
 from distill.report.result import Result
 from distill.teacher.model import load_teacher
 
-FOLDER = Path(__file__).parent / "released" / "format-1"
-TEXTS = ["the film is good", "the plot is very dull , and zzz"]
-LOGITS = [[2.9593, -2.2435], [-3.9188, 3.5009]]
+RELEASED = Path(__file__).parent / "released"
+# Texts, and the logits that each folder gave when it was written. Format 3 has every mixer, reversibly.
+GAVE = {
+    "format-1": (
+        ["the film is good", "the plot is very dull , and zzz"],
+        [[2.9593, -2.2435], [-3.9188, 3.5009]],
+    ),
+    "format-3": (
+        [("the film is good", "the plot is very dull"), ("the plot is dull", "the film is good , and zzz")],
+        [[-6.3276, 5.2633], [3.4790, -3.2221]],
+    ),
+}
 
 
-def test_its_graph_gives_the_answers_that_it_gave():
-    np.testing.assert_allclose(decoct.load(FOLDER).logits(TEXTS), LOGITS, atol=1e-3)
+@pytest.mark.parametrize("name", GAVE)
+def test_its_graph_and_its_float_weights_give_the_answers_that_they_gave(name):
+    folder, (texts, logits) = RELEASED / name, GAVE[name]
+
+    np.testing.assert_allclose(decoct.load(folder).logits(texts), logits, atol=1e-3)
+    np.testing.assert_allclose(load_teacher(str(folder)).predictor().logits(texts), logits, atol=0.05)
 
 
-def test_its_float_weights_mean_what_they_meant():
-    np.testing.assert_allclose(load_teacher(str(FOLDER)).predictor().logits(TEXTS), LOGITS, atol=0.05)
+@pytest.mark.parametrize("opened", [decoct.load, lambda folder: load_teacher(str(folder)).predictor()])
+def test_a_tagger_finds_the_entities_that_it_found(opened):
+    [found] = opened(RELEASED / "format-2").predict(["the film is very good the plots is dull"])
+
+    assert [(each["label"], each["text"]) for each in found["entities"]] == [
+        ("thing", "film"),
+        ("opinion", "very good"),
+        ("thing", "plots"),
+        ("opinion", "dull"),
+    ]
 
 
-def test_its_recipe_and_figures_read():
-    recipe = compose(FOLDER / "recipe.yaml", None, {}, {})
+def test_a_recipe_keeps_its_values():
+    recipe = compose(RELEASED / "format-1" / "recipe.yaml", None, {}, {})
 
     assert (recipe.training.learning_rate, recipe.losses["soft"].temperature) == pytest.approx((0.016, 3.3))
-    assert Result.load(FOLDER).params == 10_962
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "params"),
+    [
+        ("format-1", "classification", 10_962),
+        ("format-2", "tagging", 11_061),
+        ("format-3", "classification", 10_498),
+    ],
+)
+def test_its_recipe_and_figures_read(name, task, params):
+    assert compose(RELEASED / name / "recipe.yaml", None, {}, {}).task == task
+    assert Result.load(RELEASED / name).params == params
