@@ -33,6 +33,8 @@ _WIKIPEDIA = "--data {data}/wikitext2/valid.txt"
 RUNS = {
     "banking-teacher": f"finetune {MINILM} {_INTENTS}",
     "banking": f"distill {{work}}/banking-teacher {_INTENTS} --max-params 1M",
+    "banking-long": f"distill {{work}}/banking-teacher {_INTENTS} --max-params 1M "
+    "--set transfer.augmented=130000 --set training.epochs=6",
     "rare": f"distill {MINILM} {_THINNED} --metric macro_f1 --max-params 1M",
     "little": f"distill --data {{made}}/banking-little.csv {_BANKING}",
     "pairs-teacher": f"finetune {MINILM} {_STSB}",
@@ -50,8 +52,8 @@ RUNS = {
 def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
     out, home = work / name, work / "home"
     command = [part.format(data=data, made=work / "data", work=work) for part in RUNS[name].split()]
-    if f"{name}-teacher" in RUNS and not (work / f"{name}-teacher").exists():
-        measure(f"{name}-teacher", data, work)
+    if (teacher := Path(command[1])).parent == work and not teacher.exists():
+        measure(teacher.name, data, work)
     # A run that resumed would not be timed whole.
     shutil.rmtree(out.with_suffix(".partial"), ignore_errors=True)
     spent = timed([*command, "--out", out, "--overwrite"], home)
