@@ -9,7 +9,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 from compress.errors import DecoctError
 from compress.paths import expanded
 from distill.search.locks import open_locks
-from distill.tracking import without_secrets
+from distill.tracking import check_password, without_secrets
 
 DATABASE = "study.db"
 _FORMS = "--storage takes postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE"
@@ -19,17 +19,19 @@ def storage_url(given: str | None, out: Path) -> str:
     """By default, a SQLite file in the study's folder."""
     if given is None:
         return _sqlite(out / DATABASE)
+    check_password(given)
+    misfit = DecoctError(f"{_FORMS}, not {without_secrets(given, given)!r}.")
     try:
         url = make_url(given)
     except (ArgumentError, ValueError):
-        raise DecoctError(f"{_FORMS}, not {without_secrets(given)!r}.") from None
+        raise misfit from None
     if url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
         path = expanded(url.database).absolute()
         if not path.parent.is_dir():
             raise DecoctError(f"--storage names a file in {path.parent}, which is not a folder.")
         return _sqlite(path)
     if url.get_backend_name() not in ("postgresql", "postgres"):
-        raise DecoctError(f"{_FORMS}, not {without_secrets(given)!r}.")
+        raise misfit
     drivers = [url.drivername.partition("+")[2]] if "+" in url.drivername else ["psycopg", "psycopg2"]
     if not (driver := next(filter(find_spec, drivers), None)):
         raise DecoctError("PostgreSQL needs a driver: pip install 'psycopg[binary]'")
@@ -38,7 +40,7 @@ def storage_url(given: str | None, out: Path) -> str:
         open_locks(text).close()
     except SQLAlchemyError as error:
         cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-        raise DecoctError(without_secrets(f"Cannot open --storage {given} ({cause}).")) from None
+        raise DecoctError(without_secrets(f"Cannot open --storage {given} ({cause}).", given)) from None
     return text
 
 

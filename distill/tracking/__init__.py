@@ -3,7 +3,7 @@
 The only importer of mlflow, which takes seconds to load and so waits until a run opens.
 """
 
-from distill.tracking.location import artifact_root, tracking_uri, without_secrets
+from distill.tracking.location import artifact_root, check_password, tracking_uri, without_secrets
 from distill.tracking.models import fetch_model
 from distill.tracking.opening import TrackingSettings, amend, attach, latest_experiment, send_unsent, track
 from distill.tracking.run import Run
@@ -14,6 +14,7 @@ __all__ = [
     "amend",
     "artifact_root",
     "attach",
+    "check_password",
     "fetch_model",
     "latest_experiment",
     "send_unsent",

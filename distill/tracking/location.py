@@ -4,7 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from compress.errors import DecoctError
 from distill.home import home
+
+_SECRET_KEY = re.compile(r"(?i)\b(\w*password|pwd|token)=[^&\s]+")
+# The scheme may be missing, or lack a slash.
+_CREDENTIALS = re.compile(r"(?:[\w+]+://?(?!/))?([^/:]*:(?![/\\]).*@)")
 
 
 def tracking_uri() -> str:
@@ -33,11 +38,23 @@ def artifact_root() -> Path:
     return (Path(database).resolve().parent if database else home()) / "artifacts"
 
 
-def without_secrets(text: str) -> str:
-    """Hides the credentials of any address in the text."""
+def without_secrets(text: str, address: str | None = None) -> str:
+    """Hides the credentials of any address in the text, and those of `address` however it is misspelt.
+
+    By default, that is the tracking store's.
+    """
+    address = os.environ.get("MLFLOW_TRACKING_URI", "") if address is None else address
+    text, address = (_SECRET_KEY.sub(r"\1=***", each) for each in (text, address))
+    if found := _CREDENTIALS.match(address):
+        text = text.replace(found[1], "")
     # A third slash starts a file's path, where an @ is only a character.
-    text = re.sub(r"://(?!/)\S*@", "://", text)
-    return re.sub(r"(?i)\b(password|pwd|token)=[^&\s]+", r"\1=***", text)
+    return re.sub(r"://(?!/)\S*@", "://", text)
+
+
+def check_password(address: str) -> None:
+    """SQLAlchemy ends a password at its first @, and would look the rest up as a host."""
+    if re.match(r"[^:/]+://[^:/]*:[^@]*@[^?]*@", address):
+        raise DecoctError(f"The password for {without_secrets(address, address)} has an @. Write it as %40.")
 
 
 def failure(error: Exception) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock
 
 from distill.report.progress import note, warn
-from distill.tracking.location import artifact_root, failure, is_database, tracking_uri
+from distill.tracking.location import artifact_root, check_password, failure, is_database, tracking_uri
 from distill.tracking.unsent import KEY_PREFIX, KEY_TAG
 
 # Set around each call, unless the user has. By default a dead server is retried for four minutes,
@@ -111,6 +111,7 @@ def _new_client(uri: str) -> Any:
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
         from sqlalchemy import NullPool, create_engine
 
+        check_password(uri)
         artifacts = artifact_root()
         artifacts.parent.mkdir(parents=True, exist_ok=True)
         # MLflow would retry a database that it cannot open for 100 s.

@@ -19,6 +19,7 @@ from distill.tracking import (
     amend,
     artifact_root,
     attach,
+    check_password,
     latest_experiment,
     track,
     tracking_uri,
@@ -426,6 +427,26 @@ def test_where_runs_and_files_go(tmp_path, monkeypatch):
 )
 def test_without_secrets(text, shown):
     assert without_secrets(text) == shown
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("http://ada:two words@db", "http://db"),
+        ("ada:secret@db:5000", "db:5000"),
+        ("postgresql://db:5432/runs?password=a@b", "postgresql://db:5432/runs?password=***"),
+        ("sqlite:///C:/ada@corp/mlflow.db", "sqlite:///C:/ada@corp/mlflow.db"),
+    ],
+)
+def test_the_stores_own_password_is_hidden_however_it_is_written(monkeypatch, address, shown):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+    assert without_secrets(f"at {address} failed") == f"at {shown} failed"
+
+
+def test_a_password_with_an_at_sign_is_not_taken_for_a_host():
+    check_password("postgresql://ada@corp:secret@db/runs?application_name=a@b")
+    with pytest.raises(DecoctError, match=r"^The password for postgresql://db/runs has an @"):
+        check_password("postgresql://ada:top@secret@db/runs")
 
 
 def test_hardware():

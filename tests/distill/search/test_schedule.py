@@ -140,6 +140,10 @@ def test_a_bad_storage_is_refused_without_showing_its_password(tmp_path):
     cases = {
         f"postgresql://me:secret@127.0.0.1:{free_port()}/x": "Cannot open --storage",
         "mysql://me:secret@127.0.0.1/x": "takes postgresql://",
+        f"postgresql://me:my secret@127.0.0.1:{free_port()}/x": "Cannot open --storage",
+        f"postgresql://me@127.0.0.1:{free_port()}/x?sslpassword=secret": "Cannot open --storage",
+        "me:secret@127.0.0.1": "takes postgresql://",
+        "postgresql:/me:secret@127.0.0.1/x": "takes postgresql://",
         "study.db": "takes postgresql://",
         f"sqlite:///{tmp_path}/no/study.db": "not a folder",
     }
