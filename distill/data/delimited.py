@@ -91,8 +91,24 @@ def _is_quoted(file: TextFile, delimiter: str) -> bool:
                 if all(line.count(delimiter) == len(row.cells) - 1 for line in lines):
                     return False
     except DecoctError:
+        if _has_a_cell_over_lines(file, delimiter):
+            raise
         return False
     return True
+
+
+def _has_a_cell_over_lines(file: TextFile, delimiter: str) -> bool:
+    """Whether quotes join lines into one whole row, so that reading them as characters would break it."""
+    width, opened = 0, 0
+    for cells in (row.cells for row in _rows(file, delimiter, quoted=False) if any(row.cells)):
+        if opened and cells[0].endswith('"') and opened + len(cells) - 1 == width > 1:
+            return True
+        width = max(width, len(cells))
+        if cells[-1].startswith('"') and cells[-1].count('"') % 2:
+            opened = len(cells)
+        elif len(cells) > 1:
+            opened = 0
+    return False
 
 
 def _delimiter(head: list[str], columns: Columns, is_table: bool) -> str | None:

@@ -23,6 +23,7 @@ PAIR_LABEL_NAMES = name_set("isduplicate duplicate quality paraphrase isparaphra
 LIST_NAMES = name_set("tags categories classes topics genres intents emotions labelids labelnames")
 
 _FRACTION = re.compile(r"[-+]?\d*[.,]\d*[1-9].*")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Gold(Protocol):
@@ -50,12 +51,28 @@ class Label:
         return replace(example, label=label) if label and label != self.blank else example
 
 
-def label_in(column: Column, rows: list[Row], columns: Columns, is_pair: bool) -> Gold:
+def label_in(source: str, column: Column, rows: list[Row], columns: Columns, is_pair: bool) -> Gold:
     if column.is_nested or columns.task == "multi-label":
         return Listed.of(column, rows, in_text=columns.task == "multi-label")
     # MNLI and SNLI write a dash where the annotators did not agree.
     blank = "-" if is_pair and column.key == "goldlabel" else ""
-    return Label((column.index,), is_pair or columns.task in ("regression", "embedding"), blank)
+    if is_number := is_pair or columns.task in ("regression", "embedding"):
+        _refuse_thousands(source, column.index, rows)
+    return Label((column.index,), is_number, blank)
+
+
+def _refuse_thousands(source: str, column: int, rows: list[Row]) -> None:
+    """Either mark is read as a decimal one, unless the other numbers suggest that it is not."""
+    numbers = [(row.line, cell) for row in rows if NUMBER.fullmatch(cell := row.cell(column))]
+    has_hundreds = any(re.fullmatch(r"[-+]?[1-9]\d\d", cell) for _, cell in numbers)
+    for mark, other in (",.", ".,"):
+        marked = [(line, cell) for line, cell in numbers if mark in cell]
+        doubted = any(other in cell for _, cell in numbers) or (mark == "," and has_hundreds)
+        if marked and doubted and all(_THOUSANDS.fullmatch(cell) for _, cell in marked):
+            raise DecoctError(
+                f"{source}, line {marked[0][0]}: the {mark!r} in {marked[0][1]} could mark thousands or "
+                "decimals. Save the column with no thousands separators, and one kind of decimal mark."
+            )
 
 
 def find_labels(
@@ -78,7 +95,7 @@ def find_labels(
             f"{source}: the label could be any of {listed(found)}. "
             f"Name it with --label-column, or pass --ignore-labels.{several}"
         )
-    return label_in(found[0], rows, columns, is_pair) if found else None
+    return label_in(source, found[0], rows, columns, is_pair) if found else None
 
 
 def _named_classes(table: list[Column]) -> list[Column]:

@@ -16,6 +16,10 @@ SPREAD_ROWS = 500
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
+class Numeral(str):
+    """A number of JSON's. It keeps its spelling, since it may be a text or a label."""
+
+
 class Row(NamedTuple):
     """Cells have no space around them. A blank line between records has no cells at all."""
 

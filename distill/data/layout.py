@@ -151,5 +151,5 @@ def _gold(
         # A title repeats as a class does. A column that says it is a label is kept, to be reported.
         rest = by_name(rest, LABEL_NAMES[:1])
     if label:
-        return label_in(label, rows, columns, is_pair=bool(pair))
+        return label_in(source, label, rows, columns, is_pair=bool(pair))
     return find_labels(source, rest, rows, columns, is_pair=bool(pair))

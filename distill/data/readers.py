@@ -234,7 +234,12 @@ def _examples(
 
 def _is_furniture(row: Row, header: Row | None) -> bool:
     """Files that were joined repeat their header; with one column, that word may be a text."""
-    return header is not None and (row.line < header.line or (row.cells == header.cells and header.reach > 1))
+    if header is None or row.line < header.line:
+        return header is not None
+    alike = (
+        ours.casefold() == theirs.casefold() for ours, theirs in zip(row.cells, header.cells, strict=True)
+    )
+    return len(row.cells) == len(header.cells) and all(alike) and header.reach > 1
 
 
 def _example(grid: Grid, layout: Layout, row: Row, keep_empty: bool) -> Example | None:

@@ -12,7 +12,7 @@ from distill.data.answers import is_squad, squad_questions
 from distill.data.columns import ANSWER_NAMES, NUMBER, WORDS_NAMES, expects_one_text, name_key
 from distill.data.decoding import TextFile
 from distill.data.examples import Columns
-from distill.data.grid import Grid, Row, as_cell, is_nested, row_of
+from distill.data.grid import Grid, Numeral, Row, as_cell, is_nested, row_of
 from distill.data.words import TAG_NAMES, is_one_sentence
 
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
@@ -24,8 +24,7 @@ Numbered = Iterable[tuple[int, Any]]
 
 _LIST_NAMES = WORDS_NAMES.union(*TAG_NAMES, *ANSWER_NAMES)
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a]*")
-# Numbers keep their spelling, since they are text or labels here.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_DECODER = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral, parse_constant=lambda _: None)
 
 
 def is_json(file: TextFile) -> bool:
@@ -187,22 +186,27 @@ def record_grid(name: str, form: str, records: Callable[[], Numbered], known: Se
     names = list(known)
     by_key: dict[Any, int] = {}
 
-    def column_of(key: Any) -> int:
-        if key not in by_key:
-            keys = [name_key(name) for name in names]
-            if name_key(str(key)) not in keys:
-                keys.append(name_key(str(key)))
+    def column_of(key: Any, apart: bool = False) -> int:
+        if apart or key not in by_key:
+            keys = [] if apart else [name_key(name) for name in names]
+            by_key[key] = keys.index(name_key(str(key))) if name_key(str(key)) in keys else len(names)
+            if by_key[key] == len(names):
                 names.append(str(key))
-            by_key[key] = keys.index(name_key(str(key)))
             if len(names) > MAX_KEYS:
-                raise DecoctError(f"{name} has over {MAX_KEYS:,} keys. Give one object for each row.")
+                raise DecoctError(
+                    f"{name} has over {MAX_KEYS:,} keys. "
+                    "Give one object for each row, with its labels as a list under one key."
+                )
         return by_key[key]
 
     def rows() -> Iterator[Row]:
         for line, record in records():
             record = record._asdict() if hasattr(record, "_asdict") else record
             if isinstance(record, Mapping):
-                values = {column_of(key): value for key, value in record.items()}
+                values: dict[int, Any] = {}
+                for key, value in record.items():
+                    # Spellings of a name are one column, unless one record has both.
+                    values[column_of(key, apart=column_of(key) in values)] = value
                 yield row_of(line, [values.get(column) for column in range(len(names))])
             elif is_nested(record):
                 names.extend([""] * (len(record) - len(names)))

@@ -11,7 +11,7 @@ from typing import Any
 
 from compress.errors import DecoctError
 from distill.data.columns import NUMBER
-from distill.data.grid import as_cell, is_nested
+from distill.data.grid import Numeral, as_cell, is_nested
 
 SUFFIXES = (".csv", ".tsv", ".xlsx")
 _MOST_ROWS, _MOST_CHARACTERS = 1_048_576, 32_767
@@ -35,7 +35,7 @@ def write_csv(path: Path, rows: Iterable[Sequence[Any]], delimiter: str) -> None
         return _text(value).replace(".", ",") if is_european else no_formula(_text(value))
 
     with path.open("w", newline="", encoding="utf-8-sig", errors="replace") as file:
-        csv.writer(file, delimiter=delimiter).writerows(map(cell, row) for row in rows)
+        csv.writer(file, delimiter=delimiter).writerows(map(cell, map(_numbered, row)) for row in rows)
 
 
 def write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
@@ -60,10 +60,20 @@ def write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
 
     try:
         for line, row in enumerate(rows, 1):
-            sheet.append([cell(value, line) for value in row])
+            sheet.append([cell(_numbered(value), line) for value in row])
     finally:
         # Only saving closes the sheet's scratch file.
         book.save(path)
+
+
+def _numbered(value: Any) -> Any:
+    """With JSON's numbers as numbers again, where that loses no figure."""
+    if isinstance(value, Numeral):
+        number = float(value)
+        return int(value) if f"{number:.0f}" == value else number if repr(number) == value else value
+    if isinstance(value, dict):
+        return {key: _numbered(each) for key, each in value.items()}
+    return list(map(_numbered, value)) if isinstance(value, list) else value
 
 
 def _is_native(value: Any) -> bool:

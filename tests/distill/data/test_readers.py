@@ -13,11 +13,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from openpyxl import load_workbook
 
 from compress.errors import DecoctError
 from distill.data import records
 from distill.data.examples import Columns, Example
-from distill.data.readers import as_sources, read_examples, stream_examples
+from distill.data.readers import as_sources, open_sheet, read_examples, stream_examples
+from distill.report.spreadsheet import write_workbook
 
 ROOT = Path(__file__).parents[3]
 SHARED = ROOT.parent / "shared" / "data"
@@ -412,3 +414,45 @@ def test_benchmark_files(file, rows, columns, classes):
 def test_benchmark_files_without_a_header_in_another_encoding(save, file, encoding):
     body = (SHARED / file).read_text(encoding="utf-8").split("\n", 1)[1]
     assert read_examples(save(body, Path(file).name, encoding)).digest == read_examples(SHARED / file).digest
+
+
+@pytest.mark.parametrize("layout", ["{0}\t{1}", "{1}\t{0}"])
+@pytest.mark.parametrize(("order", "line"), [((0, 1), 4), ((1, 0), 2)])
+def test_a_bare_quote_beside_a_cell_of_two_lines_is_an_error(save, layout, order, line):
+    texts = ['"first line\nsecond line"', '"Jaws" is great']
+    rows = [("text", "label"), *((texts[n], "good") for n in order), ("plain", "bad")]
+    with pytest.raises(DecoctError, match=f"line {line}: a quoted cell"):
+        read_examples(save("\n".join(layout.format(*row) for row in rows), "data.tsv"))
+
+
+@pytest.mark.parametrize(
+    ("scores", "read"),
+    [
+        (["1,200", "950.5"], None),
+        (["1,200", "950"], None),
+        (["1.200", "4,5"], None),
+        (["4,750", "3"], ["4.750", "3"]),
+        (["1.125", "950"], ["1.125", "950"]),
+    ],
+)
+def test_thousands_are_not_taken_for_decimals(save, scores, read):
+    path, columns = save(f"text;score\na b;{scores[0]}\nc d;{scores[1]}\n"), Columns(task="regression")
+    if read:
+        assert [example.label for example in read_examples(path, columns).examples] == read
+    else:
+        with pytest.raises(DecoctError, match=r"line 2: .* could mark thousands"):
+            read_examples(path, columns)
+
+
+def test_a_header_repeated_in_another_case_is_skipped(save):
+    assert pairs(save("text,label\none,a\nText,Label\ntwo,b\n")) == [("one", "a"), ("two", "b")]
+
+
+def test_a_sheet_of_json_keeps_alike_keys_apart_and_numbers_as_numbers(save, tmp_path):
+    row = '{"text": "good", "userId": 1, "user_id": "007", "more": {"n": [1.5]}, "id": 12345678901234567891}'
+    sheet = open_sheet(save(row, "data.jsonl"), Columns())
+    write_workbook(tmp_path / "out.xlsx", [sheet.names, *(values for values, _ in sheet.rows)])
+    assert list(load_workbook(tmp_path / "out.xlsx").active.values) == [
+        ("text", "userId", "user_id", "more", "id"),
+        ("good", 1, "007", '{"n": [1.5]}', "12345678901234567891"),
+    ]
