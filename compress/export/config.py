@@ -7,7 +7,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from compress.model.config import LATER, StudentConfig
-from compress.runtime.folder import FORMAT_VERSION, GRAPH, MODEL_TYPE
+from compress.runtime.folder import FORMAT_VERSION, GRAPH, MODEL_TYPE, WEIGHTS, checksum
 from compress.settings import plain_data
 from compress.task import ONE_LABEL
 
@@ -16,7 +16,10 @@ def bytes_beside_the_graph(config: StudentConfig, labels: Sequence[str], tokeniz
     return len(config_json(config, labels)) + len(tokenizer.to_str().encode())
 
 
-def config_json(config: StudentConfig, labels: Sequence[str]) -> bytes:
+def config_json(
+    config: StudentConfig, labels: Sequence[str], graph: bytes = b"", weights: bytes = b""
+) -> bytes:
+    """Its length does not depend on `graph` and `weights`."""
     shape = _in_use(plain_data(config))
     task = shape.pop("task")
     content = {
@@ -27,6 +30,7 @@ def config_json(config: StudentConfig, labels: Sequence[str]) -> bytes:
         "labels": list(labels),
         "max_length": config.max_length,
         "graphs": {"model": GRAPH},
+        "crc32": {GRAPH: checksum([graph]), WEIGHTS: checksum([weights])},
         "shape": shape,
     }
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())

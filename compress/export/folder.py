@@ -10,16 +10,26 @@ from tokenizers import Tokenizer
 from compress.export.config import config_json
 from compress.model.config import StudentConfig
 from compress.model.student import Student
-from compress.runtime.folder import CONFIG, GRAPH, TOKENIZER, WEIGHTS, damaged, read_config, task_of
+from compress.runtime.folder import (
+    CONFIG,
+    GRAPH,
+    TOKENIZER,
+    WEIGHTS,
+    check_intact,
+    damaged,
+    read_config,
+    task_of,
+)
 from compress.settings import parse
 
 
 def save_student(
     folder: Path, student: Student, tokenizer: Tokenizer, labels: Sequence[str], graph: bytes
 ) -> None:
-    (folder / CONFIG).write_bytes(config_json(student.config, labels))
+    weights = save({name: tensor.contiguous() for name, tensor in student.state_dict().items()})
+    (folder / CONFIG).write_bytes(config_json(student.config, labels, graph, weights))
     (folder / TOKENIZER).write_bytes(tokenizer.to_str().encode())
-    (folder / WEIGHTS).write_bytes(save({name: t.contiguous() for name, t in student.state_dict().items()}))
+    (folder / WEIGHTS).write_bytes(weights)
     (folder / GRAPH).write_bytes(graph)
 
 
@@ -34,4 +44,5 @@ def load_student(folder: Path) -> Student:
         student.load_state_dict(load_file(folder / WEIGHTS))
     except Exception as error:
         raise damaged(folder / WEIGHTS, error) from None
+    check_intact(folder, WEIGHTS)
     return student.eval()

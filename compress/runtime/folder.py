@@ -1,6 +1,9 @@
 """The model folder's layout, and reading its config. Imports only the standard library."""
 
 import json
+import zlib
+from collections.abc import Iterable
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, get_args
 
@@ -44,6 +47,21 @@ def read_config(folder: Path) -> dict[str, Any]:
 def task_of(config: dict[str, Any]) -> Task:
     flags = {key: bool(config.get(key)) for key in ("pairs", "normalised", "abstains")}
     return Task(config["task"], thresholds=tuple(config.get("thresholds", ())), **flags)
+
+
+def checksum(chunks: Iterable[bytes]) -> str:
+    return f"{reduce(lambda so_far, chunk: zlib.crc32(chunk, so_far), chunks, 0):08x}"
+
+
+def check_intact(folder: Path, name: str) -> None:
+    """Changed weights still load, and answer wrongly. A folder need not have checksums."""
+    if isinstance(known := _config(folder).get("crc32"), dict) and name in known:
+        with (folder / name).open("rb") as file:
+            if checksum(iter(partial(file.read, 1 << 20), b"")) != known[name]:
+                raise DecoctError(
+                    f"{folder / name} has changed since it was written. Copy the model folder again, whole; "
+                    f"or if you changed it, remove crc32 from {CONFIG}."
+                )
 
 
 def damaged(path: Path, error: Exception) -> DecoctError:

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from compress.runtime.answerer import Answerer
 from compress.runtime.classifier import Classifier, MultiLabeller, Regressor
 from compress.runtime.embedder import Embedder
-from compress.runtime.folder import CONFIG, GRAPH, TOKENIZER, damaged, read_config, task_of
+from compress.runtime.folder import CONFIG, GRAPH, TOKENIZER, check_intact, damaged, read_config, task_of
 from compress.runtime.predictor import Predictor
 from compress.runtime.session import feed, open_session
 from compress.runtime.tagger import Tagger
@@ -32,6 +32,7 @@ def load_predictor(folder: Path, threads: int = 1) -> Predictor:
         session = open_session(folder / GRAPH, threads)
     except Exception as error:
         raise damaged(folder / GRAPH, error) from None
+    check_intact(folder, GRAPH)
     ones, task = lru_cache(1024)(partial(np.ones, dtype=np.int64)), task_of(config)
     tokenizer, labels = load_tokenizer(folder), config["labels"]
     if labels and isinstance(width := session.get_outputs()[0].shape[-1], int) and width != len(labels):

@@ -14,6 +14,7 @@ import pytest
 import torch
 
 import decoct
+from compress.export.folder import load_student
 from compress.model.outputs import Outputs
 from compress.model.shapes import Shape
 from compress.model.student import Student
@@ -186,6 +187,17 @@ def test_a_damaged_or_newer_folder_is_refused_by_name(distilled, tmp_path, file,
 
     with pytest.raises(decoct.DecoctError, match=f"mine.*{words}"):
         decoct.load(folder)
+
+
+@pytest.mark.parametrize(("file", "read"), [("model.onnx", decoct.load), ("model.safetensors", load_student)])
+def test_changed_weights_are_refused_though_they_would_load(distilled, tmp_path, file, read):
+    folder = shutil.copytree(distilled.folder, tmp_path / "mine")
+    content = bytearray((folder / file).read_bytes())
+    content[len(content) // 2] ^= 1
+    (folder / file).write_bytes(content)
+
+    with pytest.raises(decoct.DecoctError, match=f"mine.{file}"):
+        read(folder)
 
 
 def test_a_run_under_an_ascii_locale_connects_nowhere_and_keeps_row_text_out_of_mlflow(
