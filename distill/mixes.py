@@ -24,8 +24,10 @@ def check_mix(
         return
     shape.check()
     kinds = set(shape.kinds)
+    # A convolution over one token mixes nothing.
+    mixing = {"none" if shape.kernel == 1 and kind.endswith("conv") else kind for kind in kinds}
     for name, settings in losses.items():
-        check_fit(name, settings, kinds, shape.causal)
+        check_fit(name, settings, mixing, shape.causal)
     is_plain = not (shape.causal or shape.reversible)
     for name in losses.keys() & {"attention", "relations"}:
         if "attention" not in kinds or not is_plain:

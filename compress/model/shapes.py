@@ -78,7 +78,7 @@ class Shape:
             "student.causal cannot go with the lsh mixer, whose sorting depends on later tokens": (
                 self.causal and "lsh" in kinds
             ),
-            "student.pooling=first would see one token, in a causal student or one with no mixer": (
+            "student.pooling=first would see one token, in a causal student or one with no mixer. Use mean": (
                 self.pooling == "first" and (self.causal or kinds == {"none"})
             ),
             "student.reversible needs student.norm=pre, since a norm of the sum cannot be undone": (

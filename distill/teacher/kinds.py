@@ -46,9 +46,10 @@ def teacher_task(name: str, config: Any, asked: TaskName | None) -> TaskName:
 
 def check_task(name: str, own: TaskName, asked: TaskName | None) -> None:
     if asked not in (own, None):
+        wanted = "a base model or an embedder" if asked == "embedding" else "a model for that task"
         raise DecoctError(
             f"{name} is {RULES[own].model}, and the task is {asked}. "
-            "Leave --task out, or give a model for that task."
+            f"Give {wanted}, or distil this one with no --task."
         )
 
 

@@ -132,6 +132,7 @@ def test_word_vectors_seed_the_table_with_their_own_distances(teacher_folder, fi
         ({"student.mixer": "lsh", "losses.relations.weight": 1}, "this student has none"),
         ({"student.reversible": True, "losses.attention.weight": 1}, "reversible"),
         ({"student.reversible": True, "student.norm": "post"}, "cannot be undone"),
+        ({"student.mixer": "gated-conv", "student.kernel": 1, "losses.masked.weight": 1}, "needs a mixer"),
         ({"student.mixer": "lsh", "losses.next-word.weight": 1}, "later tokens"),
         ({"student.mixer": "lsh", "student.causal": True}, "later tokens"),
         ({"student.causal": True, "losses.next-word.direction": "both"}, "both directions"),
