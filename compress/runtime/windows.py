@@ -1,6 +1,7 @@
 """For tasks that answer with a part of the text, which must therefore be read whole, in windows."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +14,8 @@ from compress.runtime.predictor import Prediction, Predictor, Run, Tokens
 
 Span = tuple[int, int]
 
-# ASCII and general punctuation, and kana and Han, of which each character counts as a word.
-_ALONE = (
-    r"!-/:-@\[-`{-~\u00a1-\u00a9\u00ab\u00bb\u00bf\u2010-\u205e"
-    r"\u3001-\u30ff\u3400-\u9fff\uff01-\uff0f\uff1a-\uff1f"
-)
+# Each character of these is a word: ASCII's marks, and the scripts that have no spaces.
+_ALONE = r"!-/:-@\[-`{-~\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\s{_ALONE}]+|\S")
 # The share of a window that the next one reads again.
 _OVERLAP = 1 / 3
@@ -89,6 +87,8 @@ def in_windows(encoding: Encoding, length: int, pairs: bool) -> Windows:
 
 def words_of(text: str) -> list[Span]:
     """The same for every tokenizer, so that a student and its teacher answer about the same words."""
+    if not text.isascii():
+        text = "".join("!" if unicodedata.category(each)[0] in "PS" else each for each in text)
     return [found.span() for found in _WORD.finditer(text)]
 
 
