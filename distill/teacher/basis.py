@@ -4,6 +4,8 @@ They are fitted on made-up rows of the teacher's own words and not on the user's
 different data share one cache, and no result depends on which run came first.
 """
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from safetensors import SafetensorError
@@ -12,9 +14,11 @@ from torch import Tensor
 
 from compress.inherit import principal_axes
 from compress.vocabulary import whole_words
+from distill.report.progress import note
 from distill.teacher.model import Teacher
 from distill.teacher.runtimes import Runtime
 from distill.teacher.shelf import cache_folder
+from distill.teacher.zero_shot import ZeroShot
 from distill.workspace import write_atomically
 
 _LENGTHS, _ROWS_OF_EACH = (4, 8, 16, 32), 96
@@ -27,8 +31,10 @@ def basis(teacher: Teacher, runtime: Runtime, components: int) -> Tensor:
     try:
         return load(path.read_bytes())["basis"]
     except (OSError, SafetensorError):
-        layers = range(teacher.dimensions.depth + 1)
-        batches = [runtime(ids, layers)[1:] for ids in _made_up_rows(teacher)]
+        note("Finding the principal components of the teacher's states, once.")
+        layers, network = range(teacher.dimensions.depth + 1), teacher.network
+        with network.first_label_only() if isinstance(network, ZeroShot) else nullcontext():
+            batches = [runtime(ids, layers)[1:] for ids in _made_up_rows(teacher)]
         states = (torch.cat([batch[layer].flatten(0, 1).cpu() for batch in batches]) for layer in layers)
         fitted = torch.stack([_projection(rows, components) for rows in states])
         write_atomically(path, save({"basis": fitted}))

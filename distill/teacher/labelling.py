@@ -26,6 +26,7 @@ from distill.teacher.zero_shot import HYPOTHESIS
 _BATCH_TOKENS = {"cpu": 1024, "mps": 8192, "cuda": 32_768}
 _SAVE_EVERY_SECONDS = 5.0
 _CHECK_TOKENS, _CHECK_ROWS = 1500, 8
+_SLOW_SECONDS = {"cpu": 3.0, "mps": 30.0, "cuda": 30.0}
 # The share of probability that a fast runtime may move between labels, on average.
 MOST_DRIFT = 0.03
 
@@ -206,11 +207,13 @@ def checked_runtime(
     name = runtime_by_rule(teacher, device) if settings.runtime == "auto" else settings.runtime
     sample = rows.take(np.arange(min(len(rows), max(_CHECK_ROWS, rows.prefix_within(_CHECK_TOKENS)))))
     plain = TorchRuntime(teacher, device)
-    expected, torch_speed = _timed(plain, sample)
+    passes = teacher.dimensions.labels if teacher.is_zero_shot else 1
+    torch_speed = _speed(plain, sample, passes)
     if name != "torch":
+        expected = _logits(plain, sample)
         try:
             fast = open_runtime(name, teacher, device)
-            got, speed = _timed(fast, sample)
+            got, speed = _logits(fast, sample), _speed(fast, sample, passes)
         except (OSError, DecoctError):
             raise
         except Exception as error:
@@ -227,15 +230,20 @@ def checked_runtime(
     return CheckedRuntime(plain, 0.0, torch_speed, torch_speed)
 
 
-def _timed(runtime: Runtime, sample: Ragged) -> tuple[list[torch.Tensor], float]:
-    """The sample's logits by batch, and the tokens a second on a full batch of its typical length."""
+def _logits(runtime: Runtime, sample: Ragged) -> list[torch.Tensor]:
+    batches = equal_length_batches(sample.lengths, _CHECK_TOKENS)
+    return [runtime(sample.padded(rows)[0], (), sample.padded_segments(rows))[0].cpu() for rows in batches]
+
+
+def _speed(runtime: Runtime, sample: Ragged, passes: int) -> float:
+    """Tokens a second, on a full batch of the sample's typical length. Each row takes so many `passes`."""
     batches = list(equal_length_batches(sample.lengths, _CHECK_TOKENS))
-    logits = [runtime(sample.padded(rows)[0], (), sample.padded_segments(rows))[0].cpu() for rows in batches]
     row = sample.padded(batches[len(batches) // 2][:1])[0]
-    full = row.repeat(max(1, _BATCH_TOKENS[runtime.device.type] // row.size), 0)
-    seconds = []
-    for _ in range(2):
+    full = row.repeat(max(1, _BATCH_TOKENS[runtime.device.type] // passes // row.size), 0)
+    seconds: list[float] = []
+    # The first call warms up, which matters little if it was slow.
+    while len(seconds) < 2 and sum(seconds) < _SLOW_SECONDS[runtime.device.type]:
         started = time.perf_counter()
         runtime(full, ())[0].cpu()
         seconds.append(time.perf_counter() - started)
-    return logits, full.size / min(seconds)
+    return full.size / min(seconds)

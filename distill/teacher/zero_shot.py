@@ -3,7 +3,8 @@
 After Yin et al. (2019). A text is read once for each label.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -53,6 +54,15 @@ class ZeroShot(Adapter):
         against = logits[..., self._no] if self.dimensions.task.name == "multi-label" else 0.0
         hidden = {layer: states[:, : ids.shape[1]] for layer, states in answers[0].hidden.items()}
         return Outputs(logits[..., self._yes] - against, hidden)
+
+    @contextmanager
+    def first_label_only(self) -> Iterator[None]:
+        """The same hidden states, from one pass."""
+        endings, self._endings = self._endings, self._endings[:1]
+        try:
+            yield
+        finally:
+            self._endings = endings
 
     def _attention_products(self, length: int) -> int:
         return sum(map(super()._attention_products, (length + each.shape[1] for each in self._endings)))
