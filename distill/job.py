@@ -187,7 +187,7 @@ class Job:
         plan.check_scoring_fits(minutes, scoring(), len(self.corpus.scored))
         if stored:
             name = checked.runtime.name
-            against = f", within {checked.drift:.3f} of torch's probabilities" if name != "torch" else ""
+            against = f", within {checked.drift:.3f} of torch's outputs" if name != "torch" else ""
             note(f"Teacher: {count(teacher.parameters)} parameters, on {name}{against}.")
             labeller = Labeller(teacher, checked.runtime, stored.hidden, settings.components)
             self.recipe = replace(self.recipe, teacher=replace(settings, runtime=name))

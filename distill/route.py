@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from compress.task import Task
 from distill.design import StudentSettings
 from distill.losses.unsupervised import SelfSupervised
 from distill.recipe import Recipe
@@ -13,10 +14,13 @@ _LEAST_SHARE = 0.12
 _LEAST_TEACHER, _KEPT_WITHOUT_A_BUDGET = 5_000_000, 0.33
 
 
+def compares_texts(task: Task) -> bool:
+    return task.pairs or task.name == "embedding"
+
+
 def routed(recipe: Recipe, teacher: Teacher) -> Recipe:
     """To compare two texts takes knowledge of the language, which a few thousand rows do not teach."""
-    budget, task = recipe.budget, teacher.task
-    compares = (task.pairs or task.name == "embedding") and not recipe.general
+    budget, compares = recipe.budget, compares_texts(teacher.task) and not recipe.general
     if recipe.student != StudentSettings() or recipe.prunes or not compares:
         return recipe
     if recipe.inherit.vectors or any(isinstance(s, SelfSupervised.Settings) for s in recipe.losses.values()):

@@ -70,11 +70,11 @@ def _tell(tuning: Tuning, settings: ExportSettings) -> None:
         named = [f"{name} ({form})" for name, form in tuning.widened.items()]
         rest = f", and {len(named) - _NAMED} more in metrics.json" if len(named) > _NAMED else ""
         note(
-            f"In {settings.precision} throughout, {tuning.first_drift:.2%} of probability moved, and "
+            f"In {settings.precision} throughout, the outputs moved by {tuning.first_drift:.2%}, and "
             f"{settings.tolerance:.2%} is allowed. These keep more bits: {', '.join(named[:_NAMED])}{rest}."
         )
     if tuning.drift > settings.tolerance:
         warn(
-            f"Quantising moves {tuning.drift:.2%} of probability, over export.tolerance, and the budget has "
+            f"Quantising moves the outputs by {tuning.drift:.2%}, over export.tolerance, and the budget has "
             "no room for more bits. decoct export with a larger --max-size would use them."
         )

@@ -38,7 +38,7 @@ def finetune(recipe: Recipe, inputs: Inputs, workspace: Workspace, started: floa
 
 def lacks_a_teacher(recipe: Recipe, inputs: Inputs) -> bool:
     """Whether the rows have labels, and the model, if one is named, has no head for them."""
-    if recipe.task == "embedding" or recipe.teacher.labels:
+    if recipe.task == "embedding" or recipe.teacher.labels or recipe.teacher.dimensions:
         return False
     labelled = any(example.has_gold for example in inputs.examples("train"))
     return labelled and (not recipe.teacher.name or needs(recipe.teacher.name)[0] in (None, "embedding"))

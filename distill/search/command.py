@@ -29,6 +29,7 @@ from distill.report.progress import count, duration, note, silence, size, warn
 from distill.report.study import STUDY, Study
 from distill.request import request_digest
 from distill.resuming import resumable
+from distill.route import compares_texts
 from distill.search import axes
 from distill.search.address import storage_url
 from distill.search.brief import Brief, bounds_of, objectives_of
@@ -76,6 +77,8 @@ class Search:
             recipe = replace(self.recipe, teacher=made.teacher, task=made.task)
             return replace(self, recipe=recipe).run(inputs, folder, clock.started)
         ground = Groundwork.lay(base, inputs, clock)
+        if compares_texts(ground.teacher.task) and not base.student.checkpoint:
+            note("For this task new students need much text. With little, give a pretrained --student.")
         return self._up_to_its_student(ground)._run(ground, url, folder, clock)
 
     def _up_to_its_student(self, ground: Groundwork) -> "Search":

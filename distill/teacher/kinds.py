@@ -11,6 +11,8 @@ from distill.tasks import RULES
 
 # These have one kind of head, and an older config does not say which of them it was trained for.
 ALIKE = {"classification", "multi-label"}
+# sentence-transformers leaves one of these in the config of a model that it trained on pairs.
+_CROSS_ENCODER_KEYS = ("sbert_ce_default_activation_function", "sentence_transformers")
 
 
 def needs(name: str) -> tuple[TaskName | None, bool | None]:
@@ -19,7 +21,13 @@ def needs(name: str) -> tuple[TaskName | None, bool | None]:
         task = task_of(read_config(folder))
         return task.name, None if task.name == "embedding" else task.pairs
     config = hub.open_config(name)
-    return hub.own_task(name, config), getattr(config, hub.OWN_KEY, {}).get("pairs")
+    own, said = hub.own_task(name, config), getattr(config, hub.OWN_KEY, {}).get("pairs")
+    is_marked = is_nli(config) or any(hasattr(config, key) for key in _CROSS_ENCODER_KEYS)
+    return own, True if said is None and is_marked and own in (*ALIKE, "regression") else said
+
+
+def is_nli(config: Any) -> bool:
+    return any(str(label).casefold().startswith("entail") for label in config.id2label.values())
 
 
 def reading_for(

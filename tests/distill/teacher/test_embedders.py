@@ -5,11 +5,12 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+import decoct
 from compress.errors import DecoctError
 from distill.data.batches import batch_inputs
 from distill.data.tokens import encode
 from distill.teacher.model import load_teacher
-from tests import families
+from tests import families, toy_tasks, toys
 
 TEXTS = ["the film is very good , and the plot is dull", "so bad"]
 POOLS = {
@@ -103,3 +104,13 @@ def test_a_module_that_cannot_be_run_is_named_and_never_skipped(module, words, t
     embedder(tmp_path, [module])
     with pytest.raises(DecoctError, match=words):
         load_teacher(str(tmp_path))
+
+
+def test_fewer_dimensions_mean_an_embedder_though_the_rows_have_scores(tmp_path):
+    train, _ = toy_tasks.write("vectors", tmp_path, (60, 10))
+    base, settings = toy_tasks.base(tmp_path / "base", embeds=True), toys.quick({"training.epochs": 0.1})
+
+    made = decoct.distill(base, train, tmp_path / "out", dimensions=4, settings=settings)
+
+    assert decoct.load(made.folder).embed(["a good film"]).shape == (1, 4)
+    assert not (tmp_path / "out-teacher").exists()

@@ -1,10 +1,12 @@
-"""Two small published models, against transformers."""
+"""Small published models, against transformers."""
 
 import numpy as np
 import pytest
 import torch
 
+from distill.teacher.kinds import needs
 from distill.teacher.model import load_teacher, torch_predictor
+from distill.teacher.opening import open_predictor
 
 pytestmark = pytest.mark.hub
 PAIRS = [("Who wrote Emma?", "Jane Austen wrote it in 1815."), ("Who wrote Emma?", "Tides follow the moon.")]
@@ -39,3 +41,11 @@ def test_an_embedder_gives_its_mean_at_unit_length():
 
     assert (teacher.task.name, teacher.max_length) == ("embedding", 256)
     assert_outputs(teacher, texts, sums / sums.norm(dim=1, keepdim=True))
+
+
+def test_a_deberta_for_nli_is_known_to_read_pairs():
+    name = "cross-encoder/nli-deberta-v3-xsmall"
+    expected = stock(name, "AutoModelForSequenceClassification", PAIRS)[0].logits
+
+    assert needs(name) == ("classification", True)
+    np.testing.assert_allclose(open_predictor(name).logits(PAIRS), expected, atol=1e-3)

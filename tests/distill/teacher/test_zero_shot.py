@@ -93,3 +93,19 @@ def test_raw_text_and_label_names_become_a_classifier(tmp_path):
     model = decoct.load(out)
     assert model.labels == ("good", "bad")
     assert model.predict(texts[0])[0]["label"] in model.labels
+
+
+def test_the_first_label_alone_gives_the_hidden_states(tmp_path):
+    network, (ids, mask) = load_teacher(nli(tmp_path), labels=LABELS).network, toys.padded_ids(200)
+    with network.first_label_only():
+        one = network(ids, mask, Signals(True, (2,)))
+    every = network(ids, mask, Signals(True, (2,)))
+
+    assert (one.logits.shape[1], every.logits.shape[1]) == (1, 3)
+    assert torch.equal(one.hidden[2], every.hidden[2])
+
+
+def test_without_labels_an_nli_model_refuses_single_texts(tmp_path):
+    (tmp_path / "rows.txt").write_text("\n".join(TEXTS))
+    with pytest.raises(DecoctError, match="line 1: one text, where the model reads two"):
+        decoct.distill(nli(tmp_path / "nli"), tmp_path / "rows.txt", tmp_path / "out")
