@@ -75,14 +75,14 @@ def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
 
 def table(results: dict[str, dict[str, Any]]) -> str:
     lines = [
-        "| run | metric | score | teacher | TF-IDF | parameters | minutes |",
-        "| --- | --- |" + " ---: |" * 5,
+        "| run | metric | score | teacher | TF-IDF | parameters | minutes | CPU | threads |",
+        "| --- | --- |" + " ---: |" * 5 + " --- | ---: |",
     ]
     for name, result in results.items():
         m = result["metrics"]
         scores = (f"{m[key]:.4f}" if m.get(key) else "" for key in ("score", "teacher_score", "tfidf_score"))
         cells = (name, m["metric"], *scores, f"{m['params']:,}", f"{result['wall_seconds'] / 60:.1f}")
-        lines.append(f"| {' | '.join(cells)} |")
+        lines.append(f"| {' | '.join(cells)} | {m['hardware']['cpu']} | {result['threads']} |")
     return "\n".join(lines)
 
 

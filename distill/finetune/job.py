@@ -184,7 +184,7 @@ class TeacherJob:
         if minutes:
             allowed = max(1.0, 0.95 * (60 * minutes * share - self.clock.seconds - scoring))
 
-        # An embedder's frozen features are as good as its fine-tuning: docs/benchmarks.md.
+        # An embedder's frozen features already tell texts apart, and cost one pass over the rows.
         on_the_way = asked.method == "auto" and share < 1 and not (task.pairs or task.per_token)
         if asked.method == "features" or (on_the_way and (self._embeds or allowed < epoch / 2)):
             note(f"Fitting a head on the frozen {base}: about {duration(reading + scoring)}.")
