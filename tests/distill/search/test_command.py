@@ -154,7 +154,8 @@ def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(teacher_folder,
     (tmp_path / "trouble.py").write_text(TROUBLE)
     settings = QUICK | {"search.space.losses.trouble.kind": ["none", "nan", "memory", "killed"]}
     shape = {"vocab_size": 250, "embedding_size": 8, "hidden_size": 32, "heads": 2, "ffn_size": 32}
-    settings |= {f"student.{key}": value for key, value in (shape | {"sharing": "all", "groups": 1}).items()}
+    shape |= {"sharing": "all", "groups": 1, "mixer": "attention"}
+    settings |= {f"student.{key}": value for key, value in shape.items()}
     settings |= {"training.learning_rate": 0.005, "losses.hidden.weight": 3, "losses.trouble.weight": 1}
 
     def search(**options):

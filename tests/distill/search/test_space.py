@@ -34,6 +34,7 @@ def test_the_default_space_covers_the_shape_and_the_training(set_up):
 
     assert [*set_up()[1]] == [
         *(f"student.{k}" for k in shape),
+        "student.mixer",
         "training.learning_rate",
         "losses.hidden.weight",
     ]
