@@ -152,30 +152,56 @@ def _copy(target: Residual, source: Residual, inputs: tuple[str, ...], output: s
 
 
 def imitate_embeddings(student: Student, teacher: Student, kept: Tensor, sample: Tensor) -> None:
-    """`kept` is the teacher's id for each token. A narrower table is fitted on the tokens of `sample`."""
+    """`kept` is the teacher's id for each token. A narrower table is fitted on the tokens of `sample`.
+
+    The fit is to their sums with positions and segments, which lie mostly where tokens alone do not vary.
+    """
     ours, theirs = student.embeddings, teacher.embeddings
-    table, size = teacher.token_table[kept], student.config.embedding_size
+    table, size, length = teacher.token_table[kept], student.config.embedding_size, student.config.max_length
     if theirs.segments is not None:
         table = table + theirs.segments.weight[0]
     same = size == table.shape[1]
-    axes = torch.eye(size) if same else principal_axes(table[sample], size)
-    student.token_table.copy_((table if same else table - table[sample].mean(0)) @ axes)
+    rows = _rows(sample, min(length, teacher.config.max_length), ours.segments is not None)
+    sums = torch.cat([theirs.summed(kept[ids], segments).flatten(0, 1) for ids, segments in rows])
+    narrowing = _axes_under_a_norm if student.config.norm == "post" else principal_axes
+    axes = torch.eye(size) if same else narrowing(sums, size)
+    student.token_table.copy_(table @ axes)
     if ours.segments is not None and theirs.segments is not None:
         ours.segments.weight.copy_((theirs.segments.weight - theirs.segments.weight[0]) @ axes)
     if ours.positions is not None and theirs.positions is not None:
-        ours.positions.weight.copy_(theirs.positions.weight[: student.config.max_length] @ axes)
+        ours.positions.weight.copy_(theirs.positions.weight[:length] @ axes)
     if same:
         ours.norm.load_state_dict(theirs.norm.state_dict())
         ours.projection.load_state_dict(theirs.projection.state_dict())
         return
-    # The projection is fitted by least squares, with the tokens spread across the first positions.
-    length = min(32, student.config.max_length)
-    ids = sample[: len(sample) // length * length].view(-1, length)
-    projection, ours.projection = ours.projection, nn.Identity()
-    inputs = nn.functional.pad(ours.eval()(ids).flatten(0, 1), (0, 1), value=1.0).double()
-    solution = torch.linalg.pinv(inputs, rtol=1e-5) @ theirs(kept[ids]).flatten(0, 1).double()
-    projection.load_state_dict({"weight": solution[:-1].T, "bias": solution[-1]})
-    ours.projection = projection
+    inputs = torch.cat([ours.norm(ours.summed(*each)).flatten(0, 1) for each in rows])
+    inputs, targets = nn.functional.pad(inputs, (0, 1), value=1.0), theirs.projection(theirs.norm(sums))
+    solution = torch.linalg.pinv(inputs.double(), rtol=1e-5) @ targets.double()
+    ours.projection.load_state_dict({"weight": solution[:-1].T, "bias": solution[-1]})
+
+
+def _rows(sample: Tensor, longest: int, pairs: bool) -> list[tuple[Tensor, Tensor]]:
+    """Ids and segments. Each doubling of length gets as many tokens, so early positions count most."""
+    lengths = [longest >> halvings for halvings in range(max(1, longest.bit_length() - 4))]
+    share = max(longest, len(sample) // len(lengths))
+    tokens = sample[torch.arange(share * len(lengths)) % len(sample)].view(len(lengths), share)
+    rows = [
+        own[: share // length * length].view(-1, length) for own, length in zip(tokens, lengths, strict=True)
+    ]
+    return [(ids, torch.arange(ids.numel()).view_as(ids) % 3 // 2 * pairs) for ids in rows]
+
+
+def _axes_under_a_norm(rows: Tensor, count: int) -> Tensor:
+    """[width, count]: a map that keeps most of each normed row, and whose outputs have a mean of zero.
+
+    The narrow norm then takes nothing away, and divides by nearly what the wide one did.
+    """
+    normed = nn.functional.layer_norm(rows, rows.shape[1:], eps=1e-12)
+    # With their opposites, the rows have no mean for `principal_axes` to leave out.
+    axes = principal_axes(torch.cat([normed, -normed]), count - 1)
+    # A reflection turns the spare last column into the direction of the mean.
+    mirror = nn.functional.normalize(count**-0.5 - torch.eye(count)[-1], dim=0)
+    return nn.functional.pad(axes - axes.mean(0), (0, 1)) @ (torch.eye(count) - 2 * mirror.outer(mirror))
 
 
 def _standardised(rows: Tensor) -> Tensor:

@@ -20,6 +20,9 @@ class Embeddings(nn.Module):
         self.sinusoidal = config.positions == "sinusoidal"
 
     def forward(self, ids: Tensor, segments: Tensor | None = None) -> Tensor:
+        return self.dropout(self.projection(self.norm(self.summed(ids, segments))))
+
+    def summed(self, ids: Tensor, segments: Tensor | None = None) -> Tensor:
         vectors = self.tokens(ids)
         places = torch.arange(ids.shape[1], device=ids.device)
         if self.segments is not None:
@@ -28,7 +31,7 @@ class Embeddings(nn.Module):
             vectors = vectors + self.positions(places)
         elif self.sinusoidal:
             vectors = vectors + sinusoids(places, vectors.shape[-1]).to(vectors.dtype)
-        return self.dropout(self.projection(self.norm(vectors)))
+        return vectors
 
 
 def sinusoids(places: Tensor, size: int) -> Tensor:

@@ -170,17 +170,21 @@ def test_magnitude_is_the_variance_of_what_a_head_adds():
     torch.testing.assert_close(magnitudes(student, found)["heads", 1], expected, rtol=1e-4, atol=0)
 
 
-def test_a_table_of_low_rank_is_factorised_with_little_loss():
-    student = build("bert")
-    axes, embeddings = torch.randn(6, 32), student.embeddings
-    for table in (embeddings.tokens, embeddings.positions, embeddings.segments):
-        table.weight.data = torch.randn(len(table.weight), 6) @ axes * (table is not embeddings.segments)
+def test_tables_of_low_rank_are_factorised_without_loss_at_every_position():
+    student = checkpoints.from_transformers(toys.transformers_model(max_position_embeddings=200))
+    embeddings, config = student.embeddings, student.config
+    # Tokens, early positions, late positions and segments each have directions of their own.
+    positions = embeddings.positions.weight.data
+    tables = (student.token_table.data, positions[:100], positions[100:], embeddings.segments.weight.data)
+    for table in tables:
+        table.copy_(torch.randn(len(table), 3) @ torch.randn(3, 32))
+    ids, segments = torch.randint(config.vocab_size, (4, 200)), torch.randint(2, (4, 200))
 
-    smaller = factorised(student, 10, torch.ones(student.config.vocab_size))
+    smaller = factorised(student, 12, torch.ones(config.vocab_size))
 
-    ours, theirs = (each.embeddings(BATCH[0]) for each in (smaller, student))
-    assert smaller.token_table.shape[1] == 10
-    assert (ours - theirs).norm() < 0.15 * theirs.norm()
+    ours, theirs = (each.eval().embeddings(ids, segments) for each in (smaller, student))
+    assert smaller.token_table.shape[1] == 12
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
 
 
 def test_tying_repeats_each_groups_middle_layer():
