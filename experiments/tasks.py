@@ -35,12 +35,13 @@ RUNS = {
     "banking": f"distill {{work}}/banking-teacher {_INTENTS} --max-params 1M",
     "banking-long": f"distill {{work}}/banking-teacher {_INTENTS} --max-params 1M "
     "--set transfer.augmented=130000 --set training.epochs=6",
+    "banking-features": f"distill {MINILM} {_INTENTS} --max-params 1M",
     "rare": f"distill {MINILM} {_THINNED} --metric macro_f1 --max-params 1M",
     "little": f"distill --data {{made}}/banking-little.csv {_BANKING}",
     "pairs-teacher": f"finetune {MINILM} {_STSB}",
     "pairs": f"distill {{work}}/pairs-teacher {_STSB} --max-params 8M --minutes 12",
     "tagging": f"distill {TAGGER} {_WIKIPEDIA} --data {{data}}/wnut17/train.conll --ignore-labels "
-    "--test {made}/wikipedia-test.txt --max-params 5M --minutes 40",
+    "--test {made}/wikipedia-test.txt --max-params 5M --minutes 60",
     "questions": "distill distilbert/distilbert-base-cased-distilled-squad --data {made}/xquad-train.json "
     f"{_WIKIPEDIA} --test {{made}}/xquad-test.json --max-params 32.5M --minutes 50",
     "embedding": f"distill {MINILM} --task embedding {_STSB} --max-params 4.5M --minutes 12",
