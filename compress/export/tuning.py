@@ -28,6 +28,8 @@ _LEAST_WIDTH_FOR_INT8, _WORTHWHILE = 160, 0.9
 _ROUNDS, _TIMED_ROWS = 7, 5
 # The tokens to check on: as many as these FLOPs buy, within limits.
 _CHECK_FLOPS, _CHECK_TOKENS = 3e11, (6_000, 60_000)
+# Each matrix is blamed in a pass of its own. These FLOPs are for all of them, since a ranking needs few rows.
+_BLAME_FLOPS, _LEAST_BLAME_TOKENS = 1e12, 1_500
 MOST_PADDING_DRIFT = 0.03
 
 
@@ -68,12 +70,15 @@ class Tuner:
     def __init__(self, student: Student, settings: ExportSettings, text: Text, threads: int = 1) -> None:
         self._student, self._settings, self._text, self._threads = student, settings, text, threads
         self._graphs = Graphs(student, settings.fuse)
-        tokens = np.clip(_CHECK_FLOPS / cost.flops(student.config, 1), *_CHECK_TOKENS)
+        flops = cost.flops(student.config, 1)
+        tokens = np.clip(_CHECK_FLOPS / flops, *_CHECK_TOKENS)
         lengths = np.array([len(row) for row in text.rows], np.int64)
         lengths = lengths[: 1 + np.searchsorted(lengths.cumsum(), tokens)]
         batches = equal_length_batches(lengths, BATCH_TOKENS)
         self._batches = [text.inputs(batch) for batch in batches]
-        self._drifts: dict[tuple[tuple[str, Form], ...], tuple[float, float]] = {}
+        to_blame = max(_BLAME_FLOPS / flops / len(self._graphs.matrices), _LEAST_BLAME_TOKENS)
+        self._blame_step = max(1, int(lengths.sum() / to_blame))
+        self._drifts: dict[tuple[object, ...], tuple[float, float]] = {}
 
     def unchecked(self, most_bytes: float = math.inf) -> bytes:
         """For a student that is only to be timed."""
@@ -128,7 +133,8 @@ class Tuner:
 
     def _mended(self, forms: Forms, most_bytes: float) -> Forms:
         """The next wider form for the matrices behind half of the error, where the budget has room for it."""
-        blame = {name: self._error({name: form})[0] ** 2 for name, form in forms.items() if form.bits < 32}
+        narrow = {name: form for name, form in forms.items() if form.bits < 32}
+        blame = {name: self._error({name: form}, self._blame_step)[0] ** 2 for name, form in narrow.items()}
         left, mended = sum(blame.values()) / 2, dict(forms)
         room = most_bytes - len(self._graphs.build(forms))
         for name in sorted(blame, key=blame.__getitem__, reverse=True):
@@ -167,12 +173,12 @@ class Tuner:
         sizes = self._student.token_table.detach().square().sum(1).numpy()
         return np.argsort(-(self._text.counts + 0.3) * sizes, kind="stable")
 
-    def _error(self, forms: Forms) -> tuple[float, float]:
-        """The mean share of probability that moves, and the share of rows that keep their label."""
-        if (key := tuple(forms.items())) not in self._drifts:
+    def _error(self, forms: Forms, step: int = 1) -> tuple[float, float]:
+        """The mean probability that moves, and the share of labels that stay, in every `step`th batch."""
+        if (key := (step, *forms.items())) not in self._drifts:
             session = open_session(self._graphs.build(forms), torch.get_num_threads())
-            ours = [_logits(session, inputs) for inputs in self._batches]
-            moved, held = differences(self._student.config.task, ours, self._in_float)
+            ours = [_logits(session, inputs) for inputs in self._batches[::step]]
+            moved, held = differences(self._student.config.task, ours, self._in_float[::step])
             self._drifts[key] = float(moved.mean()), float(held.float().mean())
         return self._drifts[key]
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from compress import cost
+from compress.export import tuning as module
 from compress.export.settings import ExportSettings
 from compress.export.tuning import Text, Tuner
 from compress.model.shapes import Shape
@@ -56,6 +57,21 @@ def test_only_the_matrix_at_fault_keeps_more_bits(spoilt):
     assert list(tuning.widened) == ["encoder.ffns.0.down"]
     assert drift(graph, student) < 0.005 < tuning.first_drift
     assert len(graph) - len(tuner.unchecked()) <= 32 * 48
+
+
+def test_a_costly_model_is_blamed_on_a_sample_and_checked_on_every_row(spoilt, monkeypatch):
+    text = replace(TEXT, rows=[(row * 4)[: 4 + place % 20] for place, row in enumerate(TEXT.rows)])
+    batches, logits = [], module._logits
+    monkeypatch.setattr(module, "_logits", lambda *given: batches.append(1) or logits(*given))
+    on_all = Tuner(spoilt[0], ExportSettings(), text).checked()[1]
+    every = len(batches)
+
+    monkeypatch.setattr(module, "_BLAME_FLOPS", 1)
+    on_some = Tuner(spoilt[0], ExportSettings(), text).checked()[1]
+
+    assert on_some == on_all
+    assert list(on_some.widened) == ["encoder.ffns.0.down"]
+    assert len(batches) - every < 0.6 * every
 
 
 def test_more_bits_never_exceed_the_budget(spoilt):
