@@ -45,8 +45,9 @@ RUNS = {
     "questions": "distill distilbert/distilbert-base-cased-distilled-squad --data {made}/xquad-train.json "
     f"{_WIKIPEDIA} --test {{made}}/xquad-test.json --max-params 32.5M --minutes 50",
     "embedding": f"distill {MINILM} --task embedding {_STSB} --max-params 4.5M --minutes 12",
-    "chinese-teacher": f"finetune google-bert/bert-base-chinese {_WAIMAI} --minutes 32",
-    "chinese": f"distill {{work}}/chinese-teacher {_WAIMAI} --max-params 500k --minutes 20",
+    "chinese-teacher": f"finetune google-bert/bert-base-chinese {_WAIMAI} --minutes 52 "
+    "--set finetune.frozen=4",
+    "chinese": f"distill {{work}}/chinese-teacher {_WAIMAI} --max-params 500k --minutes 25",
 }
 
 
