@@ -33,9 +33,9 @@ _WIKIPEDIA = "--data {data}/wikitext2/valid.txt"
 RUNS = {
     "banking-teacher": f"finetune {MINILM} {_INTENTS}",
     "banking": f"distill {{work}}/banking-teacher {_INTENTS} --max-params 1M",
-    "banking-long": f"distill {{work}}/banking-teacher {_INTENTS} --max-params 1M "
-    "--set transfer.augmented=130000 --set training.epochs=6",
     "banking-features": f"distill {MINILM} {_INTENTS} --max-params 1M",
+    "banking-long": f"distill {MINILM} {_INTENTS} --max-params 1M "
+    "--set transfer.augmented=130000 --set training.epochs=6",
     "rare": f"distill {MINILM} {_THINNED} --metric macro_f1 --max-params 1M",
     "little": f"distill --data {{made}}/banking-little.csv {_BANKING}",
     "pairs-teacher": f"finetune {MINILM} {_STSB}",
@@ -47,7 +47,8 @@ RUNS = {
     "embedding": f"distill {MINILM} --task embedding {_STSB} --max-params 4.5M --minutes 12",
     "chinese-teacher": f"finetune google-bert/bert-base-chinese {_WAIMAI} --minutes 52 "
     "--set finetune.frozen=4",
-    "chinese": f"distill {{work}}/chinese-teacher {_WAIMAI} --max-params 500k --minutes 25",
+    "chinese": f"distill {{work}}/chinese-teacher {_WAIMAI} --max-params 500k "
+    "--set transfer.augmented=8000 --set training.epochs=8",
 }
 
 
