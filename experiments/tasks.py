@@ -48,7 +48,7 @@ RUNS = {
     "chinese-teacher": f"finetune google-bert/bert-base-chinese {_WAIMAI} --minutes 52 "
     "--set finetune.frozen=4",
     "chinese": f"distill {{work}}/chinese-teacher {_WAIMAI} --max-params 500k "
-    "--set transfer.augmented=8000 --set training.epochs=8",
+    "--set transfer.augmented=5000 --set training.epochs=8",
 }
 
 
