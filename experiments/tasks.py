@@ -77,15 +77,22 @@ def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
 
 
 def table(results: dict[str, dict[str, Any]]) -> str:
+    """Scores are times 100."""
     lines = [
-        "| run | metric | score | teacher | TF-IDF | parameters | minutes | CPU | threads |",
-        "| --- | --- |" + " ---: |" * 5 + " --- | ---: |",
+        "| run | metric | score | 95% interval | teacher | TF-IDF | parameters | minutes | CPU | threads |",
+        "| --- | --- |" + " ---: |" * 6 + " --- | ---: |",
     ]
     for name, result in results.items():
         m = result["metrics"]
-        scores = (f"{m[key]:.4f}" if m.get(key) else "" for key in ("score", "teacher_score", "tfidf_score"))
-        cells = (name, m["metric"], *scores, f"{m['params']:,}", f"{result['wall_seconds'] / 60:.1f}")
-        lines.append(f"| {' | '.join(cells)} | {m['hardware']['cpu']} | {result['threads']} |")
+        others = (f"{100 * m[key]:.2f}" if m.get(key) else "" for key in ("teacher_score", "tfidf_score"))
+        scores = (
+            f"{100 * m['score']:.2f}",
+            " to ".join(f"{100 * end:.1f}" for end in m["interval"]),
+            *others,
+        )
+        cpu = m["hardware"]["cpu"].replace("(R)", "").split(" Processor")[0]
+        costs = (f"{m['params']:,}", f"{result['wall_seconds'] / 60:.0f}", cpu, result["threads"])
+        lines.append("| " + " | ".join((f"`{name}`", m["metric"], *scores, *costs)) + " |")
     return "\n".join(lines)
 
 
