@@ -14,6 +14,8 @@ from compress.model.mixers.attention import MASKED, bias_table, distance_bias
 
 # A query is its own best key, so a token attends to itself only when it has no other.
 ITSELF = MASKED / 3
+# A CPU works on about so many numbers at a time. More fall out of its cache, and are paged in afresh.
+_PIECE = 2**19
 
 
 class HashedAttention(nn.Module):
@@ -51,38 +53,43 @@ class HashedAttention(nn.Module):
         )
         real = functional.pad(real, (0, spare)).repeat_interleave(self.heads, 0)
         orders = self.orders(query, real) if orders is None else orders
-        key = query * (query.square().sum(-1, keepdim=True) + 1e-12).rsqrt()
         # Padding is last in every order, so its places are the same in each.
         padding = with_earlier((~real * MASKED).unflatten(1, (-1, chunk)), MASKED)[:, :, None]
         itself = functional.pad(torch.eye(chunk, device=states.device) * ITSELF, (chunk, 0))
-        added = padding + itself
-        rounds = [self._round(query, key, value, order, added) for order in orders]
-        mixed, sums = (torch.stack(each) for each in zip(*rounds, strict=True))
-        mixed = (mixed * sums.softmax(0)).sum(0).unflatten(0, (rows, -1))
+        biases = self.biases.repeat(1, rows, 1, 1)[..., None]
+        parts = [
+            self._mixed(query[part], value[part], orders[:, part], padding[part] + itself, biases[:, part])
+            for part in _pieces(len(query), 2 * chunk * query.shape[1], query.device)
+        ]
+        mixed = torch.cat(parts).unflatten(0, (rows, -1))
         return self.output(mixed[:, :, :length].transpose(1, 2).flatten(2)), orders
 
     @torch.no_grad()
     def orders(self, query: Tensor, real: Tensor) -> Tensor:
-        buckets = torch.zeros((len(self.rotations), *real.shape), dtype=torch.int64, device=real.device)
-        for number, rotation in enumerate(self.rotations if self.buckets > 1 else ()):
-            turned = query @ rotation
-            nearest = turned.abs().argmax(-1, keepdim=True)
-            buckets[number] = (nearest + rotation.shape[1] * (turned.gather(-1, nearest) < 0))[..., 0]
-        return buckets.masked_fill(~real, self.buckets).argsort(stable=True)
+        buckets = torch.zeros((len(self.rotations), real.numel()), dtype=torch.int64, device=real.device)
+        vectors, half = query.flatten(0, 1), self.buckets // 2
+        for part in _pieces(len(vectors), len(buckets) * half, query.device) if half else ():
+            turned = vectors[part] @ self.rotations
+            nearest = _argmax(turned.abs())
+            buckets[:, part] = (nearest + half * (turned.gather(-1, nearest) < 0))[..., 0]
+        return buckets.unflatten(1, real.shape).masked_fill(~real, self.buckets).argsort(stable=True)
+
+    def _mixed(self, query: Tensor, value: Tensor, orders: Tensor, added: Tensor, biases: Tensor) -> Tensor:
+        key = query * (query.square().sum(-1, keepdim=True) + 1e-12).rsqrt()
+        rounds = [self._round(query, key, value, order, added, biases) for order in orders]
+        mixed, sums = (torch.stack(each) for each in zip(*rounds, strict=True))
+        return (mixed * sums.softmax(0)).sum(0)
 
     def _round(
-        self, query: Tensor, key: Tensor, value: Tensor, order: Tensor, added: Tensor
+        self, query: Tensor, key: Tensor, value: Tensor, order: Tensor, added: Tensor, biases: Tensor
     ) -> tuple[Tensor, Tensor]:
         """[N, L, D] and the log of each token's softmax sum, [N, L, 1], back in the row's own order."""
         chunks = added.shape[1:3]
         query, key, value = (_taken(each, order).unflatten(1, chunks) for each in (query, key, value))
         scores = (query @ with_earlier(key).mT).float().add_(added)
-        if self.biases.numel():
+        if biases.numel():
             places = order.float().unflatten(1, chunks)
-            distance = with_earlier(places)[:, :, None] - places[..., None]
-            scores += distance_bias(distance.unflatten(0, (-1, self.heads)), self.biases[..., None]).flatten(
-                0, 1
-            )
+            scores += distance_bias(with_earlier(places)[:, :, None] - places[..., None], biases)
         top = scores.detach().amax(-1, keepdim=True)
         # Far below this, exp and the products after it are many times slower, for no difference.
         weights = scores.sub_(top).clamp_min_(-60).exp_()
@@ -96,6 +103,18 @@ def with_earlier(chunks: Tensor, fill: float = 0.0) -> Tensor:
     """[N, chunks, C, ...] to [N, chunks, 2C, ...]: the chunk before, and then each chunk itself."""
     earlier = torch.cat([torch.full_like(chunks[:, :1], fill), chunks[:, :-1]], 1)
     return torch.cat([earlier, chunks], 2)
+
+
+def _argmax(values: Tensor) -> Tensor:
+    """Hashing alone grows with the square of the length, and torch's argmax on a CPU is not vectorised."""
+    if values.device.type == "cpu":
+        return torch.from_numpy(values.float().numpy().argmax(-1, keepdims=True))
+    return values.argmax(-1, keepdim=True)
+
+
+def _pieces(count: int, numbers_each: int, device: torch.device) -> list[slice]:
+    step = max(1, _PIECE // numbers_each) if device.type == "cpu" else count
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def _taken(vectors: Tensor, order: Tensor) -> Tensor:

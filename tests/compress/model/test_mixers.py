@@ -18,6 +18,7 @@ from compress.export.settings import ExportSettings
 from compress.export.tuning import Text, Tuner
 from compress.model import stack
 from compress.model.config import MixerKind
+from compress.model.mixers import hashed
 from compress.model.mixers.attention import distance_bias
 from compress.model.outputs import Signals
 from compress.model.reversible import two_streams
@@ -121,6 +122,15 @@ def test_lsh_attends_to_its_own_chunk_and_the_one_before_in_each_round():
 
     assert (seen == 0).any() and (seen > 1).any()
     torch.testing.assert_close(mixed(layer, states), shared_qk(layer, states, seen))
+
+
+@pytest.mark.parametrize("piece", [1, 600])
+def test_lsh_in_pieces_is_lsh_at_once(monkeypatch, piece):
+    layer, states, mask = mixer(mixer="lsh"), torch.randn(4, 23, 16), toys.padded_ids(50, LENGTHS)[1]
+    whole = mixed(layer, states, mask)
+    monkeypatch.setattr(hashed, "_PIECE", piece)
+
+    torch.testing.assert_close(mixed(layer, states, mask), whole)
 
 
 def gradients(student, bf16=False):
