@@ -32,6 +32,7 @@ from distill.losses.base import Loss
 from distill.losses.objective import Objective
 from distill.trainer import Stage, Trainer, TrainingSettings
 from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
+from experiments.mixer_tables import tables
 
 KINDS: tuple[MixerKind, ...] = get_args(MixerKind)
 _AGREEMENT_LENGTH, _AGREEMENT_STEPS, _DISTANCES = 48, 1000, ((1, 2), (3, 8), (9, 24), (25, 47))
@@ -138,7 +139,7 @@ def long_rows() -> dict[str, Any]:
         states, mask = torch.randn(1, length, 256), torch.ones(1, length)
         vectors = torch.randn(3, 1, 4, length, 64)
         calls = [partial(layer, states, layer.context(mask, "both")) for layer in layers]
-        taken = seconds(*calls, partial(torch.nn.functional.scaled_dot_product_attention, *vectors), rounds=3)
+        taken = seconds(*calls, partial(torch.nn.functional.scaled_dot_product_attention, *vectors))
         found[str(length)] = dict(
             zip([*kinds, "fused kernel alone"], np.round(taken, 4).tolist(), strict=True)
         )
@@ -191,7 +192,7 @@ def main() -> None:
         for name, measure in runs(part, options.seeds, options.data, options.work):
             path = options.results / f"{name}.json"
             once(path, options.work, partial(lambda each: each() | machine, measure))
-            print(name, json.dumps(json.loads(path.read_bytes()))[:1000], flush=True)
+    print(tables(options.results))
 
 
 if __name__ == "__main__":
