@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 RESULTS = Path(__file__).parent / "results"
+Rows = Iterator[Iterable[str]]
 
 
 def sst2_parser(description: str | None) -> argparse.ArgumentParser:
@@ -48,3 +49,12 @@ def once(path: Path, locks: Path, measure: Callable[[], dict[str, Any]]) -> None
                 path.write_text(json.dumps(measure(), indent=1) + "\n", encoding="utf-8")
     except Timeout:
         print(f"{path.name} is being measured elsewhere.", file=sys.stderr)
+
+
+def markdown(rows: Rows) -> str:
+    """The first row is the header; a table with no other is empty."""
+    lines = [list(row) for row in rows]
+    if len(lines) < 2:
+        return ""
+    lines.insert(1, ["---", *["---:"] * (len(lines[0]) - 1)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -1,15 +1,14 @@
 """The tables that `experiments.mixers` prints, from whichever of its result files exist."""
 
 import json
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import mean
 from typing import Any, get_args
 
 from compress.model.config import MixerKind
+from experiments.commands import Rows, markdown
 
 Results = dict[str, dict[str, Any]]
-Rows = Iterator[Iterable[str]]
 
 
 def _of(results: Results, start: str) -> list[dict[str, Any]]:
@@ -63,15 +62,6 @@ def _memory(results: Results) -> Rows:
         for kind in ("ordinary", "reversible"):
             low, high = (found[f"{kind}, {depth} layers"] / 1e6 for depth in (2, 12))
             yield kind, f"{low:.0f}", f"{high:.0f}", f"{high / low:.2f}"
-
-
-def markdown(rows: Rows) -> str:
-    """The first row is the header; a table with no other is empty."""
-    lines = [list(row) for row in rows]
-    if len(lines) < 2:
-        return ""
-    lines.insert(1, ["---", *["---:"] * (len(lines[0]) - 1)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def tables(folder: Path) -> str:
