@@ -35,7 +35,8 @@ from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
 from experiments.mixer_tables import tables
 
 KINDS: tuple[MixerKind, ...] = get_args(MixerKind)
-_AGREEMENT_LENGTH, _AGREEMENT_STEPS, _DISTANCES = 48, 1000, ((1, 2), (3, 8), (9, 24), (25, 47))
+_AGREEMENT_LENGTH, _AGREEMENT_STEPS, _DISTANCES = 48, 1000, ((2, 3), (4, 7), (8, 23), (24, 47))
+_ARTICLE, _VERB = 40, 41
 Run = tuple[str, Callable[[], dict[str, Any]]]
 
 
@@ -63,9 +64,11 @@ def seconds(*calls: Callable[[], object], rounds: int = 7) -> list[float]:
 
 @dataclass
 class Agreement:
-    """Rows of filler, with a subject, a later verb and nouns that distract. Do the two agree in number?
+    """Is the verb singular or plural? It is the first token, and agrees with a later subject.
 
-    Ids 0 to 7 are subjects, 8 to 15 verbs and 16 to 23 other nouns; the odd ones are plural.
+    The subject is the noun that follows the row's one article. The same nouns stand among the filler to
+    distract, so a bag of words cannot tell. A student with a mixer answers at the verb, with no pooling.
+    Ids 0 to 7 are nouns, and the odd ones are plural.
     """
 
     ids: Ragged
@@ -76,12 +79,12 @@ class Agreement:
     @classmethod
     def made(cls, count: int, seed: int, length: int = _AGREEMENT_LENGTH) -> "Agreement":
         random, rows = np.random.default_rng(seed), np.arange(count)
-        ids = random.integers(16, 100, (count, length))
+        ids = random.integers(_ARTICLE, size=(count, length))
         # Evenly on a log scale, so that short distances show the rule.
-        distances = np.exp(random.uniform(0, np.log(length), count)).astype(np.int64)
-        starts, (subjects, verbs) = random.integers(length - distances), random.integers(8, size=(2, count))
-        ids[rows, starts], ids[rows, starts + distances] = subjects, 8 + verbs
-        return cls(Ragged(ids.ravel(), np.full(count, length)), (subjects + verbs + 1) % 2, distances)
+        distances = np.exp(random.uniform(np.log(2), np.log(length), count)).astype(np.int64)
+        subjects = random.integers(8, size=count)
+        ids[:, 0], ids[rows, distances - 1], ids[rows, distances] = _VERB, _ARTICLE, subjects
+        return cls(Ragged(ids.ravel(), np.full(count, length)), subjects % 2, distances)
 
     def batch(self, rows: np.ndarray, signals: Signals) -> tuple[Batch, Outputs]:
         return gold_batch(self.ids, self.labels, rows, self.device), Outputs(torch.empty(0))
@@ -95,8 +98,8 @@ def trainer_of(config: StudentConfig, rows: Agreement, tokens: int, seed: int = 
 
 
 def agreement(kind: MixerKind, heads: int, seed: int) -> dict[str, Any]:
-    base = Shape(100, 32, 32, depth=3, ffn_size=96, sharing="none", embedding_dropout=0, hash_chunk=8)
-    shape = at_equal_parameters(replace(base, pooling="max"), mixer=kind, heads=heads)
+    base = Shape(_VERB + 1, 32, 32, depth=3, ffn_size=96, sharing="none", embedding_dropout=0, hash_chunk=8)
+    shape = at_equal_parameters(base, mixer=kind, heads=heads, pooling="mean" if kind == "none" else "first")
     config, test = shape.config(outputs=2, max_length=_AGREEMENT_LENGTH), Agreement.made(2000, 99)
     trainer = trainer_of(config, Agreement.made(32 * _AGREEMENT_STEPS, seed), 16 * _AGREEMENT_LENGTH, seed)
     trainer.run([Stage("main", ("gold",), _AGREEMENT_STEPS, 0.005)], None, lambda *_: None, dict)
