@@ -94,7 +94,7 @@ def children(client, study):
 
 def states(database):
     with suppress(sqlite3.Error), closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as opened:
-        return [state for (state,) in opened.execute("SELECT state FROM trials")]
+        return [state for (state,) in opened.execute("SELECT state FROM trials ORDER BY trial_id")]
     return []
 
 
@@ -106,7 +106,9 @@ def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(star
     workers = first.children()
     first.kill()
     assert not psutil.wait_procs(workers, timeout=30)[1]
-    before = trained(first.stderr.read())
+    # The kill can fall between storing a trial and printing its line.
+    stored = [str(n) for n, state in enumerate(states(folder / "study.db")[:3]) if state == "COMPLETE"]
+    before = [*{*trained(first.stderr.read()), *stored}]
 
     out, err = ended(start("study", "--trials", "3"))
 
