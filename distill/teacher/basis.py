@@ -19,6 +19,7 @@ from distill.teacher.model import Teacher
 from distill.teacher.runtimes import Runtime
 from distill.teacher.shelf import cache_folder
 from distill.teacher.zero_shot import ZeroShot
+from distill.threads import side_by_side
 from distill.workspace import write_atomically
 
 _LENGTHS, _ROWS_OF_EACH = (4, 8, 16, 32), 96
@@ -34,7 +35,9 @@ def basis(teacher: Teacher, runtime: Runtime, components: int) -> Tensor:
         note("Finding the principal components of the teacher's states, once.")
         layers, network = range(teacher.dimensions.depth + 1), teacher.network
         with network.first_label_only() if isinstance(network, ZeroShot) else nullcontext():
-            batches = [runtime(ids, layers)[1:] for ids in _made_up_rows(teacher)]
+            # The longest first, so that the workers end together.
+            rows = reversed(_made_up_rows(teacher))
+            batches = list(side_by_side(lambda ids: runtime(ids, layers)[1:], rows, runtime.workers))[::-1]
         states = (torch.cat([batch[layer].flatten(0, 1).cpu() for batch in batches]) for layer in layers)
         fitted = torch.stack([_projection(rows, components) for rows in states])
         write_atomically(path, save({"basis": fitted}))

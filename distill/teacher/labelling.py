@@ -22,10 +22,10 @@ from distill.teacher.cache import Store, row_keys
 from distill.teacher.model import Teacher
 from distill.teacher.runtimes import Runtime, RuntimeName, TorchRuntime, open_runtime, runtime_by_rule
 from distill.teacher.zero_shot import HYPOTHESIS
+from distill.threads import side_by_side
 
-_BATCH_TOKENS = {"cpu": 1024, "mps": 8192, "cuda": 32_768}
 _SAVE_EVERY_SECONDS = 5.0
-_CHECK_TOKENS, _CHECK_ROWS = 1500, 8
+_CHECK_TOKENS, _CHECK_ROWS, _TIMED_TOKENS = 1500, 8, 1024
 _SLOW_SECONDS = {"cpu": 3.0, "mps": 30.0, "cuda": 30.0}
 # The share of probability that a fast runtime may move between labels, on average.
 MOST_DRIFT = 0.03
@@ -73,7 +73,7 @@ class Labeller:
         self.with_basis = partial(Labeller, teacher, runtime, layers, components)
         if fitted is None:
             fitted = basis(teacher, runtime, components).numpy()[[*layers]] if layers else np.empty(0)
-        self.basis, self._most_tokens = fitted, _BATCH_TOKENS[runtime.device.type]
+        self.basis, self._most_tokens = fitted, runtime.batch_tokens
         # A row's key is its token ids, which settles the text and the maximum length.
         source = {"teacher": teacher.digest, "runtime": runtime.name, "device": runtime.device.type}
         self._stores = [Store(source | {"signal": "logits"}, teacher.dimensions.labels, "<f4")]
@@ -134,16 +134,19 @@ class Labeller:
         return np.stack([store.find(keys) for store in self._stores])
 
     def _fill(self, rows: Ragged, keys: np.ndarray, lacking: np.ndarray, title: str) -> None:
-        batches = list(equal_length_batches(rows.lengths, _BATCH_TOKENS[self.runtime.device.type]))
+        batches = list(equal_length_batches(rows.lengths, self.runtime.batch_tokens))
         # Mixed lengths keep the time left steady.
-        order = np.random.default_rng(0).permutation(len(batches))
+        batches = [batches[place] for place in np.random.default_rng(0).permutation(len(batches))]
         done, saved = [], time.monotonic()
+
+        def read(batch: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+            return batch, self._within_memory(rows.padded(batch)[0], rows.padded_segments(batch))
+
         with progress(title, rows.tokens) as advance:
-            for place in order:
-                ids = rows.padded(batches[place])[0]
-                done.append((batches[place], self._within_memory(ids, rows.padded_segments(batches[place]))))
-                advance(ids.size)
-                if place == order[-1] or time.monotonic() - saved > _SAVE_EVERY_SECONDS:
+            for batch, signals in side_by_side(read, batches, self.runtime.workers):
+                done.append((batch, signals))
+                advance(int(rows.lengths[batch].sum()))
+                if batch is batches[-1] or time.monotonic() - saved > _SAVE_EVERY_SECONDS:
                     self._save(done, keys, lacking)
                     done, saved = [], time.monotonic()
 
@@ -236,14 +239,15 @@ def _logits(runtime: Runtime, sample: Ragged) -> list[torch.Tensor]:
 
 
 def _speed(runtime: Runtime, sample: Ragged, passes: int) -> float:
-    """Tokens a second, on a full batch of the sample's typical length. Each row takes so many `passes`."""
+    """Tokens a second, on full batches of the sample's typical length. Each row takes so many `passes`."""
     batches = list(equal_length_batches(sample.lengths, _CHECK_TOKENS))
     row = sample.padded(batches[len(batches) // 2][:1])[0]
-    full = row.repeat(max(1, _BATCH_TOKENS[runtime.device.type] // passes // row.size), 0)
+    full = row.repeat(max(1, runtime.batch_tokens // passes // row.size), 0)
+    calls = [full] * runtime.workers * max(1, _TIMED_TOKENS // runtime.batch_tokens)
     seconds: list[float] = []
     # The first call warms up, which matters little if it was slow.
     while len(seconds) < 2 and sum(seconds) < _SLOW_SECONDS[runtime.device.type]:
         started = time.perf_counter()
-        runtime(full, ())[0].cpu()
+        list(side_by_side(lambda ids: runtime(ids, ())[0].cpu(), calls, runtime.workers))
         seconds.append(time.perf_counter() - started)
-    return full.size / min(seconds)
+    return len(calls) * full.size / min(seconds)

@@ -22,11 +22,18 @@ RuntimeName = Literal["torch", "torch-bf16", "onnx-int8"]
 
 # Below the first, exporting takes longer than it saves. Above the second, the graph outgrows one ONNX file.
 _ONNX_PARAMETERS = range(5_000_000, 450_000_000)
+_BATCH_TOKENS = {"cpu": 1024, "mps": 8192, "cuda": 32_768}
+# The states of so many tokens stay in one core's cache.
+_TOKENS_FOR_A_CORE = 256
 
 
 class Runtime(Protocol):
+    """It is quickest when `workers` threads call it at once, each with `batch_tokens`."""
+
     name: RuntimeName
     device: torch.device
+    workers: int
+    batch_tokens: int
 
     def __call__(
         self, ids: np.ndarray, layers: Sequence[int], segments: np.ndarray | None = None
@@ -37,6 +44,7 @@ class Runtime(Protocol):
 class TorchRuntime:
     def __init__(self, teacher: Teacher, device: torch.device, name: RuntimeName = "torch") -> None:
         self.name, self.device, self._network = name, device, teacher.network
+        self.workers, self.batch_tokens = 1, _BATCH_TOKENS[device.type]
 
     @torch.no_grad()
     def __call__(
@@ -55,15 +63,16 @@ class OnnxRuntime:
     def __init__(self, teacher: Teacher) -> None:
         self.name: RuntimeName = "onnx-int8"
         self.device, self._pairs = torch.device("cpu"), teacher.task.pairs
+        self.workers, self.batch_tokens = torch.get_num_threads(), _TOKENS_FOR_A_CORE
         path = (
             cache_folder({"teacher": teacher.digest, "graph": self.name + " pairs" * self._pairs})
             / "model.onnx"
         )
         try:
-            self._session = open_session(path, torch.get_num_threads())
+            self._session = open_session(path, 1)
         except Exception:
             write_atomically(path, _int8_graph(teacher))
-            self._session = open_session(path, torch.get_num_threads())
+            self._session = open_session(path, 1)
 
     def __call__(
         self, ids: np.ndarray, layers: Sequence[int], segments: np.ndarray | None = None
