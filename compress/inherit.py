@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from compress.model.config import StudentConfig
 from compress.model.stack import Residual
 from compress.model.student import BERT_INITIAL_STD, Student
+from compress.settings import Count, Dropout
 
 _GENERATOR_WIDTH = 192
-_GENERATOR_DROPOUT = 0.1
 # Of the mean variance, added to each, since there are few tokens for so many inputs.
 _RIDGE = 0.01
 
@@ -24,6 +24,9 @@ class InheritSettings:
     blocks: bool = True
     # A file of word vectors, which then fill the table where they can.
     vectors: str | None = None
+    # The principal components of the teacher's table that the generator reads; with 0, the table itself.
+    components: Count = 128
+    dropout: Dropout = 0.0
 
 
 class GeneratedEmbeddings(nn.Module):
@@ -34,11 +37,11 @@ class GeneratedEmbeddings(nn.Module):
 
     features: Tensor
 
-    def __init__(self, features: Tensor, size: int) -> None:
+    def __init__(self, features: Tensor, size: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.register_buffer("features", features, persistent=False)
         self.network = nn.Sequential(
-            nn.Dropout(_GENERATOR_DROPOUT),
+            nn.Dropout(dropout),
             nn.Linear(features.shape[1], _GENERATOR_WIDTH),
             nn.GELU(),
             nn.Linear(_GENERATOR_WIDTH, size),
@@ -61,17 +64,21 @@ class GeneratedEmbeddings(nn.Module):
         return self.network(self.features[ids]) + self.free(ids)
 
 
-def generate_embeddings(student: Student, table: Tensor, states: Tensor, known: Tensor) -> None:
+def generate_embeddings(
+    student: Student, table: Tensor, states: Tensor, known: Tensor, settings: InheritSettings
+) -> None:
     """`table` is the teacher's row for each token; `states` is its states for each `known` token alone."""
     features = table = _standardised(table)
+    if 0 < settings.components < table.shape[1]:
+        features = _standardised(table @ principal_axes(table, settings.components))
     if len(known):
         # The other tokens' states are estimated from their embeddings, by ridge regression.
         states, inputs = _standardised(states), table[known]
         damped = inputs.T @ inputs + inputs.shape[1] * torch.eye(inputs.shape[1])
         estimated = table @ torch.linalg.solve(damped, inputs.T @ states)
         estimated[known] = states
-        features = torch.cat([table, estimated], 1)
-    student.embeddings.tokens = GeneratedEmbeddings(features, student.config.embedding_size)
+        features = torch.cat([features, estimated], 1)
+    student.embeddings.tokens = GeneratedEmbeddings(features, student.config.embedding_size, settings.dropout)
 
 
 def fold_embeddings(student: Student) -> None:

@@ -276,19 +276,19 @@ def inherit_weights(design: Design, teacher: Teacher, settings: InheritSettings)
         return settings
     if settings.vectors:
         _seed_table(design, settings.vectors)
-        return InheritSettings("random", blocks=False, vectors=str(expanded(settings.vectors).absolute()))
+        file = str(expanded(settings.vectors).absolute())
+        return replace(settings, embeddings="random", blocks=False, vectors=file)
     if settings.blocks and settings.embeddings in ("auto", "svd"):
         # Converting draws random numbers, and a saved recipe that skips this must get the same ones later.
         with torch.random.fork_rng([]):
             source = teacher.as_student() if student.config.hidden_size == teacher.dimensions.width else None
         if source is not None and inherit.blocks_fit(student.config, source.config):
             inherit.select_blocks(student, source, design.kept)
-            return InheritSettings("svd", blocks=True)
+            return replace(settings, embeddings="svd")
     if settings.embeddings == "svd":
         inherit.svd_embeddings(student, teacher.table[design.kept])
-    return InheritSettings(
-        "generated" if settings.embeddings == "auto" else settings.embeddings, blocks=False
-    )
+    kind = "generated" if settings.embeddings == "auto" else settings.embeddings
+    return replace(settings, embeddings=kind, blocks=False)
 
 
 def _seed_table(design: Design, file: str) -> None:

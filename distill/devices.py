@@ -32,12 +32,15 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
+def multiplies_in_bf16(device: torch.device) -> bool:
+    """Whether the hardware does, be it a GPU or a CPU."""
+    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(capabilities.get("avx512_bf16")) if device.type == "cpu" else has_bf16(device)
+
+
 def trains_in_bf16(device: torch.device, hidden_size: int) -> bool:
     """Whether products are in bf16. The weights and the optimiser stay in float32."""
-    if device.type != "cpu":
-        return has_bf16(device)
-    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
-    return hidden_size >= _BF16_FROM_WIDTH and bool(capabilities.get("avx512_bf16"))
+    return multiplies_in_bf16(device) and (device.type != "cpu" or hidden_size >= _BF16_FROM_WIDTH)
 
 
 def autocast(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:

@@ -114,6 +114,7 @@ class Groundwork:
         words: Sequence[str],
         cost: Cost,
         labeller: Labeller | None = None,
+        growth: float = 1.0,
     ) -> TransferSet:
         """`words` are the student's, for the probes. A set is found again by the counts it was settled to."""
         if settings.probe_vocabulary:
@@ -123,6 +124,8 @@ class Groundwork:
             task, weigh = self.teacher.task, None
             if labeller and self.balances(settings):
                 weigh = lambda rows: rarity(labeller.label(rows, "Labelling your rows").logits, task)  # noqa: E731
+            # A zero-shot teacher reads each row once for each label.
+            target = growth * TARGET_TOKENS / (_ZERO_SHOT_COST if self.teacher.is_zero_shot else 1)
             built = build_transfer_set(
                 settings,
                 corpus,
@@ -133,8 +136,7 @@ class Groundwork:
                 cost=cost,
                 task=task,
                 weigh=weigh,
-                # Such a teacher reads each row once for each label.
-                target_tokens=TARGET_TOKENS // (_ZERO_SHOT_COST if self.teacher.is_zero_shot else 1),
+                target_tokens=round(target),
             )
             self._transfer_sets = {(built.settings, *sizes): built}
         return built

@@ -205,10 +205,10 @@ class Job:
         """Builds it, and settles the training to suit it."""
         costs = partial(planner.cost, available=planner.available())
         transfer = self.ground.transfer_set(
-            self.recipe.transfer, self.corpus, self.design.words, costs, planner.labeller
+            self.recipe.transfer, self.corpus, self.design.words, costs, planner.labeller, planner.growth()
         )
         counts, tokens = transfer.settings, transfer.teacher_ids.tokens
-        training = plan.settle_training(self.recipe, self.design.student, tokens)
+        training = plan.settle_training(self.recipe, self.design.student, tokens, planner.most_epochs())
         self.recipe = replace(self.recipe, transfer=counts, training=training)
         sample = f", a seeded sample of all {len(self.corpus.train):,}" if counts.rows else ""
         note(
@@ -241,7 +241,8 @@ class Job:
         design, training = self.design, self.recipe.training
         if self.recipe.inherit.embeddings == "generated" and not design.settings.checkpoint:
             known, states = lessons.probe_states(design.tokenizer.encode("").ids)
-            inherit.generate_embeddings(design.student, self.ground.teacher.table[design.kept], states, known)
+            table = self.ground.teacher.table[design.kept]
+            inherit.generate_embeddings(design.student, table, states, known, self.recipe.inherit)
         self.objective.attach(design.tokenizer)
         repeats, task = None, design.student.config.task
         if lessons.cached is not None:
@@ -256,14 +257,13 @@ class Job:
         batches = Batches(lessons.ids.lengths, training.batch_tokens or 0, training.seed, repeats)
         trainer = Trainer(self.objective.to(self.ground.device), lessons, batches, training, self.group)
         if planner.minutes is not None:
-            stages = plan.stages_of(self.recipe, len(batches))
-            needed = sum(stage.steps * trainer.seconds_a_step(stage.losses) for stage in stages)
+            stages, trial = plan.stages_of(self.recipe, len(batches)), planner.available() * plan.TRIAL_SHARE
+            needed = sum(stage.steps * trainer.seconds_a_step(stage.losses, trial) for stage in stages)
             needed *= self.pruner.work_share() if self.pruner else 1
             if (share := planner.available() / needed) < 1:
-                note(
-                    f"To end within --minutes {planner.minutes:g}, training takes {share:.0%} of its epochs."
-                )
                 self.recipe = plan.shortened(self.recipe, share)
+                epochs = plan.epochs_in_all(self.recipe)
+                note(f"To end within --minutes {planner.minutes:g}, training takes {epochs:.3g} epochs.")
             # The clock has become counts, which a repeat of the saved recipe must not shorten again.
             self.recipe = replace(self.recipe, budget=replace(self.recipe.budget, minutes=None))
         return trainer

@@ -17,10 +17,12 @@ from compress.paths import expanded
 from compress.task import Task
 from distill.data.batches import Batch
 from distill.data.tokens import Ragged
+from distill.data.transfer import TARGET_TOKENS
 from distill.devices import autocast, trains_in_bf16, wait_for
 from distill.home import home
 from distill.losses.labels import SoftLabels, fitting_temperature
 from distill.losses.objective import Objective
+from distill.optimiser import OptimiserName
 from distill.recipe import Recipe
 from distill.report.origin import saved_recipe
 from distill.report.progress import duration, note, size, warn
@@ -41,6 +43,10 @@ _HIGHEST_RATE = 0.008
 # Under `--minutes`: the rows worth splitting, the epochs to leave time for, and the share of time to plan on.
 _ROWS_A_MINUTE = {"cpu": 20_000, "mps": 50_000, "cuda": 200_000}
 _EPOCHS_UNDER_A_LIMIT, _SAFETY = 4, 0.9
+# With time to spare the transfer set grows as this power of it, and the epochs take the rest, within limits.
+_GROWTH_POWER, _MOST_GROWTH, _MORE_EPOCHS = 0.75, 8, 3
+# Of the time that is left, how long a step is timed for.
+TRIAL_SHARE = 0.01
 _LEAST_SECONDS, _MOST_FOR_SCORING = 5.0, 0.7
 # A whole step, with its losses and its optimiser, over the student's forward and backward passes alone.
 _STEP_OVERHEAD = 1.6
@@ -67,7 +73,10 @@ class Clock:
 
 @dataclass(frozen=True)
 class Planner:
-    """The speeds are in tokens a second. `finishing` gives the seconds that export and scoring will take."""
+    """The speeds are in tokens a second. `finishing` gives the seconds that export and scoring will take.
+
+    One that `spends` its minutes does more work than the rules ask for, if there is time.
+    """
 
     clock: Clock
     minutes: float | None
@@ -76,6 +85,18 @@ class Planner:
     training_speed: float
     finishing: Callable[[], float]
     epochs: float = _EPOCHS_UNDER_A_LIMIT
+    spends: bool = True
+
+    def growth(self) -> float:
+        """Of the transfer set. It ignores the cache, so that a second seed reads the first one's rows."""
+        if not self.most_epochs():
+            return 1.0
+        usual = TARGET_TOKENS * (1 / self.labelling_speed + self.epochs / self.training_speed)
+        return float(np.clip((self.available() / usual) ** _GROWTH_POWER, 1, _MOST_GROWTH))
+
+    def most_epochs(self) -> float:
+        """What a student may take if the clock allows. Without a teacher's labels it would only overfit."""
+        return _MORE_EPOCHS * self.epochs if self.spends and self.minutes and self.labeller else 0.0
 
     def cost(self, rows: Ragged, available: float) -> np.ndarray:
         """The share of `available` seconds that each row takes to label, unless cached, and to learn."""
@@ -149,25 +170,35 @@ def learning_rate(recipe: Recipe, student: Student) -> float:
     return float(f"{min(rate, _HIGHEST_RATE):.2g}")
 
 
-def settle_training(recipe: Recipe, student: Student, tokens: int) -> TrainingSettings:
+def settle_training(recipe: Recipe, student: Student, tokens: int, spare: float = 0.0) -> TrainingSettings:
+    """There may be time for `spare` epochs, and if those are more than the rule's, they are planned."""
     settings, rate = recipe.training, learning_rate(recipe, student)
     wanted = GOLD_ONLY_TOKENS if list(recipe.losses) == ["gold"] else TRAINING_TOKENS
     least, most_in_a_batch = float(EPOCHS[0]), BATCH_TOKENS[1]
     if (recovery := _recovery_tokens(recipe, student)) < wanted:
         wanted, least, most_in_a_batch = round(recovery), _LEAST_RECOVERY_EPOCHS, BATCH_TOKENS[1] // 2
-    epochs = round(float(np.clip(wanted / tokens, least, EPOCHS[1])), 2)
+    epochs = round(float(np.clip(wanted / tokens, max(least, spare), EPOCHS[1])), 2)
+    epochs = float(f"{settings.tokens / tokens:.4g}") if settings.tokens else epochs
     return replace(
         settings,
         epochs=settings.epochs or (epochs if recipe.stages_need("epochs") else None),
         learning_rate=settings.learning_rate or (rate if recipe.stages_need("learning_rate") else None),
         batch_tokens=settings.batch_tokens
         or int(np.clip(tokens // STEPS_AN_EPOCH, BATCH_TOKENS[0], most_in_a_batch)),
+        optimiser=settings.optimiser or _optimiser(recipe, student),
     )
 
 
+def _optimiser(recipe: Recipe, student: Student) -> OptimiserName:
+    """Muon is for new pre-norm weights that learn from a teacher, which is where it has been measured."""
+    is_new = not (recipe.student.checkpoint or recipe.inherit.blocks or recipe.prunes)
+    return "muon" if is_new and student.config.norm == "pre" and "soft" in recipe.losses else "adamw"
+
+
 def epochs_to_allow_for(recipe: Recipe, student: Student) -> float:
-    """Under `--minutes`. A large model that recovers learns more from new rows than from the same again."""
-    return 1 if _recovery_tokens(recipe, student) < TRAINING_TOKENS else _EPOCHS_UNDER_A_LIMIT
+    """Under `--minutes`. A large trained model learns more from new rows than from the same again."""
+    is_large = RECOVERY_FLOPS / cost.flops(student.config, 1) < TRAINING_TOKENS
+    return 1 if is_large and recipe.student.checkpoint else _EPOCHS_UNDER_A_LIMIT
 
 
 def _recovery_tokens(recipe: Recipe, student: Student) -> float:

@@ -26,7 +26,13 @@ from distill.teacher.labelling import TeacherSettings
 from distill.tracking import TrackingSettings
 from distill.trainer import StageSettings, TrainingSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What a recipe in format 1, which lacks these keys, was run with.
+AS_IN_FORMAT_1: dict[str, dict[str, Any]] = {
+    "inherit": {"components": 0, "dropout": 0.1},
+    "transfer": {"splice_rate": 0.0},
+    "training": {"optimiser": "adamw"},
+}
 DEFAULT_LOSSES: dict[str, dict[str, Any]] = {
     "soft": {"weight": 4.0, "times_t_squared": False},
     "gold": {"weight": 0.1},
@@ -64,6 +70,8 @@ class Recipe:
     settled: tuple[str, ...] = ()
     # As `decoct pretrain` makes it.
     general: bool = False
+    # That of the file which it was read from. It is always written in the latest.
+    format_version: int = field(default=FORMAT_VERSION, compare=False)
 
     def __post_init__(self) -> None:
         for key in ("epochs", "learning_rate"):
@@ -109,8 +117,11 @@ class Recipe:
     def from_data(cls, values: Mapping[str, Any]) -> "Recipe":
         if "search" in values:
             raise DecoctError("The recipe's `search` section is for decoct search. Use that, or remove it.")
-        check_keys(values, ["format_version", *keys(cls)], "")
-        if str(version := values.get("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
+        check_keys(values, keys(cls), "")
+        if (version := str(values.get("format_version", FORMAT_VERSION))) == "1":
+            earlier = {name: was | section(values.get(name), name) for name, was in AS_IN_FORMAT_1.items()}
+            values = {**values, **earlier}
+        elif version != str(FORMAT_VERSION):
             raise DecoctError(f"This recipe is in format {version}, which is unknown here. Upgrade decoct.")
         given = section(values.get("losses", DEFAULT_LOSSES), "losses")
         losses = {name: parse(loss_class(name).Settings, s, f"losses.{name}") for name, s in given.items()}
@@ -136,6 +147,7 @@ class Recipe:
             metric=str(values["metric"]) if values.get("metric") else None,
             settled=tuple(map(str, values.get("settled") or ())),
             general=str(values.get("general")).lower() == "true",
+            format_version=int(version),
         )
         prune = recipe.prune
         return recipe.pruning() if (prune.keep or 1) < 1 or prune.groups or prune.embedding_size else recipe
@@ -148,7 +160,7 @@ class Recipe:
                 content[key] = value.to_data()
             elif isinstance(value, dict):
                 content[key] = {name: plain_data(settings) for name, settings in value.items()}
-            elif key not in ("task", "metric", "settled", "general"):
+            elif key not in ("task", "metric", "settled", "general", "format_version"):
                 content[key] = plain_data(value)
         values = _by_key(content)
         content |= {"general": True} if self.general else {}

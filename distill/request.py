@@ -5,10 +5,12 @@ import inspect
 import json
 from contextlib import suppress
 
+from compress.inherit import InheritSettings
 from distill.data.corpus import Inputs
+from distill.data.transfer import TransferSettings
 from distill.design import Design
 from distill.losses.registry import loss_class
-from distill.recipe import ROLES, Recipe
+from distill.recipe import AS_IN_FORMAT_1, ROLES, Recipe
 from distill.teacher.model import Teacher, weights_digest
 from distill.teacher.zero_shot import HYPOTHESIS
 
@@ -30,6 +32,11 @@ _LATER_KEYS: tuple[tuple[str, str, object], ...] = (
     ("transfer", "balance", None),
     ("data", "sheet", None),
     ("inherit", "vectors", None),
+    ("inherit", "components", InheritSettings.components),
+    ("inherit", "dropout", InheritSettings.dropout),
+    ("transfer", "splice_rate", TransferSettings.splice_rate),
+    ("training", "optimiser", None),
+    ("training", "tokens", None),
 )
 
 
@@ -42,8 +49,10 @@ def request_digest(recipe: Recipe, inputs: Inputs, teacher: Teacher, design: Des
     if not recipe.metric:
         del settings["metric"]
     settings["data"] |= dict.fromkeys(ROLES)
+    settings["format_version"] = 1
+    migrated = AS_IN_FORMAT_1 if recipe.format_version == 1 else {}
     for part, key, default in _LATER_KEYS:
-        if settings[part][key] == default:
+        if settings[part][key] == migrated.get(part, {}).get(key, default):
             del settings[part][key]
     if not recipe.prunes:
         del settings["prune"]

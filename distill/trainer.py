@@ -21,6 +21,7 @@ from distill.data.batches import Batch, Batches
 from distill.devices import autocast, trains_in_bf16
 from distill.losses.objective import Objective
 from distill.memory import is_out_of_memory
+from distill.optimiser import Optimiser, OptimiserName
 from distill.peers import ALONE, Peers
 from distill.report.progress import note, progress, warn
 
@@ -41,6 +42,9 @@ class TrainingSettings:
     warmup: Share = 0.05
     weight_decay: NonNegative = 0.01
     clip: Positive = 1.0
+    optimiser: OptimiserName | None = None
+    # In place of `epochs`, for runs that are to cost the same on sets of different sizes.
+    tokens: Size | None = None
 
 
 @dataclass(frozen=True)
@@ -199,22 +203,22 @@ class Trainer:
         return torch.cat([loss.detach()[None], terms])
 
     def optimiser(self, state: State) -> torch.optim.Optimizer:
-        weights = [weight for weight in self.objective.parameters() if weight.requires_grad]
-        groups = [
-            {"params": [w for w in weights if w.ndim > 1], "weight_decay": self.settings.weight_decay},
-            {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
-        ]
-        optimiser = torch.optim.AdamW(groups, fused=True)
+        optimiser = Optimiser(self.objective, self.settings.optimiser, self.settings.weight_decay)
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
         return optimiser
 
-    def seconds_a_step(self, losses: Sequence[str]) -> float:
-        """Timed on a copy, which leaves the weights and the random numbers as they were."""
+    def seconds_a_step(self, losses: Sequence[str], patience: float = 0.0) -> float:
+        """Timed on a copy, which leaves the weights and the random numbers as they were.
+
+        It takes a few steps, or as many as `patience` seconds allow.
+        """
         device = self.source.device
         trial = Trainer(copy.deepcopy(self.objective).train(), self.source, self.batches, self.settings)
         optimiser, seconds = trial.optimiser({}), list[float]()
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            while len(seconds) < 2 or (len(seconds) < 12 and sum(seconds[1:]) < 2):
+            while len(seconds) < 2 or sum(seconds[1:]) < (
+                max(2, patience) if len(seconds) < 12 else patience
+            ):
                 started = time.perf_counter()
                 trial.step(len(seconds), losses, optimiser, 0.0).cpu()
                 seconds.append(time.perf_counter() - started)

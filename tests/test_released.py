@@ -48,6 +48,9 @@ def test_a_recipe_keeps_its_values():
     recipe = compose(RELEASED / "format-1" / "recipe.yaml", None, {}, {})
 
     assert (recipe.training.learning_rate, recipe.losses["soft"].temperature) == pytest.approx((0.016, 3.3))
+    assert (recipe.training.optimiser, recipe.transfer.splice_rate) == ("adamw", 0)
+    assert (recipe.inherit.components, recipe.inherit.dropout) == (0, 0.1)
+    assert compose(recipe.to_data(), None, {}, {}) == recipe
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""New rows from old, for the teacher to label: words swapped for their neighbours, and rows joined.
+"""New rows from old, for the teacher to label: words swapped for their neighbours, rows spliced and joined.
 
 All that it knows of a language it learns from the rows and from the teacher's embedding table.
 """
@@ -36,6 +36,8 @@ class Augmenter:
     A text is drawn in proportion to its weight, if there are `weights`.
     """
 
+    splices = True
+
     def __init__(
         self,
         texts: Sequence[Any],
@@ -45,21 +47,57 @@ class Augmenter:
         seed: int,
         weights: np.ndarray | None = None,
     ) -> None:
-        self._texts, self._lengths, self._tokenizer, self._seed = texts, rows.lengths, tokenizer, seed
+        self._texts, self._rows, self._tokenizer, self._seed = texts, rows, tokenizer, seed
         self._words = whole_words(tokenizer)
         self._neighbours = _neighbours(np.bincount(rows.values), list(self._words), tokenizer, table)
         self._chances = None if weights is None else weights / weights.sum()
 
-    def batch(self, number: int, swap_rate: float, join_rate: float) -> list[Input]:
+    def batch(self, number: int, swap_rate: float, join_rate: float, splice_rate: float = 0.0) -> list[Input]:
         """`BATCH_ROWS` new rows, a pure function of the seed and `number`. Some may equal their source."""
         random = np.random.default_rng([self._seed, number])
         first, second = random.choice(len(self._texts), (2, BATCH_ROWS), p=self._chances)
-        return list(self._made(first, second, swap_rate, join_rate, random))
+        made = list(self._made(first, second, swap_rate, join_rate, random))
+        if self.splices and len(places := np.flatnonzero(random.random(BATCH_ROWS) < splice_rate)):
+            spliced = self._all_swapped(self._spliced(len(places), random), [swap_rate] * len(places), random)
+            for place, text in zip(places.tolist(), spliced, strict=True):
+                made[place] = text
+        return made
+
+    def _spliced(self, count: int, random: Random) -> list[str]:
+        """One row up to a token, and another row from that same token on. So the seam reads like the text.
+
+        The token is drawn from all the text, so long rows are the likeliest.
+        """
+        rows, (order, firsts) = self._rows, self._occurrences
+        weights = rows.lengths * (1.0 if self._chances is None else self._chances)
+        heads = random.choice(len(rows), count, p=weights / weights.sum())
+        cuts = random.integers(rows.lengths[heads])
+        tokens = rows.values[rows.bounds[heads] + cuts]
+        again = order[random.integers(firsts[tokens], firsts[tokens + 1])]
+        tails = np.searchsorted(rows.bounds, again, side="right") - 1
+        before, after = self._parted(heads, cuts), self._parted(tails, again - rows.bounds[tails])
+        return [
+            (head + tail).strip() or head + rest
+            for (head, rest), (_, tail) in zip(before, after, strict=True)
+        ]
+
+    def _parted(self, rows: np.ndarray, places: np.ndarray) -> list[tuple[str, str]]:
+        """Each text to the end of its token at that place, and the rest. A special token's end is 0."""
+        texts = [self._texts[row] for row in rows.tolist()]
+        encodings = zip(self._tokenizer.encode_batch(texts), places.tolist(), strict=True)
+        ends = [each.offsets[place][1] if len(each) else 0 for each, place in encodings]
+        return [(text[:end], text[end:]) for text, end in zip(texts, ends, strict=True)]
+
+    @cached_property
+    def _occurrences(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every place in the text, in the order of its token, and where each token's places begin."""
+        tokens = self._rows.values
+        return np.argsort(tokens, kind="stable"), np.concatenate([[0], np.bincount(tokens).cumsum()])
 
     def _made(
         self, first: np.ndarray, second: np.ndarray, swap_rate: float, join_rate: float, random: Random
     ) -> Iterable[Input]:
-        fits = self._lengths[first] + self._lengths[second] <= self._tokenizer.truncation["max_length"]
+        fits = self._rows.lengths[[first, second]].sum(0) <= self._tokenizer.truncation["max_length"]
         joins = fits & (random.random(BATCH_ROWS) < join_rate)
         joiners = random.choice(self._joiners, BATCH_ROWS)
         texts = [
@@ -96,6 +134,8 @@ class PairAugmenter(Augmenter):
     Most keep their partner. With `join_rate`, a text instead meets a changed copy of itself, or a stranger.
     """
 
+    splices = False
+
     def _made(
         self, first: np.ndarray, second: np.ndarray, swap_rate: float, join_rate: float, random: Random
     ) -> Iterable[Input]:
@@ -116,6 +156,8 @@ class PairAugmenter(Augmenter):
 
 class QuestionAugmenter(Augmenter):
     """New questions about a few sentences of each passage, and now and then its own question, reworded."""
+
+    splices = False
 
     def _made(
         self, first: np.ndarray, second: np.ndarray, swap_rate: float, join_rate: float, random: Random

@@ -45,6 +45,7 @@ class TransferSettings:
     probe_vocabulary: Size | None = None
     # Whether to oversample the teacher's rare labels. By default, if the metric weighs all classes alike.
     balance: bool | None = None
+    splice_rate: Share = 0.6
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,9 @@ def _new_rows(
 ) -> Iterator[list[Input]]:
     """Batches of augmented rows, until the text yields next to no new ones."""
     for number in itertools.count():
-        made = dict.fromkeys(augmenter.batch(number, settings.swap_rate, settings.join_rate))
+        made = dict.fromkeys(
+            augmenter.batch(number, settings.swap_rate, settings.join_rate, settings.splice_rate)
+        )
         new = _without([text for text in made if text not in seen], evaluation)
         seen.update(new)
         yield new

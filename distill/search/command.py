@@ -22,7 +22,7 @@ from distill.finetune.command import lacks_a_teacher, make_teacher
 from distill.groundwork import Groundwork
 from distill.job import Job
 from distill.losses.registry import registered_by_hand
-from distill.recipe import Recipe
+from distill.recipe import AS_IN_FORMAT_1, Recipe
 from distill.report.leaderboard import as_text
 from distill.report.page import write_report
 from distill.report.progress import count, duration, note, silence, size, warn
@@ -70,7 +70,7 @@ class Search:
                 f"Trials run in other processes, which do not know the loss {own[0]!r}. "
                 "Register it in a file, and name that in plugins=[...]."
             )
-        base = self._base(minutes and minutes * _ONE_RUN)
+        base = self._base(minutes and minutes * _ONE_RUN, spends=False)
         if lacks_a_teacher(base, inputs):
             taken = partial(folder.finished, "a new teacher's", bounds_of(self.settings))
             made = make_teacher(base, inputs, str(folder.out), folder.overwrite, clock, taken)[0]
@@ -198,7 +198,7 @@ class Search:
             job.recipe, transfer=replace(settings, probe_vocabulary=settings.probe_vocabulary or widest)
         )
         with silence():
-            planner = replace(job.planner(), minutes=minutes and minutes * _ONE_RUN)
+            planner = replace(job.planner(), minutes=minutes and minutes * _ONE_RUN, spends=False)
             transfer = job.transfer_set(planner)
         share, trials = self.settings.short_share, self.settings.trials or DEFAULT_TRIALS
         if minutes:
@@ -230,7 +230,8 @@ class Search:
         """Fills the cache, with every core. Returns the trials' recipe, and its groundwork."""
         base = self._base(None)
         data = replace(ground.data, max_rows=setup["max_rows"])
-        base = replace(base, data=data, transfer=parse(TransferSettings, setup["transfer"], "transfer"))
+        rows = parse(TransferSettings, AS_IN_FORMAT_1["transfer"] | setup["transfer"], "transfer")
+        base = replace(base, data=data, transfer=rows)
         if data != ground.data:
             ground = Groundwork(base, ground.inputs, ground.teacher, ground.device)
         job = Job.prepare(base, ground, clock)

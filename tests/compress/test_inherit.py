@@ -39,7 +39,8 @@ def test_svd_embeddings_are_the_tables_principal_components():
 
 def test_generated_embeddings_fold_into_a_plain_table_with_the_same_outputs():
     student = build(Shape(vocab_size=60, embedding_size=4))
-    inherit.generate_embeddings(student, torch.randn(60, 10), torch.randn(30, 6), torch.arange(30))
+    settings = inherit.InheritSettings(components=8)
+    inherit.generate_embeddings(student, torch.randn(60, 10), torch.randn(30, 6), torch.arange(30), settings)
     torch.nn.init.normal_(student.embeddings.tokens.free.weight)
     before = student.eval()(*toys.padded_ids(60)).logits
 

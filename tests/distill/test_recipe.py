@@ -79,7 +79,7 @@ def test_tinybert_has_the_papers_two_stages_and_none_of_our_extras():
         ("stages.one.losses", "[relations]", "not under `losses`"),
         ("stages.one.losses", "[soft]", "No stage uses the loss 'gold'"),
         ("budget.max_params", "1MB", "--max-params"),
-        ("format_version", "2", "Upgrade"),
+        ("format_version", "3", "Upgrade"),
         ("task", "taging", "Unknown task"),
     ],
 )

@@ -6,8 +6,8 @@ from distill.recipe_sources import compose
 from distill.request import request_digest
 
 
-def digest(settings):
-    recipe = compose(None, None, {"budget.max_params": "1M", "student.depth": 3} | settings, {})
+def digest(settings, source=None):
+    recipe = compose(source, None, {"budget.max_params": "1M", "student.depth": 3} | settings, {})
     teacher, design = SimpleNamespace(digest="t", task=Task()), SimpleNamespace(settings=recipe.student)
     return request_digest(recipe, Inputs([], [], []), teacher, design)
 
@@ -18,3 +18,8 @@ def test_a_command_has_the_digest_that_the_first_release_stored_so_its_work_resu
 
 def test_a_later_key_counts_once_it_is_set():
     assert digest({"budget.max_latency": "5ms"}) != digest({})
+    assert digest({"training.optimiser": "adamw"}) != digest({})
+
+
+def test_a_recipe_in_format_1_has_the_digest_that_it_had():
+    assert digest({}, {"format_version": 1}) == digest({})

@@ -66,6 +66,16 @@ def test_rows_are_joined_by_the_texts_own_words_unless_too_long():
     }
 
 
+def test_rows_are_spliced_at_a_token_that_both_have_and_keep_their_spelling():
+    texts = ["The film IS good", "a plot is very dull", "fine"]
+
+    assert set(augmenter(texts).batch(0, 0.0, 0.0, 1.0)) == {
+        *texts,
+        "The film IS very dull",
+        "a plot is good",
+    }
+
+
 def test_the_set_is_rows_then_probes_then_new_rows_and_only_the_first_have_gold_labels():
     transfer = build(TransferSettings(augmented=500))
     texts = transfer.rows.texts
@@ -93,7 +103,10 @@ def test_a_limit_resolves_to_counts_that_build_the_same_set_without_it(tokens):
 
 
 def test_text_that_yields_nothing_new_ends_the_augmenting():
-    assert build(TransferSettings(augmented=10**9, swap_rate=0, join_rate=0)).settings.augmented == 0
+    assert (
+        build(TransferSettings(augmented=10**9, swap_rate=0, join_rate=0, splice_rate=0)).settings.augmented
+        == 0
+    )
 
 
 def corpus_of(train, test=(), **settings):
