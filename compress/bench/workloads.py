@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from compress.bench.runners import Batch, Runner, padded
 from compress.bench.timing import even_order
+from compress.runtime.shortcut import Shortcut
 from compress.task import Input, flat
 
 _RANDOM_BATCHES = 8
@@ -27,7 +28,17 @@ class Workload:
         """Each, when called, does the work that a server does before the network."""
         if self.length is not None:
             return [partial(Batch, *ready) for ready in self._random(self.length, tokenizer, pad_id, runner)]
-        return [partial(_tokenised, texts, tokenizer, pad_id, runner) for texts in self._groups()]
+        shortcut = Shortcut.of(tokenizer)
+
+        def ids(text: Input) -> list[int]:
+            found = shortcut.ids(text) if shortcut and isinstance(text, str) else None
+            # Given several rows the tokenizer would take every core, whatever the threads of the network.
+            return found or tokenizer.encode_batch_fast([text])[0].ids or [0]
+
+        def tokenised(texts: Sequence[Input]) -> Batch:
+            return padded([ids(text) for text in texts], runner, pad_id)
+
+        return [partial(tokenised, texts) for texts in self._groups()]
 
     def _groups(self) -> list[list[Input]]:
         """Rows share a batch as they come, like requests. Sorting by length would flatter the figures."""
@@ -41,8 +52,3 @@ class Workload:
         ordinary = np.setdiff1d(np.arange(tokenizer.get_vocab_size(with_added_tokens=False)), [pad_id])
         drawn = np.random.default_rng(0).choice(ordinary, (_RANDOM_BATCHES, self.batch, length))
         return [padded(rows, runner, pad_id) for rows in drawn.tolist()]
-
-
-def _tokenised(texts: Sequence[Input], tokenizer: Tokenizer, pad_id: int, runner: Runner) -> Batch:
-    # Given several rows the tokenizer would take every core, whatever the threads of the network.
-    return padded([tokenizer.encode_batch_fast([text])[0].ids or [0] for text in texts], runner, pad_id)

@@ -8,6 +8,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from compress.errors import DecoctError
+from compress.runtime.shortcut import Shortcut
 from compress.task import Input, Task
 
 BATCH_TOKENS = 2048
@@ -40,6 +41,7 @@ class Predictor:
     ) -> None:
         self.labels, self.task, self.either = tuple(labels), task, either
         self._tokenizer, self._forward = tokenizer, forward
+        self._shortcut = Shortcut.of(tokenizer)
 
     def predict(self, texts: Input | Iterable[Any]) -> list[Prediction]:
         """The answer for each text, or for each pair of texts."""
@@ -71,6 +73,9 @@ class Predictor:
     def tokens(self, texts: Sequence[Any]) -> Tokens:
         """What the network reads for these texts."""
         inputs = [self._checked(text) for text in texts]
+        alone = inputs[0] if len(inputs) == 1 else None
+        if self._shortcut and isinstance(alone, str) and (row := self._shortcut.ids(alone)):
+            return Tokens([row])
         encodings = self._tokenizer.encode_batch_fast(inputs)
         # A tokenizer that adds no special tokens makes nothing of a blank row.
         ids = [encoding.ids or [0] for encoding in encodings]
