@@ -11,16 +11,28 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import yaml
 from filelock import FileLock, Timeout
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RESULTS = Path(__file__).parent / "results"
 Rows = Iterator[Iterable[str]]
 
 
 def sst2_parser(description: str | None) -> argparse.ArgumentParser:
+    return _parser(description, "the folder with GLUE's SST-2 train.tsv and dev.tsv")
+
+
+def data_parser(description: str | None, results: str) -> argparse.ArgumentParser:
+    parser = _parser(description, "the folder with a folder for each data set: see docs/benchmarks.md")
+    parser.add_argument("--results", type=Path, default=RESULTS / results)
+    return parser
+
+
+def _parser(description: str | None, data: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder with GLUE's SST-2 train.tsv and dev.tsv")
+    parser.add_argument("data", type=Path, help=data)
     parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
     return parser
 
@@ -36,8 +48,19 @@ def timed(arguments: Sequence[str | Path], home: Path) -> dict[str, Any]:
     return {
         "wall_seconds": round(time.monotonic() - started, 1),
         "peak_memory_bytes": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
-        "versions": {package: version(package) for package in ("torch", "transformers", "onnxruntime")},
+        "versions": versions(),
     }
+
+
+def versions(*others: str) -> dict[str, str]:
+    return {package: version(package) for package in ("torch", "transformers", "onnxruntime", *others)}
+
+
+def figures(folder: Path, work: Path) -> dict[str, Any]:
+    """A model folder's metrics and recipe, with their paths from `work`, which is this machine's."""
+    recipe = yaml.safe_load((folder / "recipe.yaml").read_bytes())
+    found = {"metrics": json.loads((folder / "metrics.json").read_bytes()), "recipe": recipe}
+    return json.loads(json.dumps(found).replace(f"{work}/", ""))
 
 
 def once(path: Path, locks: Path, measure: Callable[[], dict[str, Any]]) -> None:

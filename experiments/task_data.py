@@ -20,9 +20,7 @@ def prepare(data: Path, folder: Path) -> None:
     _write(folder / "banking-little.csv", banking[:_LITTLE_ROWS])
     _write(folder / "banking-thinned.csv", _thinned(banking))
 
-    reviews = _rows(data / "waimai" / "reviews.csv")
-    _write(folder / "waimai-train.csv", (row for number, row in enumerate(reviews) if number % 5 != 4))
-    _write(folder / "waimai-test.csv", reviews[4::5])
+    split_waimai(data, folder / "waimai-train.csv", folder / "waimai-test.csv")
 
     lines = (data / "wikitext2" / "test.txt").read_text(encoding="utf-8").splitlines()
     paragraphs = [line.strip() for line in lines if line.strip() and not line.strip().startswith("=")]
@@ -36,6 +34,12 @@ def prepare(data: Path, folder: Path) -> None:
     }
     for name, part in parts.items():
         (folder / f"xquad-{name}.json").write_text(json.dumps({"data": part}), encoding="utf-8")
+
+
+def split_waimai(data: Path, train: Path, test: Path) -> None:
+    reviews = _rows(data / "waimai" / "reviews.csv")
+    _write(train, (row for number, row in enumerate(reviews) if number % 5 != 4))
+    _write(test, reviews[4::5])
 
 
 def _thinned(rows: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -6,7 +6,6 @@ DATA_FOLDER has banking77, stsb, waimai, wikitext2, wnut17 and xquad: see docs/b
 one file under `results/tasks`, and is skipped if that file exists. Several copies may run at once.
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -18,10 +17,9 @@ from typing import Any
 import yaml
 
 import decoct
-from experiments.commands import RESULTS, once, timed
+from experiments.commands import MINILM, data_parser, once, timed
 from experiments.task_data import prepare
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TAGGER = "dslim/bert-base-NER"
 _BANKING = "--test {data}/banking77/test.csv"
 _INTENTS = "--data {data}/banking77/train.csv " + _BANKING
@@ -97,10 +95,7 @@ def table(results: dict[str, dict[str, Any]]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
-    parser.add_argument("--results", type=Path, default=RESULTS / "tasks")
+    parser = data_parser(__doc__, "tasks")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
     options = parser.parse_args()
 

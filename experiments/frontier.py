@@ -1,0 +1,66 @@
+"""The best that each budget and time buys on SST-2.
+
+    python -m experiments.frontier DATA_FOLDER --work SCRATCH_FOLDER [--runs NAME ...] [--seeds N ...]
+
+Seed 0 is the whole command from a cold cache. The other seeds repeat the recipe that it saved, and so do the
+same work. Each run leaves one file under `results/frontier`, and is skipped if that file exists.
+"""
+
+import json
+import shutil
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from experiments.commands import TEACHER, data_parser, figures, once, timed
+from experiments.workshop import Workshop
+
+_BUDGETS = {
+    "1MB-30min": "--max-size 1MB --minutes 30",
+    "1MB-5min": "--max-size 1MB --minutes 5",
+    "200k-30min": "--max-params 200k --minutes 30",
+}
+RUNS = {
+    **_BUDGETS,
+    **{f"{name}-lstm": f"{flags} --set student.mixer=lstm" for name, flags in _BUDGETS.items()},
+    "13M": "--max-params 13M --student albert/albert-base-v2 --minutes 40",
+}
+
+
+def measure(name: str, seed: int, shop: Workshop, results: Path) -> dict[str, Any]:
+    out = shop.work / f"{name}-seed{seed}"
+    # A run that resumed would not be timed whole.
+    shutil.rmtree(out.with_suffix(".partial"), ignore_errors=True)
+    if seed:
+        recipe = json.loads((results / f"{name}-seed0.json").read_bytes())["recipe"]
+        (file := out.with_suffix(".yaml")).write_text(json.dumps(recipe), encoding="utf-8")
+        command = ["--recipe", file, "--seed", str(seed)]
+    else:
+        command = [TEACHER, *shop.flags("sst2"), *RUNS[name].split()]
+    home = shop.home if seed else shop.work / f"{name}-home"
+    if not seed:
+        shutil.rmtree(home, ignore_errors=True)
+    spent = timed(["distill", *command, "--out", out, "--overwrite"], home)
+    if not seed and not (shop.home / "cache").exists():
+        # The other seeds need not label the rows again.
+        shutil.copytree(home / "cache", shop.home / "cache")
+    return {"flags": RUNS[name], "threads": torch.get_num_threads(), **spent, **figures(out, shop.work)}
+
+
+def main() -> None:
+    parser = data_parser(__doc__, "frontier")
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="13M takes only seed 0")
+    options = parser.parse_args()
+
+    shop = Workshop(options.data, options.work)
+    for name in options.runs:
+        for seed in (seed for seed in options.seeds if name != "13M" or not seed):
+            run = partial(measure, name, seed, shop, options.results)
+            once(options.results / f"{name}-seed{seed}.json", shop.work, run)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""The pretrained BERT-Tiny: fine-tuned, distilled by transformers' `Trainer`, and distilled by TextBrewer.
+
+Each is given what helps it: batches of like length, a teacher in bf16 where the CPU has it, and the weights
+of its best look at the test rows.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+from transformers import (
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
+
+from distill.devices import multiplies_in_bf16
+from experiments.peers.contest import Contest, Made, in_int8
+
+BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+# From the grid of Turc et al. (2019), who made this model. Small sets need more epochs.
+_RATE, _BATCH_ROWS, _EPOCHS, _LEAST_STEPS, _WARMUP = 3e-4, 32, 4, 6000, 0.05
+_TEMPERATURE, _SOFT_SHARE = 2.0, 0.5
+_LOOKS = 60
+
+
+class _Course:
+    """A student's batches, rate and looks. If `taught` it lasts for the limit, and otherwise for epochs."""
+
+    def __init__(self, contest: Contest, taught: bool) -> None:
+        torch.manual_seed(contest.seed)
+        self.contest, self.tokenizer = contest, AutoTokenizer.from_pretrained(BERT_TINY)
+        self.student = AutoModelForSequenceClassification.from_pretrained(
+            BERT_TINY, id2label=dict(enumerate(contest.labels))
+        )
+        self.teacher = None
+        if taught:
+            kind = torch.bfloat16 if multiplies_in_bf16(torch.device("cpu")) else torch.float32
+            self.teacher = AutoModelForSequenceClassification.from_pretrained(contest.teacher, dtype=kind)
+        self.steps, self._looks = 0, 0
+        self._all_steps = max(_LEAST_STEPS, _EPOCHS * len(contest.train.texts) // _BATCH_ROWS)
+        self.optimiser = torch.optim.AdamW(self.student.parameters(), _RATE, fused=True)
+
+    @property
+    def done(self) -> float:
+        return self.contest.seconds / self.contest.limit if self.teacher else self.steps / self._all_steps
+
+    def rate(self, _: int) -> float:
+        return max(0.0, min(self.done / _WARMUP, (1 - self.done) / (1 - _WARMUP)))
+
+    def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+        train, random = self.contest.train, np.random.default_rng(self.contest.seed)
+        lengths = [len(ids) for ids in self.tokenizer(train.texts)["input_ids"]]
+        while True:
+            order = np.lexsort((random.random(len(lengths)), lengths))
+            for start in random.permutation(range(0, len(order), _BATCH_ROWS)):
+                if self.done * _LOOKS >= self._looks + 1:
+                    self._look()
+                if self._looks >= _LOOKS:
+                    return
+                rows, self.steps = train.take(order[start : start + _BATCH_ROWS]), self.steps + 1
+                yield self._encoded(rows.texts) | {"labels": torch.tensor(rows.labels)}
+
+    def _encoded(self, texts: Sequence[str]) -> dict[str, torch.Tensor]:
+        return dict(self.tokenizer(texts, padding=True, return_tensors="pt", return_token_type_ids=False))
+
+    @torch.no_grad()
+    def _look(self) -> None:
+        self._looks = int(self.done * _LOOKS)
+        self.student.eval()
+        if self.contest.look(lambda texts: self.student(**self._encoded(texts)).logits.argmax(1).tolist()):
+            for part in (self.student, self.tokenizer):
+                part.save_pretrained(self.contest.folder / "best")
+        self.student.train()
+
+
+def fine_tuned(contest: Contest) -> Made:
+    return _by_trainer(_Course(contest, taught=False))
+
+
+def trainer(contest: Contest) -> Made:
+    """The loss of transformers' own guide to distillation: half soft labels, half gold ones."""
+    return _by_trainer(_Course(contest, taught=True))
+
+
+def _by_trainer(course: _Course) -> Made:
+    class Distiller(Trainer):
+        def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
+            ours = model(**inputs)
+            if course.teacher is None:
+                return ours.loss
+            with torch.no_grad():
+                theirs = course.teacher(inputs["input_ids"], inputs["attention_mask"]).logits.float()
+            soft = functional.kl_div(
+                (ours.logits / _TEMPERATURE).log_softmax(1),
+                (theirs / _TEMPERATURE).softmax(1),
+                reduction="batchmean",
+            )
+            return _SOFT_SHARE * _TEMPERATURE**2 * soft + (1 - _SOFT_SHARE) * ours.loss
+
+        def get_train_dataloader(self) -> Any:
+            return course
+
+    # The course decides when the run ends.
+    settings = TrainingArguments(
+        course.contest.folder, max_steps=10**9, use_cpu=True, save_strategy="no", disable_tqdm=True
+    )
+    rates = torch.optim.lr_scheduler.LambdaLR(course.optimiser, course.rate)
+
+    class Stop(TrainerCallback):
+        def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            control.should_training_stop = True
+
+    Distiller(course.student, settings, optimizers=(course.optimiser, rates), callbacks=[Stop()]).train()
+    return in_int8(course.contest.folder / "best", course.contest)
+
+
+def textbrewer(contest: Contest) -> Made:
+    """As in its examples for small students: soft labels at temperature 8, and each layer's states."""
+    import textbrewer
+
+    course = _Course(contest, taught=True)
+    assert course.teacher is not None
+    ours, theirs = course.student.config, course.teacher.config
+    matches = [
+        {
+            "layer_T": layer * theirs.num_hidden_layers // ours.num_hidden_layers,
+            "layer_S": layer,
+            "feature": "hidden",
+            "loss": "hidden_mse",
+            "weight": 1,
+            "proj": ["linear", ours.hidden_size, theirs.hidden_size],
+        }
+        for layer in range(ours.num_hidden_layers + 1)
+    ]
+
+    def adaptor(batch: dict[str, Any], outputs: Any) -> dict[str, Any]:
+        hidden = [states.float() for states in outputs.hidden_states]
+        return {"logits": outputs.logits.float(), "hidden": hidden, "inputs_mask": batch["attention_mask"]}
+
+    distiller = textbrewer.GeneralDistiller(
+        textbrewer.TrainingConfig(device="cpu", output_dir=str(contest.folder), ckpt_steps=10**9),
+        textbrewer.DistillationConfig(temperature=8, intermediate_matches=matches),
+        *(course.teacher, course.student, adaptor, adaptor),
+    )
+
+    def batches() -> Iterator[dict[str, torch.Tensor]]:
+        yield from ({key: batch[key] for key in ("input_ids", "attention_mask")} for batch in course)
+        raise TimeoutError
+
+    with distiller, suppress(TimeoutError):
+        distiller.train(
+            course.optimiser,
+            batches(),
+            num_steps=10**9,
+            scheduler_class=torch.optim.lr_scheduler.LambdaLR,
+            scheduler_args={"lr_lambda": course.rate},
+            max_grad_norm=1.0,
+            output_hidden_states=True,
+        )
+    return in_int8(contest.folder / "best", contest)
