@@ -78,6 +78,8 @@ class Recipe:
             if getattr(self.training, key) and not self.stages_need(key):
                 own = " and ".join(f"stages.{name}.{key}" for name in self.stages)
                 raise DecoctError(f"training.{key} would do nothing, as each stage has its own. Set {own}.")
+        if self.training.tokens and (self.training.epochs or not self.stages_need("epochs")):
+            raise DecoctError("training.tokens is in place of epochs, and those are set too. Choose one.")
         if len(pruning := [name for name, stage in self.stages.items() if stage.prune]) > 1:
             raise DecoctError(f"Only one stage can prune, and {' and '.join(pruning)} do. Choose one.")
         if self.general and self.task != "embedding":
@@ -98,6 +100,15 @@ class Recipe:
         """With its last stage pruning, unless one does already."""
         *_, (name, last) = self.stages.items()
         return self if self.prunes else replace(self, stages=self.stages | {name: replace(last, prune=True)})
+
+    def as_in_format_1(self) -> "Recipe":
+        """For runs that join others stored in that format, and must be trained alike. What was set stays."""
+        parts: dict[str, Any] = {}
+        for name, earlier in AS_IN_FORMAT_1.items():
+            own = getattr(self, name)
+            left = {key: was for key, was in earlier.items() if getattr(own, key) == getattr(type(own), key)}
+            parts[name] = replace(own, **left)
+        return replace(self, format_version=1, **parts)
 
     def stages_need(self, key: str) -> bool:
         """Whether any stage takes `key` from `training`."""

@@ -70,7 +70,7 @@ class Search:
                 f"Trials run in other processes, which do not know the loss {own[0]!r}. "
                 "Register it in a file, and name that in plugins=[...]."
             )
-        base = self._base(minutes and minutes * _ONE_RUN, spends=False)
+        base = self._base(minutes and minutes * _ONE_RUN)
         if lacks_a_teacher(base, inputs):
             taken = partial(folder.finished, "a new teacher's", bounds_of(self.settings))
             made = make_teacher(base, inputs, str(folder.out), folder.overwrite, clock, taken)[0]
@@ -229,6 +229,8 @@ class Search:
     ) -> tuple[Recipe, Groundwork]:
         """Fills the cache, with every core. Returns the trials' recipe, and its groundwork."""
         base = self._base(None)
+        if "splice_rate" not in setup["transfer"]:
+            base = base.as_in_format_1()
         data = replace(ground.data, max_rows=setup["max_rows"])
         rows = parse(TransferSettings, AS_IN_FORMAT_1["transfer"] | setup["transfer"], "transfer")
         base = replace(base, data=data, transfer=rows)

@@ -7,6 +7,7 @@ from itertools import groupby
 from textwrap import indent
 
 from compress.errors import DecoctError
+from compress.runtime.folder import RECIPE
 from distill.collection import MODELS, Collection
 from distill.data.corpus import Inputs
 from distill.groundwork import Groundwork
@@ -15,6 +16,7 @@ from distill.pipeline import distil
 from distill.plan import Clock
 from distill.recipe import Recipe
 from distill.report.ablation import Ablation, Row
+from distill.report.origin import saved_recipe
 from distill.report.progress import note, silence, warn
 from distill.report.result import Result
 from distill.request import request_digest
@@ -30,6 +32,9 @@ _RUN_ID = ".decoct-mlflow-run"
 
 def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overwrite: bool) -> Ablation:
     """`overwrite` replaces only the models whose settings have changed."""
+    stored = folder.out.glob(f"{MODELS}/*/*/*/{RECIPE}")
+    if any(saved_recipe(path.parent).get("format_version") == 1 for path in stored):
+        cells = [replace(cell, recipe=cell.recipe.as_in_format_1()) for cell in cells]
     results, todo = _sorted_out(cells, folder, overwrite)
     note(f"{len(cells)} runs, of which {len(results)} are done.")
     first = cells[0].recipe.tracking

@@ -69,6 +69,18 @@ def test_a_sweep_resumes_groups_its_runs_and_tabulates_them(sweep_file, files, t
         decoct.sweep(sweep_file(variants={"Plain": {"student.heads": 2}}), out)
 
 
+def test_a_sweep_that_began_in_the_first_format_goes_on_as_it_began(sweep_file, tmp_path):
+    [first] = decoct.sweep(sweep_file(seeds=[0], recipe={"format_version": 1}), tmp_path / "out").rows
+    saved = first.runs[0].folder / "recipe.yaml"
+    saved.write_text(saved.read_text().replace("format_version: 2", "format_version: 1"))
+
+    [row] = decoct.sweep(sweep_file(), tmp_path / "out").rows
+
+    later = yaml.safe_load((row.runs[1].folder / "recipe.yaml").read_bytes())
+    assert row.runs[0] == first.runs[0]
+    assert (later["training"]["optimiser"], later["transfer"]["splice_rate"]) == ("adamw", 0)
+
+
 def test_a_variant_outranks_its_data_set_which_outranks_the_file(sweep_file, tmp_path):
     data = {
         "a": {"train": "sets/train.csv"},

@@ -17,6 +17,8 @@ from mlflow import MlflowClient
 import decoct
 from compress.runtime.folder import FILES
 from distill.report.study import Study
+from distill.search.address import storage_url
+from distill.search.store import open_store
 from distill.tracking import tracking_uri
 from tests import servers
 from tests.browser import chromium, visit
@@ -152,7 +154,9 @@ def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(star
     assert artifacts == {"frontier.png", "latency.png", "importances.png", "report.html", "study.json"}
 
 
-def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(teacher_folder, files, tmp_path):
+def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(
+    teacher_folder, files, tmp_path, monkeypatch
+):
     (tmp_path / "trouble.py").write_text(TROUBLE)
     settings = QUICK | {"search.space.losses.trouble.kind": ["none", "nan", "memory", "killed"]}
     shape = {"vocab_size": 250, "embedding_size": 8, "hidden_size": 32, "heads": 2, "ffn_size": 32}
@@ -183,6 +187,20 @@ def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(teacher_folder,
     assert (study.folder / "study.json").stat().st_mtime_ns == written
     with pytest.raises(decoct.DecoctError, match="a study made by a different command"):
         search(seed=5)
+
+    # A study that began in the first format of recipes lacks this key, and goes on as it began.
+    with open_store(storage_url(None, study.folder), "decoct", ["val_score", "params"]) as store:
+        del (setup := store.notes()["setup"])["transfer"]["splice_rate"]
+        store.note("setup", setup)
+    monkeypatch.setattr("distill.search.command.run_workers", lambda brief, *_: sys.exit(brief.recipe))
+    with pytest.raises(SystemExit) as stopped:
+        search(trials=5)
+    recipe = stopped.value.code
+    assert (recipe.training.optimiser, recipe.inherit.components, recipe.transfer.splice_rate) == (
+        "adamw",
+        0,
+        0,
+    )
 
 
 def test_two_machines_share_a_study_through_postgresql_and_show_it_in_mlflow(start, tmp_path):
