@@ -9,8 +9,6 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from distill.devices import multiplies_in_bf16
-
 OptimiserName = Literal["adamw", "muon"]
 
 # Muon's step is the largest change along any direction, and AdamW's that of each number.
@@ -24,7 +22,9 @@ _INNER = ("student.encoder.", "student.embeddings.tokens.network.1.")
 class Optimiser(torch.optim.AdamW):
     """One optimiser, and so one state, for both. Its last group is Muon's, and may be empty."""
 
-    def __init__(self, model: nn.Module, name: OptimiserName | None, decay: float) -> None:
+    def __init__(
+        self, model: nn.Module, name: OptimiserName | None, decay: float, bf16: bool = False
+    ) -> None:
         decayed, plain, inner = list[Tensor](), list[Tensor](), list[Tensor]()
         for key, weight in model.named_parameters():
             if weight.requires_grad:
@@ -32,6 +32,7 @@ class Optimiser(torch.optim.AdamW):
                 (plain if weight.ndim <= 1 else inner if by_muon else decayed).append(weight)
         groups = zip((decayed, plain, inner), (decay, 0.0, decay), strict=True)
         super().__init__([{"params": each, "weight_decay": share} for each, share in groups], fused=True)
+        self._bf16 = bf16
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -43,7 +44,7 @@ class Optimiser(torch.optim.AdamW):
                 # AdamW passes over a weight with no gradient.
                 weight.grad = None
         for (outputs, inputs), pairs in alike.items():
-            changes = orthogonalised(torch.stack([direction for _, direction in pairs]))
+            changes = orthogonalised(torch.stack([direction for _, direction in pairs]), self._bf16)
             for (weight, _), change in zip(pairs, changes, strict=True):
                 weight.mul_(1 - rate * group["weight_decay"])
                 weight.add_(change, alpha=-rate * max(1, outputs / inputs) ** 0.5)
@@ -57,12 +58,12 @@ class Optimiser(torch.optim.AdamW):
         return gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
+def orthogonalised(matrices: Tensor, bf16: bool) -> Tensor:
     """Each of [N, rows, columns] with its singular vectors, and singular values of 0.65 to 1.2."""
     tall, (a, b, c) = matrices.shape[1] > matrices.shape[2], _POLYNOMIAL
     wide = matrices.mT if tall else matrices
     wide = wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    wide = wide.bfloat16() if multiplies_in_bf16(wide.device) else wide
+    wide = wide.bfloat16() if bf16 else wide
     for _ in range(_ROUNDS):
         gram = wide @ wide.mT
         wide = wide.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), wide, beta=a)

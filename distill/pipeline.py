@@ -110,7 +110,7 @@ def _baseline(job: Job, distilled: Result, workspace: Workspace, request: str) -
         losses={"gold": Loss.Settings()},
         stages={"main": StageSettings()},
         # Labels alone overfit in the epochs that distillation needs, and the baseline must be at its best.
-        training=replace(asked.training, epochs=None, batch_tokens=None),
+        training=replace(asked.training, epochs=None, tokens=None, batch_tokens=None),
         tracking=replace(tracking, name=tracking.name and f"{tracking.name}-baseline"),
         settled=(),
     )

@@ -27,7 +27,7 @@ from distill.recipe import Recipe
 from distill.report.origin import saved_recipe
 from distill.report.progress import duration, note, size, warn
 from distill.teacher.labelling import Labeller
-from distill.teacher.shelf import make_room
+from distill.teacher.shelf import make_room, room
 from distill.trainer import Stage, StageSettings, TrainingSettings
 
 TRAINING_TOKENS, EPOCHS = 6_200_000, (2, 30)
@@ -45,6 +45,8 @@ _ROWS_A_MINUTE = {"cpu": 20_000, "mps": 50_000, "cuda": 200_000}
 _EPOCHS_UNDER_A_LIMIT, _SAFETY = 4, 0.9
 # With time to spare the transfer set grows as this power of it, and the epochs take the rest, within limits.
 _GROWTH_POWER, _MOST_GROWTH, _MORE_EPOCHS = 0.75, 8, 3
+# Nor does it grow past half of the cache's room, reckoned for rows of so many tokens.
+_SHORT_ROW = 10
 # Of the time that is left, how long a step is timed for.
 TRIAL_SHARE = 0.01
 _LEAST_SECONDS, _MOST_FOR_SCORING = 5.0, 0.7
@@ -89,10 +91,11 @@ class Planner:
 
     def growth(self) -> float:
         """Of the transfer set. It ignores the cache, so that a second seed reads the first one's rows."""
-        if not self.most_epochs():
+        if not (self.labeller and self.most_epochs()):
             return 1.0
         usual = TARGET_TOKENS * (1 / self.labelling_speed + self.epochs / self.training_speed)
-        return float(np.clip((self.available() / usual) ** _GROWTH_POWER, 1, _MOST_GROWTH))
+        disk = self.labeller.disk_bytes(np.full(TARGET_TOKENS // _SHORT_ROW, _SHORT_ROW))
+        return max(1.0, min((self.available() / usual) ** _GROWTH_POWER, _MOST_GROWTH, room() / 2 / disk))
 
     def most_epochs(self) -> float:
         """What a student may take if the clock allows. Without a teacher's labels it would only overfit."""
@@ -177,7 +180,10 @@ def settle_training(recipe: Recipe, student: Student, tokens: int, spare: float 
     least, most_in_a_batch = float(EPOCHS[0]), BATCH_TOKENS[1]
     if (recovery := _recovery_tokens(recipe, student)) < wanted:
         wanted, least, most_in_a_batch = round(recovery), _LEAST_RECOVERY_EPOCHS, BATCH_TOKENS[1] // 2
-    epochs = round(float(np.clip(wanted / tokens, max(least, spare), EPOCHS[1])), 2)
+    # The clock shortens all stages alike, so spare epochs would be taken from those that were set.
+    if not any(stage.epochs for stage in recipe.stages.values()):
+        least = max(least, spare)
+    epochs = round(float(np.clip(wanted / tokens, least, EPOCHS[1])), 2)
     epochs = float(f"{settings.tokens / tokens:.4g}") if settings.tokens else epochs
     return replace(
         settings,
@@ -186,6 +192,7 @@ def settle_training(recipe: Recipe, student: Student, tokens: int, spare: float 
         batch_tokens=settings.batch_tokens
         or int(np.clip(tokens // STEPS_AN_EPOCH, BATCH_TOKENS[0], most_in_a_batch)),
         optimiser=settings.optimiser or _optimiser(recipe, student),
+        tokens=None,
     )
 
 

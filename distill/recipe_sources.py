@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Mapping
 from importlib.resources import files
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,9 @@ def compose(
             part, inner = _place(values, key)
             part[inner] = copy.deepcopy(value)
         given = [key for key, _ in changes]
+        for key, other in permutations(("training.epochs", "training.tokens")):
+            if key in given and other not in given:
+                values["training"].pop(other.removeprefix("training."), None)
         still = [key for key in values["settled"] if not {key, key.split(".")[0]} & {*given}]
         return Recipe.from_data(values | {"settled": still})
 

@@ -18,7 +18,7 @@ from compress.model.outputs import Outputs, Signals
 from compress.settings import Count, NonNegative, Positive, Share, Size
 from distill.checkpoint import State, from_the_first, load_checkpoint, save_checkpoint
 from distill.data.batches import Batch, Batches
-from distill.devices import autocast, trains_in_bf16
+from distill.devices import autocast, multiplies_in_bf16, trains_in_bf16
 from distill.losses.objective import Objective
 from distill.memory import is_out_of_memory
 from distill.optimiser import Optimiser, OptimiserName
@@ -203,7 +203,11 @@ class Trainer:
         return torch.cat([loss.detach()[None], terms])
 
     def optimiser(self, state: State) -> torch.optim.Optimizer:
-        optimiser = Optimiser(self.objective, self.settings.optimiser, self.settings.weight_decay)
+        # Only gradients are shared, so every process must make the same update of them.
+        [lacks_bf16] = self.peers.any(np.array([not multiplies_in_bf16(self.source.device)]))
+        optimiser = Optimiser(
+            self.objective, self.settings.optimiser, self.settings.weight_decay, not lacks_bf16
+        )
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
         return optimiser
 

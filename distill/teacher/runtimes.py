@@ -71,7 +71,7 @@ class OnnxRuntime:
         try:
             self._session = open_session(path, 1)
         except Exception:
-            write_atomically(path, _int8_graph(teacher))
+            write_atomically(path, int8_graph(teacher))
             self._session = open_session(path, 1)
 
     def __call__(
@@ -94,7 +94,7 @@ def open_runtime(name: RuntimeName, teacher: Teacher, device: torch.device) -> R
     return OnnxRuntime(teacher) if name == "onnx-int8" else TorchRuntime(teacher, device, name)
 
 
-def _int8_graph(teacher: Teacher) -> bytes:
+def int8_graph(teacher: Teacher) -> bytes:
     note("Converting the teacher to int8 ONNX, once.")
     network = teacher.network.cpu()
     with network.attention_by("eager") if isinstance(network, Adapter) else nullcontext():

@@ -110,6 +110,11 @@ def cap() -> int:
         raise DecoctError(f"{CAP_SETTING} must be a size such as 20GB, not {given!r}.") from None
 
 
+def room() -> int:
+    """The most bytes that a run could add."""
+    return min(cap(), shutil.disk_usage(home()).free)
+
+
 def make_room(wanted: int) -> None:
     """Removes the oldest folders until `wanted` more bytes fit under the cap. Refuses a disk too full."""
     found, most, freed = entries(), cap(), 0

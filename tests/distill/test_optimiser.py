@@ -6,7 +6,6 @@ import torch
 from compress import inherit
 from compress.model.shapes import Shape
 from compress.model.student import Student
-from distill import optimiser
 from distill.losses.base import Loss
 from distill.losses.objective import Objective
 from distill.optimiser import Optimiser, orthogonalised
@@ -31,18 +30,17 @@ def train(model, optimisers, steps):
 
 @pytest.mark.parametrize("bf16", [False, True])
 @pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
-def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape, bf16, monkeypatch):
-    monkeypatch.setattr(optimiser, "multiplies_in_bf16", lambda _: bf16)
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape, bf16):
     torch.manual_seed(0)
     matrices = torch.randn(2, *shape) * torch.tensor([1e-4, 1e3])[:, None, None]
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
 
-    inner = left.mT @ orthogonalised(matrices) @ right.mT
+    inner = left.mT @ orthogonalised(matrices, bf16) @ right.mT
 
     values = inner.diagonal(dim1=1, dim2=2)
     assert values.min() > 0.6 and values.max() < 1.25
     torch.testing.assert_close(inner, values.diag_embed(), atol=0.06, rtol=0)
-    assert not orthogonalised(torch.zeros(1, *shape)).any()
+    assert not orthogonalised(torch.zeros(1, *shape), bf16).any()
 
 
 def test_inner_matrices_move_as_under_torchs_muon_and_the_rest_as_under_its_adamw():

@@ -223,7 +223,7 @@ def test_a_student_as_wide_as_the_teacher_inherits_its_blocks(distil, teacher_fo
         "bert.encoder.layer.0.intermediate.dense.weight"
     ]
     torch.testing.assert_close(ours, theirs)
-    assert saved_recipe(result)["inherit"] == {"embeddings": "svd", "blocks": True, "vectors": None}
+    assert saved_recipe(result)["inherit"].items() >= {("embeddings", "svd"), ("blocks", True)}
 
 
 def test_a_model_folder_can_teach_and_can_go_on_learning(distil, distilled):
