@@ -33,15 +33,15 @@ def cells() -> dict[tuple[str, str, int], dict[str, Any]]:
     return found
 
 
-def file_name(set_: str, variant: str, seed: int) -> str:
-    return re.sub(r"\W+", "-", f"{set_} {variant} seed{seed}".lower()) + ".json"
+def file_name(set_: str, variant: str) -> str:
+    return re.sub(r"\W+", "-", f"{set_} {variant}".lower())
 
 
 def measure(sweep: dict[str, Any], out: Path, shop: Workshop) -> dict[str, Any]:
     shop.teacher(*sweep["data"])
     with chdir(shop.work):
         [row] = decoct.sweep(sweep, out, overwrite=True).rows
-    [run] = row.runs.values()
+    [run] = row.results
     return {"threads": torch.get_num_threads(), "versions": versions(), **figures(run.folder, shop.work)}
 
 
@@ -55,7 +55,7 @@ def main() -> None:
     shop = Workshop(options.data, options.work)
     for (set_, variant, seed), sweep in cells().items():
         if set_ in options.sets and variant in options.variants and seed in options.seeds:
-            path = options.results / file_name(set_, variant, seed)
+            path = options.results / f"{file_name(set_, variant)}-seed{seed}.json"
             once(path, shop.work, partial(measure, sweep, shop.work / "ablations" / path.stem, shop))
 
 

@@ -61,14 +61,6 @@ def main() -> None:
     options.results.mkdir(parents=True, exist_ok=True)
     record = {"hardware": hardware(), "onnxruntime": runtime_version(), "presets": presets}
     (options.results / "cpu.json").write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
-    print("| preset | hidden | bytes a parameter | int8 arithmetic | fused attention | both |")
-    for name, found in presets.items():
-        cells = [
-            " / ".join(f"{times['float'] / times[form]:.2f}" for times in found["p50_ms"].values())
-            for form in ("int8", "float, fused", "int8, fused")
-        ]
-        size = max(found["bytes"].values()) / found["params"]
-        print(f"| `{name}` | {found['hidden_size']} | {size:.3f} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

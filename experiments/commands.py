@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from filelock import FileLock, Timeout
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RESULTS = Path(__file__).parent / "results"
-Rows = Iterator[Iterable[str]]
 
 
 def sst2_parser(description: str | None) -> argparse.ArgumentParser:
@@ -72,12 +71,3 @@ def once(path: Path, locks: Path, measure: Callable[[], dict[str, Any]]) -> None
                 path.write_text(json.dumps(measure(), indent=1) + "\n", encoding="utf-8")
     except Timeout:
         print(f"{path.name} is being measured elsewhere.", file=sys.stderr)
-
-
-def markdown(rows: Rows) -> str:
-    """The first row is the header; a table with no other is empty."""
-    lines = [list(row) for row in rows]
-    if len(lines) < 2:
-        return ""
-    lines.insert(1, ["---", *["---:"] * (len(lines[0]) - 1)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from compress.export.folder import read_shape
 from experiments.commands import TEACHER, data_parser, figures, once, timed
 from experiments.workshop import Workshop
 
@@ -30,23 +31,20 @@ RUNS = {
 
 
 def measure(name: str, seed: int, shop: Workshop, results: Path) -> dict[str, Any]:
-    out = shop.work / f"{name}-seed{seed}"
+    out, home = shop.work / f"{name}-seed{seed}", shop.work / f"{name}-home"
     # A run that resumed would not be timed whole.
     shutil.rmtree(out.with_suffix(".partial"), ignore_errors=True)
+    command: list[str | Path]
     if seed:
         recipe = json.loads((results / f"{name}-seed0.json").read_bytes())["recipe"]
         (file := out.with_suffix(".yaml")).write_text(json.dumps(recipe), encoding="utf-8")
         command = ["--recipe", file, "--seed", str(seed)]
     else:
-        command = [TEACHER, *shop.flags("sst2"), *RUNS[name].split()]
-    home = shop.home if seed else shop.work / f"{name}-home"
-    if not seed:
         shutil.rmtree(home, ignore_errors=True)
+        command = [TEACHER, *shop.flags("sst2"), *RUNS[name].split()]
     spent = timed(["distill", *command, "--out", out, "--overwrite"], home)
-    if not seed and not (shop.home / "cache").exists():
-        # The other seeds need not label the rows again.
-        shutil.copytree(home / "cache", shop.home / "cache")
-    return {"flags": RUNS[name], "threads": torch.get_num_threads(), **spent, **figures(out, shop.work)}
+    shape, about = read_shape(out), {"flags": RUNS[name], "threads": torch.get_num_threads()}
+    return about | {"table_params": shape.vocab_size * shape.embedding_size} | spent | figures(out, shop.work)
 
 
 def main() -> None:

@@ -32,9 +32,10 @@ from distill.losses.base import Loss
 from distill.losses.objective import Objective
 from distill.trainer import Stage, Trainer, TrainingSettings
 from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
-from experiments.mixer_tables import tables
 
 KINDS: tuple[MixerKind, ...] = get_args(MixerKind)
+# For the agreement task.
+HEADS = {"attention": (1, 2, 4, 8), "lsh": (1, 4)}
 _AGREEMENT_LENGTH, _AGREEMENT_STEPS, _DISTANCES = 48, 1000, ((2, 3), (4, 7), (8, 23), (24, 47))
 _ARTICLE, _VERB = 40, 41
 Run = tuple[str, Callable[[], dict[str, Any]]]
@@ -178,7 +179,7 @@ def runs(part: str, seeds: int, data: Path, work: Path) -> Iterator[Run]:
         for kind in KINDS:
             if part == "sst2":
                 yield f"sst2-{kind}-seed{seed}", partial(accuracy, kind, seed, data, work)
-            for heads in {"attention": (1, 2, 4, 8), "lsh": (1, 4)}.get(kind, (1,)) * (part == "agreement"):
+            for heads in HEADS.get(kind, (1,)) * (part == "agreement"):
                 yield f"agreement-{kind}-{heads}-seed{seed}", partial(agreement, kind, heads, seed)
 
 
@@ -195,7 +196,6 @@ def main() -> None:
         for name, measure in runs(part, options.seeds, options.data, options.work):
             path = options.results / f"{name}.json"
             once(path, options.work, partial(lambda each: each() | machine, measure))
-    print(tables(options.results))
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from playwright.sync_api import sync_playwright
 
 from distill.report import plots
 from distill.report.study import Study
+from experiments.pages.plots import IMAGES
 
-IMAGES = Path(__file__).parent.parent / "docs" / "images"
 # To turn off, and then to turn on.
 COLUMNS = ("Dataset", "Source", "val_score", "params", "bytes", "p95_ms", "frontier")
 

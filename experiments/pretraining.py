@@ -6,20 +6,17 @@ DATA_FOLDER has wikitext2, banking77 and sst2. Each run leaves one file under `r
 skipped if that file exists.
 """
 
-import argparse
 import json
 import os
 import random
 from functools import partial
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
 import decoct
 from compress.hardware import hardware
 from distill.recipe_sources import read_recipe
-from experiments.commands import RESULTS, Rows, markdown, once
-from experiments.tasks import MINILM
+from experiments.commands import MINILM, data_parser, once
 
 RUNS = ("general", "cbow", "window-lm", "elmo", "gpt", "bert", "roberta", "albert-pretraining", "electra")
 TASKS = {"banking77": ("train.csv", "test.csv"), "sst2": ("train.tsv", "dev.tsv")}
@@ -79,37 +76,17 @@ def _name_of(shape: dict[str, Any]) -> str:
     return "-".join(f"{key}-{value}" for key, value in sorted(shape.items()) if value != "all")
 
 
-def table(results: dict[str, dict[str, Any]]) -> Rows:
-    """A gain is in points over the same shape from a random start, and has its range over the seeds."""
-    yield "run", "held-out loss", "epochs", *(each for task in TASKS for each in (f"`{task}`", "gain"))
-    for name, result in results.items():
-        losses = (f"`{loss}` {a:.2f} to {b:.2f}" for loss, (a, b) in result["held_out_losses"].items())
-        cells = [f"`{name}`", "; ".join(losses), f"{result['epochs']:.1f}"]
-        for task in TASKS:
-            ours, control = result["pretrained"][task], result["random"][task]
-            gains = [100 * (a - b) for a, b in zip(ours, control, strict=True)]
-            cells += f"{mean(ours):.1%}", f"{mean(gains):+.1f} ({min(gains):+.0f} to {max(gains):+.0f})"
-        yield cells
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
-    parser.add_argument("--results", type=Path, default=RESULTS / "pretraining")
+    parser = data_parser(__doc__, "pretraining")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=RUNS)
     options = parser.parse_args()
 
     options.work.mkdir(parents=True, exist_ok=True)
     os.environ["DECOCT_HOME"] = str(options.work / "home")
-    paths = {name: options.results / f"{name}.json" for name in options.runs}
-    for name, path in paths.items():
-        once(path, options.work, partial(measure, name, options.data, options.work))
-    print(
-        markdown(
-            table({name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()})
+    for name in options.runs:
+        once(
+            options.results / f"{name}.json", options.work, partial(measure, name, options.data, options.work)
         )
-    )
 
 
 if __name__ == "__main__":

@@ -119,19 +119,6 @@ class Runs:
         }
 
 
-def table(folder: Path) -> str:
-    lines = ["| run | parameters | in blocks | dev | agreement | with float | bytes a parameter | minutes |"]
-    for path in sorted(folder.glob("*-*.json")):
-        run = json.loads(path.read_bytes())
-        params, agreement = run["metrics"]["params"], run["metrics"]["agreement"]
-        lines.append(
-            f"| {path.stem} | {params:,} | {run['block_params']:,} | {run['dev_accuracy']:.2%} "
-            f"| {agreement:.2%} | {run['agreement_with_float']:.2%} | {run['graph_bytes'] / params:.3f} "
-            f"| {run['wall_seconds'] / 60:.1f} |"
-        )
-    return "\n".join(lines)
-
-
 def main() -> None:
     parser = sst2_parser(__doc__)
     parser.add_argument("--results", type=Path, default=RESULTS / "pruning")
@@ -150,7 +137,6 @@ def main() -> None:
         wanted |= {"teacher-20M": partial(runs.teacher), "teacher-20M-quick": partial(runs.quick_teacher)}
     for name, measure in wanted.items():
         once(options.results / f"{name}.json", options.work, measure)
-    print(table(options.results))
 
 
 if __name__ == "__main__":

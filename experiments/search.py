@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import shutil
-import statistics
 import time
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import spearmanr
 
 from compress.runtime.loading import load_predictor
 from distill.data.corpus import VAL_ROWS, Inputs
@@ -27,7 +25,6 @@ from distill.job import Job
 from distill.plan import Clock
 from distill.recipe import Recipe
 from distill.recipe_sources import compose
-from distill.report.leaderboard import as_markdown
 from distill.report.study import Entry, Study
 from distill.search.candidate import trial_recipe
 from distill.search.judge import Judge
@@ -99,38 +96,6 @@ def passed_over(found: Study) -> list[Entry]:
     return [rest[place] for place in np.random.default_rng(0).permutation(len(rest))[:PASSED_OVER]]
 
 
-def summary(found: Study, results: dict[str, Any]) -> str:
-    short = {e.number: e.figures for e in found.entries if e.figures and e.length == "short"}
-    full: dict[int, Any]
-    full = {e.number: (f.val_score, f.test_score) for e in found.entries if (f := e.figures) and e.folder}
-    for number in short:
-        if run := results.get(f"passed-over-{number}"):
-            full[number] = run["val_score"], run["metrics"]["score"]
-    quick, sizes = ([getattr(short[n], name) for n in full] for name in ("val_score", "params"))
-    lines = [as_markdown(found), f"\nThe command took {results['study']['wall_seconds'] / 60:.1f} min.\n"]
-    for rows, scores in zip(("validation", "test"), zip(*full.values(), strict=True), strict=True):
-        pairs = ((quick, scores), (sizes, scores), (_beyond(quick, sizes), _beyond(scores, sizes)))
-        by_short, by_size, net = (spearmanr(*pair).statistic for pair in pairs)
-        lines.append(
-            f"Spearman with {len(full)} full runs' {rows} score: the short run {by_short:.2f}, "
-            f"size alone {by_size:.2f}, the short run net of size {net:.2f}."
-        )
-    chosen = challenger(found)
-    lines.append(f"On the test rows, trial {chosen.number} against the preset of its size:")
-    for name, first in (("searched", [full[chosen.number][1]]), ("preset", [])):
-        tests = first + [run["metrics"]["score"] for key, run in results.items() if key.startswith(name)]
-        if len(tests) > 1:
-            each = ", ".join(f"{100 * score:.2f}" for score in tests)
-            mean, spread = 100 * statistics.mean(tests), 100 * statistics.stdev(tests)
-            lines.append(f"{name}: {mean:.2f} ± {spread:.2f} ({each})")
-    return "\n".join(lines)
-
-
-def _beyond(scores: Any, sizes: list[int]) -> np.ndarray:
-    """What a line through the log of the size does not explain."""
-    return np.array(scores) - np.polyval(np.polyfit(np.log(sizes), scores, 1), np.log(sizes))
-
-
 def main() -> None:
     parser = sst2_parser(__doc__)
     parser.add_argument("--results", type=Path, default=RESULTS / "search")
@@ -150,11 +115,6 @@ def main() -> None:
     checks |= {f"passed-over-{entry.number}": partial(runs.trial, entry, 0) for entry in passed_over(found)}
     for name, measure in ({} if options.no_checks else checks).items():
         once(options.results / f"{name}.json", options.work, measure)
-    print(
-        summary(
-            found, {path.stem: json.loads(path.read_bytes()) for path in sorted(options.results.iterdir())}
-        )
-    )
 
 
 if __name__ == "__main__":

@@ -74,26 +74,6 @@ def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
     return json.loads(json.dumps(found).replace(str(work), "{work}").replace(str(data), "{data}"))
 
 
-def table(results: dict[str, dict[str, Any]]) -> str:
-    """Scores are times 100."""
-    lines = [
-        "| run | metric | score | 95% interval | teacher | TF-IDF | parameters | minutes | CPU | threads |",
-        "| --- | --- |" + " ---: |" * 6 + " --- | ---: |",
-    ]
-    for name, result in results.items():
-        m = result["metrics"]
-        others = (f"{100 * m[key]:.2f}" if m.get(key) else "" for key in ("teacher_score", "tfidf_score"))
-        scores = (
-            f"{100 * m['score']:.2f}",
-            " to ".join(f"{100 * end:.1f}" for end in m["interval"]),
-            *others,
-        )
-        cpu = m["hardware"]["cpu"].replace("(R)", "").split(" Processor")[0]
-        costs = (f"{m['params']:,}", f"{result['wall_seconds'] / 60:.0f}", cpu, result["threads"])
-        lines.append("| " + " | ".join((f"`{name}`", m["metric"], *scores, *costs)) + " |")
-    return "\n".join(lines)
-
-
 def main() -> None:
     parser = data_parser(__doc__, "tasks")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
@@ -102,10 +82,8 @@ def main() -> None:
     data, work = options.data.resolve(), options.work.resolve()
     if not (work / "data" / "xquad-test.json").exists():
         prepare(data, work / "data")
-    paths = {name: options.results / f"{name}.json" for name in options.runs}
-    for name, path in paths.items():
-        once(path, work, partial(measure, name, data, work))
-    print(table({name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}))
+    for name in options.runs:
+        once(options.results / f"{name}.json", work, partial(measure, name, data, work))
 
 
 if __name__ == "__main__":

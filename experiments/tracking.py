@@ -1,9 +1,9 @@
-"""What tracking costs: the README's SST-2 run, with a clock around every call to the tracking code.
+"""What tracking costs: a run on SST-2, with a clock around every call to the tracking code.
 
     python -m experiments.tracking FOLDER_WITH_TRAIN_AND_DEV --work SCRATCH_FOLDER
 
-Shares its teacher cache with experiments.sst2. The calls are timed where they happen, since the difference
-between a tracked and an untracked run would be lost in a machine's noise. Needs Linux.
+The calls are timed where they happen, since the difference between a tracked and an untracked run would be
+lost in a machine's noise. Needs Linux.
 """
 
 import argparse

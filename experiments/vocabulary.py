@@ -58,7 +58,6 @@ def main() -> None:
 
     tokenizer = plain(Tokenizer.from_file(hf_hub_download(TOKENIZER, "tokenizer.json")))
     (rows, held), entries = texts(options.data), []
-    print(f"| rarest | tokens | counts | {' | '.join(held)} |\n| --- | ---: | --- |{' ---: |' * len(held)}")
     for rarest, mixture in MIXTURES.items():
         ids = encode(tokenizer, [text for name, count in mixture.items() for text in rows[name][:count]])
         vocabularies = {
@@ -70,8 +69,6 @@ def main() -> None:
             found = {language: coverage(trimmed, tokenizer, each) for language, each in held.items()}
             case = {"rarest": rarest, "tokens": size, "counts": counts}
             entries += [case | {"language": language} | asdict(each) for language, each in found.items()]
-            cells = (f"{each.unknown_rate:.1%}, {each.length_ratio:.2f}x" for each in found.values())
-            print(f"| {rarest} | {size:,} | {counts} | {' | '.join(cells)} |")
     options.results.mkdir(parents=True, exist_ok=True)
     record = {"tokenizer": TOKENIZER, "rows": MIXTURES, "held_out": HELD_OUT, "entries": entries}
     (options.results / "xlm-r.json").write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")

@@ -12,13 +12,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 
 from compress.hardware import hardware
+from compress.runtime.session import feed, open_session
+from compress.vocabulary import plain
 from distill.teacher.model import load_teacher
+from distill.teacher.runtimes import int8_graph
 from experiments.commands import data_parser, once, timed, versions
 from experiments.peers import berts, shallow
-from experiments.peers.contest import Contest, Made, Rows, in_int8, opened
+from experiments.peers.contest import Contest, Made, Rows, opened
 from experiments.speed_ups import speed_ups
 from experiments.workshop import FILES, Workshop
 
@@ -30,14 +34,28 @@ def _decoct(flags: str, data: list[str | Path], contest: Contest) -> Made:
     return opened(out)
 
 
+def _int8_teacher(contest: Contest) -> Made:
+    """The graph that decoct labels with, since it takes any teacher."""
+    teacher = load_teacher(contest.teacher)
+    graph, tokenizer = int8_graph(teacher), plain(teacher.tokenizer, teacher.max_length)
+    session = open_session(graph, 1)
+
+    def label(text: str) -> int:
+        ids = np.array([tokenizer.encode(text).ids])
+        return int(session.run(["logits"], feed(ids, np.ones_like(ids), None))[0].argmax())
+
+    return Made(lambda texts: [*map(label, texts)], len(graph) + len(tokenizer.to_str().encode()))
+
+
 PEERS: dict[str, Callable[[Contest], Made] | str] = {
-    "teacher-int8": lambda contest: in_int8(contest.teacher, contest),
+    "teacher-int8": _int8_teacher,
     "tfidf": shallow.tfidf,
     "model2vec": shallow.model2vec,
     "bert-tiny": berts.fine_tuned,
     "trainer": berts.trainer,
     "textbrewer": berts.textbrewer,
     "decoct": "--max-size 1MB",
+    "decoct-quick": "--max-size 1MB --minutes 5",
 }
 _PACKAGES = {"model2vec": "model2vec", "textbrewer": "textbrewer", "tfidf": "scikit-learn"}
 

@@ -15,7 +15,6 @@ from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
     Trainer,
-    TrainerCallback,
     TrainingArguments,
 )
 
@@ -27,6 +26,10 @@ BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 _RATE, _BATCH_ROWS, _EPOCHS, _LEAST_STEPS, _WARMUP = 3e-4, 32, 4, 6000, 0.05
 _TEMPERATURE, _SOFT_SHARE = 2.0, 0.5
 _LOOKS = 60
+
+
+class _Over(Exception):
+    """Ends a library's loop, which was told of no end."""
 
 
 class _Course:
@@ -55,14 +58,14 @@ class _Course:
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
         train, random = self.contest.train, np.random.default_rng(self.contest.seed)
-        lengths = [len(ids) for ids in self.tokenizer(train.texts)["input_ids"]]
+        lengths = np.array([len(ids) for ids in self.tokenizer(train.texts)["input_ids"]])
         while True:
             order = np.lexsort((random.random(len(lengths)), lengths))
             for start in random.permutation(range(0, len(order), _BATCH_ROWS)):
                 if self.done * _LOOKS >= self._looks + 1:
                     self._look()
                 if self._looks >= _LOOKS:
-                    return
+                    raise _Over
                 rows, self.steps = train.take(order[start : start + _BATCH_ROWS]), self.steps + 1
                 yield self._encoded(rows.texts) | {"labels": torch.tensor(rows.labels)}
 
@@ -106,17 +109,12 @@ def _by_trainer(course: _Course) -> Made:
         def get_train_dataloader(self) -> Any:
             return course
 
-    # The course decides when the run ends.
     settings = TrainingArguments(
         course.contest.folder, max_steps=10**9, use_cpu=True, save_strategy="no", disable_tqdm=True
     )
     rates = torch.optim.lr_scheduler.LambdaLR(course.optimiser, course.rate)
-
-    class Stop(TrainerCallback):
-        def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-            control.should_training_stop = True
-
-    Distiller(course.student, settings, optimizers=(course.optimiser, rates), callbacks=[Stop()]).train()
+    with suppress(_Over):
+        Distiller(course.student, settings, optimizers=(course.optimiser, rates)).train()
     return in_int8(course.contest.folder / "best", course.contest)
 
 
@@ -149,14 +147,10 @@ def textbrewer(contest: Contest) -> Made:
         *(course.teacher, course.student, adaptor, adaptor),
     )
 
-    def batches() -> Iterator[dict[str, torch.Tensor]]:
-        yield from ({key: batch[key] for key in ("input_ids", "attention_mask")} for batch in course)
-        raise TimeoutError
-
-    with distiller, suppress(TimeoutError):
+    with distiller, suppress(_Over):
         distiller.train(
             course.optimiser,
-            batches(),
+            ({key: batch[key] for key in ("input_ids", "attention_mask")} for batch in course),
             num_steps=10**9,
             scheduler_class=torch.optim.lr_scheduler.LambdaLR,
             scheduler_args={"lr_lambda": course.rate},

@@ -1,0 +1,1 @@
+"""The benchmarks' tables and plots, from their result files. `python -m experiments.pages` writes them."""

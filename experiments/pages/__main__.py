@@ -1,0 +1,8 @@
+"""Rewrites every table between two markers in the README and the benchmarks' page, and draws their plots."""
+
+from experiments.pages.blocks import PAGES, filled
+from experiments.pages.plots import draw
+
+for page in PAGES:
+    page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
+draw()

@@ -1,0 +1,93 @@
+"""The tables of `experiments.frontier` and `experiments.speed`, and the published figures beside them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from distill.report.progress import count, duration, size
+from experiments.frontier import RUNS
+from experiments.pages.cells import Result, Rows, metric, processor, results, seeds, spread
+
+
+class Published(NamedTuple):
+    name: str
+    paper: str
+    score: float
+    params: float
+    cost: str
+
+
+PUBLISHED = (
+    Published("NAS-BERT", "Xu et al., 2021", 0.873, 5e6, "2,304 GPU-hours"),
+    Published("XtremeDistil", "Mukherjee et al., 2021", 0.912, 13e6, ""),
+    Published("CoFi", "Xia et al., 2022", 0.904, 28e6, ""),
+    Published("DistilBERT", "Sanh et al., 2019", 0.913, 66e6, "720 GPU-hours"),
+)
+
+
+def measured() -> Iterator[tuple[str, list[Result]]]:
+    """Each run that has results, with its cold seed first."""
+    return ((name, runs) for name in RUNS if (runs := seeds("frontier", name)))
+
+
+def student(cold: Result) -> str:
+    start, mixer = cold["metrics"]["started_from"], cold["recipe"]["student"]["mixer"]
+    return f"from `{start}`" if start else {"attention": "Transformer", "lstm": "LSTM"}[mixer]
+
+
+def _budget(name: str) -> str:
+    return f"`{RUNS[name].split(' --set')[0].split(' --student')[0]}`"
+
+
+def _time(cold: Result) -> str:
+    return f"{cold['wall_seconds'] / 60:.1f} min, {cold['threads']} core{'s' * (cold['threads'] > 1)}"
+
+
+def headline() -> Rows:
+    yield "model", "SST-2 dev", "parameters", "bytes", "to make"
+    for name, runs in measured():
+        figures = runs[0]["metrics"]
+        if name == next(iter(RUNS)):
+            sizes = count(figures["teacher_params"]), size(figures["teacher_bytes"])
+            yield "the teacher", spread([figures["teacher_score"]]), *sizes, ""
+        sizes = count(figures["params"]), size(figures["bytes"])
+        yield f"{_budget(name)}, {student(runs[0])}", spread(metric(runs, "score")), *sizes, _time(runs[0])
+
+
+def scores() -> Rows:
+    yield "budget", "student", "SST-2 dev", "agreement", "seeds", "parameters", "not in embeddings", "bytes"
+    for name, runs in measured():
+        shares, cold = (spread(metric(runs, key)) for key in ("score", "agreement")), runs[0]
+        figures, table = cold["metrics"], cold["table_params"]
+        sizes = count(figures["params"]), count(figures["params"] - table), size(figures["bytes"])
+        yield _budget(name), student(cold), *shares, str(len(runs)), *sizes
+
+
+def costs() -> Rows:
+    yield "budget", "student", "cold command", "teacher", "training", "tokens", "epochs", "peak memory", "CPU"
+    for name, (cold, *_) in measured():
+        phases = (duration(cold["metrics"]["phase_seconds"][key]) for key in ("teacher", "training"))
+        work = count(cold["metrics"]["transfer_tokens"]), f"{cold['recipe']['training']['epochs']:.1f}"
+        memory = size(cold["peak_memory_bytes"])
+        yield _budget(name), student(cold), _time(cold), *phases, *work, memory, processor(cold)
+
+
+def published() -> Rows:
+    yield "published, and not run here", "SST-2 dev", "parameters", "to make"
+    for each in PUBLISHED:
+        yield f"{each.name} ({each.paper})", f"{each.score:.1%}", f"{each.params / 1e6:.0f}M", each.cost
+
+
+def latency() -> Rows:
+    yield "budget", "student", "p50", "times the teacher in torch", "times the teacher in int8 ONNX"
+    for name, (cold, *_) in measured():
+        for found in results("speed", f"latency-{name}").values():
+            ratios = (f"{found['speed_ups'][rival]['ratio']:.0f}" for rival in ("torch", "int8"))
+            yield _budget(name), student(cold), f"{found['p50_ms']:.2f} ms", *ratios
+
+
+def rates() -> Rows:
+    yield "work", "GFLOP/s", "large products, GFLOP/s", "share", "threads"
+    for name, work in {"training": "a step of `tinybert-4`", "labelling": "labelling, in int8"}.items():
+        for found in results("speed", name).values():
+            ours, bare = found["gflops"], found["products_gflops"]
+            yield work, f"{ours:.0f}", f"{bare:.0f}", f"{ours / bare:.0%}", str(found["threads"])

@@ -1,0 +1,49 @@
+"""The tables of `experiments.peers`."""
+
+from collections.abc import Iterator
+
+from distill.report.progress import duration, size
+from distill.report.standings import milliseconds
+from experiments.pages.cells import Result, Rows, results
+
+SETS = {"sst2": "SST-2", "banking77": "banking77"}
+NAMES = {
+    "decoct": "decoct",
+    "decoct-quick": "decoct, `--minutes 5`",
+    "teacher-int8": "the teacher in int8",
+    "tfidf": "TF-IDF",
+    "model2vec": "model2vec",
+    "bert-tiny": "BERT-Tiny",
+    "trainer": "Trainer",
+    "textbrewer": "TextBrewer",
+}
+_GOAL = 0.86
+
+
+def measured(set_: str) -> Iterator[tuple[str, Result]]:
+    return (
+        (name, found) for peer, name in NAMES.items() for found in results("peers", f"{set_}-{peer}").values()
+    )
+
+
+def speed_up(found: Result) -> float:
+    return found["speed_ups"]["teacher"]["ratio"]
+
+
+def side_by_side() -> Rows:
+    yield "data", "made by", "accuracy", "bytes", "p50", "times the teacher's speed", "to make", "threads"
+    for set_, title in SETS.items():
+        for name, found in measured(set_):
+            speed = milliseconds(found["p50_ms"]), f"{speed_up(found):.1f}"
+            making = duration(found["seconds"]), str(found["threads"])
+            yield title, name, f"{found['score']:.2%}", size(found["bytes"]), *speed, *making
+
+
+def race() -> Rows:
+    yield "made by", f"first at {_GOAL:.0%}", "best", "of a run of", "threads"
+    for name, found in measured("sst2"):
+        if name in (NAMES["decoct-quick"], "Trainer", "TextBrewer"):
+            curve = found["curve"] or [(found["seconds"], found["score"])]
+            first = next((duration(seconds) for seconds, score in curve if score >= _GOAL), "never")
+            best = max(score for _, score in curve)
+            yield name, first, f"{best:.2%}", duration(found["seconds"]), str(found["threads"])

@@ -1,0 +1,96 @@
+"""Our students beside the published models, and beside the peers."""
+
+from collections.abc import Callable
+from statistics import mean
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
+
+from distill.report.plots import BLUE, GOLD, GRID, INK, MUTED, SLATE, TEACHER
+from distill.report.progress import count, size
+from distill.report.standings import trimmed
+from experiments.pages import frontier, peers
+from experiments.pages.blocks import ROOT
+from experiments.pages.cells import Result, metric
+
+IMAGES = ROOT / "docs" / "images"
+_COSTS: dict[str, tuple[Callable[[Result], float], Callable[[float], str]]] = {
+    "Bytes": (lambda found: found["bytes"], size),
+    "Latency, over the teacher's": (lambda found: 1 / peers.speed_up(found), "{:g}".format),
+    "Seconds to make": (lambda found: found["seconds"], "{:,g}".format),
+}
+_MARKS = (
+    ("*", BLUE),
+    ("*", "#7fb0f0"),
+    ("D", TEACHER),
+    ("s", GOLD),
+    ("P", "#2e8b57"),
+    ("o", SLATE),
+    ("^", INK),
+    ("v", "#9a5fb8"),
+)
+
+
+def draw() -> None:
+    for name, figure in {"published": _published(), "peers": _peers()}.items():
+        figure.savefig(IMAGES / f"{name}.png", dpi=150, metadata={"Software": None})
+
+
+def _published() -> Figure:
+    axes = (figure := Figure((8.8, 4.4), layout="constrained")).add_subplot()
+    _style(axes, "Parameters", count)
+    axes.set_title("Accuracy on SST-2 dev", loc="left", color=INK, weight="bold")
+    labelled = set[str]()
+    for _, runs in frontier.measured():
+        cold, kind = runs[0], frontier.student(runs[0]).replace("`", "")
+        marker, colour = {"Transformer": ("o", BLUE), "LSTM": ("s", GOLD)}.get(kind, ("D", BLUE))
+        place, side = (cold["metrics"]["params"], mean(metric(runs, "score"))), 1 if kind == "LSTM" else -1
+        axes.plot(*place, marker, color=colour, ms=8, label=None if kind in labelled else f"decoct, {kind}")
+        _note(axes, f"{cold['wall_seconds'] / 60:.0f} min", place, side)
+        labelled.add(kind)
+    for number, each in enumerate(frontier.PUBLISHED):
+        label = None if number else "published: general and pretrained"
+        axes.plot(each.params, each.score, "^", color=SLATE, ms=9, label=label)
+        _note(axes, f"{each.name}\n{each.cost}".strip(), (each.params, each.score), 1)
+    axes.axhline(cold["metrics"]["teacher_score"], color=TEACHER, lw=1, ls=(0, (4, 3)), label="our teacher")
+    axes.set_xlim(8e4, 2.5e8)
+    axes.legend(frameon=False, loc="lower right", labelcolor=MUTED, fontsize=9.5)
+    return figure
+
+
+def _peers() -> Figure:
+    figure = Figure((10, 6), layout="constrained")
+    grid = figure.subplots(len(peers.SETS), len(_COSTS), sharey="row", sharex="col")
+    marks = dict(zip(peers.NAMES.values(), _MARKS, strict=True))
+    for row, (set_, title) in zip(grid, peers.SETS.items(), strict=True):
+        for axes, (label, (cost, text)) in zip(row, _COSTS.items(), strict=True):
+            _style(axes, label, text)
+            for name, found in peers.measured(set_):
+                marker, colour = marks[name]
+                points = 16 if marker == "*" else 8
+                axes.plot(
+                    cost(found), found["score"], marker, color=colour, ms=points, label=name.replace("`", "")
+                )
+            axes.label_outer()
+        row[0].set_ylabel(f"Accuracy on {title}", color=INK)
+    legend = grid[0, 0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside upper center", ncols=len(marks), frameon=False, handletextpad=0.1)
+    return figure
+
+
+def _style(axes: Axes, label: str, text: Callable[[float], str]) -> None:
+    axes.set_xscale("log")
+    axes.set_xlabel(f"{label} (log scale)", color=MUTED)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: trimmed(text(value))))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+    axes.spines[:].set_visible(False)
+    axes.grid(color=GRID)
+    axes.margins(0.12)
+    axes.tick_params(length=0, labelcolor=MUTED)
+
+
+def _note(axes: Axes, text: str, place: tuple[float, float], side: int) -> None:
+    align = "left" if side > 0 else "right"
+    axes.annotate(text, place, (8 * side, 0), textcoords="offset points", ha=align, va="center", size=9)
