@@ -26,7 +26,7 @@ _BUDGETS = {
 RUNS = {
     **_BUDGETS,
     **{f"{name}-lstm": f"{flags} --set student.mixer=lstm" for name, flags in _BUDGETS.items()},
-    "13M": "--max-params 13M --student albert/albert-base-v2 --minutes 40",
+    "13M": "--max-params 13M --student albert/albert-base-v2 --minutes 50",
 }
 
 

@@ -13,9 +13,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 
 from compress.hardware import hardware
+from compress.quantization import Form, matrices, quantise_graph
 from compress.runtime.session import feed, open_session
 from compress.vocabulary import plain
 from distill.teacher.model import load_teacher
@@ -35,10 +37,14 @@ def _decoct(flags: str, data: list[str | Path], contest: Contest) -> Made:
 
 
 def _int8_teacher(contest: Contest) -> Made:
-    """The graph that decoct labels with, since it takes any teacher."""
+    """The graph that decoct labels with, since it takes any teacher, with its tables in int8 too."""
     teacher = load_teacher(contest.teacher)
-    graph, tokenizer = int8_graph(teacher), plain(teacher.tokenizer, teacher.max_length)
-    session = open_session(graph, 1)
+    model, tokenizer = (
+        onnx.load_from_string(int8_graph(teacher)),
+        plain(teacher.tokenizer, teacher.max_length),
+    )
+    quantise_graph(model, dict.fromkeys(matrices(model.graph), Form(8)))
+    session = open_session(graph := model.SerializeToString(), 1)
 
     def label(text: str) -> int:
         ids = np.array([tokenizer.encode(text).ids])
