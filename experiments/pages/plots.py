@@ -55,15 +55,16 @@ def _published() -> Figure:
         _note(axes, f"{each.name}\n{each.cost}".strip(), (each.params, each.score), 1)
     axes.axhline(cold["metrics"]["teacher_score"], color=TEACHER, lw=1, ls=(0, (4, 3)), label="our teacher")
     axes.set_xlim(8e4, 2.5e8)
-    axes.legend(frameon=False, loc="lower right", labelcolor=MUTED, fontsize=9.5)
+    figure.legend(frameon=False, loc="outside lower center", ncols=3, labelcolor=MUTED, fontsize=9.5)
     return figure
 
 
 def _peers() -> Figure:
-    figure = Figure((10, 6), layout="constrained")
-    grid = figure.subplots(len(peers.SETS), len(_COSTS), sharey="row", sharex="col")
+    sets = {set_: title for set_, title in peers.SETS.items() if any(peers.measured(set_))}
+    figure = Figure((10, 1 + 2.7 * len(sets)), layout="constrained")
+    grid = figure.subplots(len(sets), len(_COSTS), sharey="row", sharex="col", squeeze=False)
     marks = dict(zip(peers.NAMES.values(), _MARKS, strict=True))
-    for row, (set_, title) in zip(grid, peers.SETS.items(), strict=True):
+    for row, (set_, title) in zip(grid, sets.items(), strict=True):
         for axes, (label, (cost, text)) in zip(row, _COSTS.items(), strict=True):
             _style(axes, label, text)
             for name, found in peers.measured(set_):
@@ -75,7 +76,7 @@ def _peers() -> Figure:
             axes.label_outer()
         row[0].set_ylabel(f"Accuracy on {title}", color=INK)
     legend = grid[0, 0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside upper center", ncols=len(marks), frameon=False, handletextpad=0.1)
+    figure.legend(*legend, loc="outside upper center", ncols=4, frameon=False, handletextpad=0.1)
     return figure
 
 
