@@ -56,7 +56,7 @@ FAMILIES: dict[str, tuple[str, ...]] = {
     ),
 }
 TOKEN_HEADS = {"tagging": "classifier", "question-answering": "qa_outputs"}
-_ACTIVATIONS: dict[str, Activation] = {
+ACTIVATIONS: dict[str, Activation] = {
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
@@ -68,7 +68,7 @@ def unsupported(config: Any, head: SentenceHead | None = None) -> str:
     """Why a transformers config has no equal among students; empty if it has one."""
     if config.model_type not in FAMILIES:
         return f"it is a {config.model_type} model, and students can be: {', '.join(FAMILIES)}"
-    if _activation(config) not in _ACTIVATIONS:
+    if _activation(config) not in ACTIVATIONS:
         return f"students have no {_activation(config)} activation"
     if getattr(config, "is_decoder", False):
         return "it is a decoder"
@@ -151,7 +151,7 @@ def _config(model: Any, blocks: list[dict[str, Any]], max_length: int, pooler: A
         groups=len(blocks),
         positions="learned",
         norm="post",
-        activation=_ACTIVATIONS[_activation(config)],
+        activation=ACTIVATIONS[_activation(config)],
         pooling="first",
         pooler=activation,
         dropout=embeddings.dropout.p,

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from compress.model.config import MixerConfig, StackConfig, StudentConfig
+from compress.model.config import NO_STACK, FeedForwardConfig, MixerConfig, StudentConfig
 from compress.task import ONE_LABEL
 
 Precision = Literal["int8", "int4", "float16", "float32"]
@@ -15,6 +15,7 @@ FINE_SHARE = 1 / 8
 _GRAPH_BYTES, _BYTES_PER_MIXER, _BYTES_PER_PASS, _BYTES_PER_MATRIX = 2_500, 900, 1_500, 250
 _UNPACKING_BYTES, _TASK_BYTES = 1_000, 500
 _BYTES_PER_LSH, _BYTES_PER_TAP = 3_000, 150
+_DECODER_BYTES, _BYTES_PER_DECODER_PASS = 3_000, 2_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class _Weights:
     tables: list[tuple[int, int]]  # rows, width
     linears: list[tuple[int, int]]  # inputs, outputs
     norms: list[int]
+    # Numbers in neither a matrix nor its bias nor a norm.
+    loose: int = 0
+    bare: bool = False
 
     @property
     def in_matrices(self) -> int:
@@ -29,7 +33,8 @@ class _Weights:
 
     @property
     def in_vectors(self) -> int:
-        return sum(outputs for _, outputs in self.linears) + 2 * sum(self.norms)
+        biases = 0 if self.bare else sum(outputs for _, outputs in self.linears) + sum(self.norms)
+        return biases + sum(self.norms) + self.loose
 
 
 def parameters(config: StudentConfig) -> int:
@@ -40,15 +45,16 @@ def parameters(config: StudentConfig) -> int:
 
 def block_parameters(config: StudentConfig) -> int:
     """Those of the stored mixers and FFNs."""
-    return parameters(config) - parameters(replace(config, stacks={"encoder": StackConfig((), (), ())}))
+    return parameters(config) - parameters(replace(config, stacks=dict.fromkeys(config.stacks, NO_STACK)))
 
 
 def graph_bytes(config: StudentConfig, precision: Precision) -> int:
     """An upper bound on the size of `model.onnx`, within a few kilobytes of it."""
-    weights, stack = _weights(config), config.encoder
+    weights = _weights(config)
     matrices = weights.tables + weights.linears
-    structure = _GRAPH_BYTES + _BYTES_PER_MIXER * len(stack.mixers) + _BYTES_PER_PASS * len(stack.passes)
-    structure += _BYTES_PER_MATRIX * len(matrices) + _further_bytes(config)
+    structure = _GRAPH_BYTES + _BYTES_PER_MATRIX * len(matrices) + _further_bytes(config)
+    for stack in config.stacks.values():
+        structure += _BYTES_PER_MIXER * len(stack.mixers) + _BYTES_PER_PASS * len(stack.passes)
     if config.task != ONE_LABEL:
         # Thresholds are chosen after the budget is spent, and each may gain a digit in config.json.
         structure += _TASK_BYTES + len(config.task.thresholds)
@@ -56,7 +62,8 @@ def graph_bytes(config: StudentConfig, precision: Precision) -> int:
         return structure + 4 * parameters(config)
     if precision == "float16":
         return structure + 2 * weights.in_matrices + 4 * weights.in_vectors
-    scales = sum(columns for _, columns in matrices)
+    # An output layer has a scale for each token.
+    scales = sum(columns for _, columns in matrices) + config.vocab_size * config.task.generates
     in_int8 = structure + weights.in_matrices + 4 * (scales + weights.in_vectors)
     if precision == "int8":
         return in_int8
@@ -77,15 +84,25 @@ def fine_row_bytes(width: int) -> int:
 
 
 def flops(config: StudentConfig, length: int) -> int:
-    """Two for each multiply-add of the matrix products on one row. Sharing saves none of them."""
-    hidden, stack = config.hidden_size, config.encoder
-    each_token = config.embedding_size * hidden if config.factorised else 0
+    """Two for each multiply-add of the matrix products on one row. Sharing saves none of them.
+
+    A generator writes `length` tokens, after a source of as many if it reads one.
+    """
+    hidden = config.hidden_size
+    each_token = len(config.stacks) * config.embedding_size * hidden if config.factorised else 0
     among_tokens = 0
-    for step in stack.passes:
-        mixer = stack.mixers[step.mixer]
-        each_token += sum(map(math.prod, _linears(mixer, hidden))) + 2 * hidden * stack.ffns[step.ffn].width
-        among_tokens += _among_tokens(mixer, length)
+    for stack in config.stacks.values():
+        for step in stack.passes:
+            for mixer in [
+                stack.mixers[step.mixer],
+                *([] if step.cross is None else [stack.crosses[step.cross]]),
+            ]:
+                each_token += sum(map(math.prod, _linears(mixer, hidden)))
+                among_tokens += _among_tokens(mixer, length)
+            each_token += sum(map(math.prod, _ffn(stack.ffns[step.ffn], hidden)))
     head = sum(inputs * outputs for inputs, outputs in _head(config))
+    if config.task.generates:
+        return 2 * (length * (each_token + head + config.vocab_size * config.embedding_size) + among_tokens)
     return 2 * (length * each_token + among_tokens + head * (length if config.task.per_token else 1))
 
 
@@ -106,6 +123,10 @@ def _linears(mixer: MixerConfig, hidden: int) -> list[tuple[int, int]]:
     }[mixer.kind]
 
 
+def _ffn(ffn: FeedForwardConfig, hidden: int) -> list[tuple[int, int]]:
+    return [(hidden, ffn.width)] * (1 + ffn.gated) + [(ffn.width, hidden)]
+
+
 def _among_tokens(mixer: MixerConfig, length: int) -> int:
     if mixer.kind != "lsh":
         return 2 * length * length * mixer.width * (mixer.kind == "attention")
@@ -114,26 +135,36 @@ def _among_tokens(mixer: MixerConfig, length: int) -> int:
 
 
 def _further_bytes(config: StudentConfig) -> int:
-    """The nodes that a mixer takes beyond attention's, and LSH's rotations."""
-    stack = config.encoder
-    used = [stack.mixers[step.mixer] for step in stack.passes]
-    nodes = sum(_BYTES_PER_LSH * (m.kind == "lsh") + _BYTES_PER_TAP * m.kernel for m in used)
-    return nodes + sum(4 * m.rounds * m.head_size * (m.buckets // 2) for m in stack.mixers)
+    """The nodes that a mixer takes beyond attention's, and LSH's rotations, and what a decoder adds."""
+    total = _DECODER_BYTES * config.task.generates + _BYTES_PER_DECODER_PASS * len(config.decoder.passes)
+    for stack in config.stacks.values():
+        used = [stack.mixers[step.mixer] for step in stack.passes]
+        total += sum(_BYTES_PER_LSH * (m.kind == "lsh") + _BYTES_PER_TAP * m.kernel for m in used)
+        total += sum(4 * m.rounds * m.head_size * (m.buckets // 2) for m in stack.mixers)
+        total += sum(
+            8 * stack.farthest * m.heads + _BYTES_PER_PASS * len(used) for m in used[:1] if stack.distances
+        )
+    return total
 
 
 def _head(config: StudentConfig) -> list[tuple[int, int]]:
     hidden = config.hidden_size
+    if config.task.generates:
+        return [(hidden, config.embedding_size)] * config.factorised
     return [(hidden, hidden)] * (config.pooler != "none") + [(hidden, config.outputs)]
 
 
 def _weights(config: StudentConfig) -> _Weights:
-    size, hidden, stack = config.embedding_size, config.hidden_size, config.encoder
-    rows = [config.vocab_size, config.segments, config.max_length * (config.positions == "learned")]
-    linears = [(size, hidden)] * config.factorised + _head(config)
-    for mixer in stack.mixers:
-        linears += _linears(mixer, hidden)
-    for ffn in stack.ffns:
-        linears += [(hidden, ffn.width), (ffn.width, hidden)]
-    blocks = sum(mixer.kind != "none" for mixer in stack.mixers) + len(stack.ffns)
-    norms = [size if config.norm == "post" else hidden] + [hidden] * blocks
-    return _Weights([(count, size) for count in rows if count], linears, norms)
+    size, hidden = config.embedding_size, config.hidden_size
+    rows = [config.vocab_size, config.segments, config.vocab_size * config.untied]
+    linears, norms = _head(config), []
+    loose = config.vocab_size * (config.task.generates and config.factorised)
+    for stack in config.stacks.values():
+        rows.append(config.max_length * (config.positions == "learned"))
+        linears += [(size, hidden)] * config.factorised
+        mixers = [mixer for mixer in stack.mixers + stack.crosses if mixer.kind != "none"]
+        linears += [each for mixer in mixers for each in _linears(mixer, hidden)]
+        linears += [each for ffn in stack.ffns for each in _ffn(ffn, hidden)]
+        norms += [size if config.norm == "post" else hidden] + [hidden] * (len(mixers) + len(stack.ffns))
+        loose += sum(stack.distances * mixer.heads for mixer in mixers[:1])
+    return _Weights([(count, size) for count in rows if count], linears, norms, loose, config.bare)

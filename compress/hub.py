@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, normalizers
 
 from compress.errors import DecoctError
 from compress.paths import expanded
-from compress.task import Task, TaskName
+from compress.task import GENERATIVE, Task, TaskName
 from compress.vocabulary import plain
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
@@ -61,6 +61,8 @@ def open_config(name: str) -> Any:
 
 def head_class(task: TaskName) -> str:
     """How the names of transformers' classes for the task end."""
+    if task in GENERATIVE:
+        return "ForCausalLM" if task == "language-model" else "ForSeq2SeqLM"
     return _HEADS.get(task, _ROW_HEAD)
 
 
@@ -71,6 +73,8 @@ def reads_segments(config: Any) -> bool:
 
 def own_task(name: str, config: Any) -> TaskName | None:
     """What the model has a trained head for. None for a base model."""
+    if (said := getattr(config, OWN_KEY, {}).get("task")) in GENERATIVE:
+        return said
     architectures = config.architectures or [_ROW_HEAD]
     for task, head in _HEADS.items():
         if head and any(each.endswith((head, f"{head}Simple")) for each in architectures):
@@ -130,8 +134,28 @@ def open_model(name: str, config: Any, task: TaskName = "classification") -> Pre
     pairs = task == "question-answering" or (task not in _HEADS and bool(own.get("pairs")))
     normalised, thresholds = bool(head and head.normalised), tuple(own.get("thresholds", ()))
     found = Task(task, pairs, normalised, bool(own.get("abstains")), thresholds)
+    if found.generates:
+        found, labels = _writing(name, task, model, backend), ()
     return Pretrained(
         model.eval(), plain(backend), max_length, frozenset(missing), found, labels, head, tokenizer
+    )
+
+
+def _writing(name: str, task: TaskName, model: Any, tokenizer: Tokenizer) -> Task:
+    """Of the model's generation config: how an output starts and ends, and what it may not repeat."""
+    settings, has_source = model.generation_config, Task(task).has_source
+    end = settings.eos_token_id[0] if isinstance(settings.eos_token_id, list) else settings.eos_token_id
+    first = settings.decoder_start_token_id if has_source else settings.bos_token_id
+    if None in (first, end) or None in map(tokenizer.id_to_token, (first, end)):
+        raise DecoctError(
+            f"The generation config of {name} does not say which tokens start and end an output."
+        )
+    opening = [first] if settings.forced_bos_token_id is None else [first, settings.forced_bos_token_id]
+    return Task(
+        task,
+        opening=tuple(map(tokenizer.id_to_token, opening)),
+        end=tokenizer.id_to_token(end),
+        no_repeat=settings.no_repeat_ngram_size or 0,
     )
 
 
@@ -140,7 +164,7 @@ def save_model(loaded: Pretrained, folder: Path) -> None:
     import transformers
 
     tokenizer, bars = loaded.stock_tokenizer, transformers.logging.is_progress_bar_enabled()
-    if tokenizer.pad_token is None:
+    if tokenizer.pad_token is None and loaded.model.config.pad_token_id is not None:
         tokenizer.pad_token = tokenizer.convert_ids_to_tokens(loaded.model.config.pad_token_id)
     tokenizer.model_max_length = loaded.max_length
     if reads_segments(loaded.model.config) and "token_type_ids" not in tokenizer.model_input_names:

@@ -1,13 +1,15 @@
 """What a model is asked to do, as a model folder stores it. Imports only the standard library."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
 from compress.errors import DecoctError, suggestion
 
+Generative = Literal["translation", "summarization", "language-model"]
 TaskName = Literal[
-    "classification", "multi-label", "regression", "tagging", "question-answering", "embedding"
+    "classification", "multi-label", "regression", "tagging", "question-answering", "embedding", Generative
 ]
+GENERATIVE: tuple[Generative, ...] = get_args(Generative)
 
 # What a model reads: a text, or two. A question comes before its passage.
 Input: TypeAlias = str | tuple[str, str]
@@ -20,6 +22,9 @@ _OTHER_NAMES: dict[str, TaskName] = {
     "token-classification": "tagging",
     "qa": "question-answering",
     "embeddings": "embedding",
+    "summarisation": "summarization",
+    "text-generation": "language-model",
+    "lm": "language-model",
 }
 
 
@@ -27,7 +32,8 @@ _OTHER_NAMES: dict[str, TaskName] = {
 class Task:
     """`normalised` is for embeddings, and `abstains` for questions that may have no answer.
 
-    `thresholds`, one for each of several labels, are 0.5 if not given.
+    `thresholds`, one for each of several labels, are 0.5 if not given. A generator's decoder starts from the
+    tokens `opening` and stops at `end`, and writes no run of `no_repeat` tokens twice, unless that is 0.
     """
 
     name: TaskName = "classification"
@@ -35,6 +41,19 @@ class Task:
     normalised: bool = False
     abstains: bool = False
     thresholds: tuple[float, ...] = ()
+    # Stored digests were taken of the repr.
+    opening: tuple[str, ...] = field(default=(), repr=False)
+    end: str = field(default="", repr=False)
+    no_repeat: int = field(default=0, repr=False)
+
+    @property
+    def generates(self) -> bool:
+        return self.name in GENERATIVE
+
+    @property
+    def has_source(self) -> bool:
+        """Whether an encoder reads one text, and a decoder writes another."""
+        return self.generates and self.name != "language-model"
 
     @property
     def per_token(self) -> bool:

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from tokenizers import Tokenizer
 
-from compress.model.config import LATER, StudentConfig
+from compress.model.config import LATER, StudentConfig, without
 from compress.runtime.folder import FORMAT_VERSION, GRAPH, MODEL_TYPE, WEIGHTS, checksum
 from compress.settings import plain_data
 from compress.task import ONE_LABEL
@@ -20,11 +19,11 @@ def config_json(
     config: StudentConfig, labels: Sequence[str], graph: bytes = b"", weights: bytes = b""
 ) -> bytes:
     """Its length does not depend on `graph` and `weights`."""
-    shape = _in_use(plain_data(config))
+    shape = without(plain_data(config), LATER)
     task = shape.pop("task")
     content = {
         "model_type": MODEL_TYPE,
-        "format_version": (1 if config.task == ONE_LABEL else 2) if config.is_plain else FORMAT_VERSION,
+        "format_version": _first_format(config),
         "task": task.pop("name"),
         **{key: value for key, value in task.items() if value},
         "labels": list(labels),
@@ -37,7 +36,7 @@ def config_json(
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
-def _in_use(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {key: _in_use(value) for key, value in data.items() if key not in LATER or value != LATER[key]}
-    return [_in_use(each) for each in data] if isinstance(data, list) else data
+def _first_format(config: StudentConfig) -> int:
+    if config.is_plain:
+        return 1 if config.task == ONE_LABEL else 2
+    return FORMAT_VERSION if config.task.generates else 3

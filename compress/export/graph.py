@@ -10,6 +10,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from compress.export.generator import branch, generator_graph
 from compress.export.student import INPUTS, student_graph
 from compress.export.writer import OPSET
 from compress.model.outputs import Signals
@@ -60,7 +61,10 @@ class Graphs:
     """A student, written once, from which a graph with any forms of its matrices is built quickly."""
 
     def __init__(self, student: Student, fused: bool) -> None:
-        model = self._model = student_graph(student, fused=fused)
+        model = (
+            generator_graph(student) if student.config.task.generates else student_graph(student, fused=fused)
+        )
+        self._model = model
         self._fused = fused
         self.matrices = {name: (t.dims[0], t.dims[1]) for name, t in matrices(model.graph).items()}
         self.multiplied = list(dict.fromkeys(multiplied(model.graph).values()))
@@ -70,6 +74,7 @@ class Graphs:
         model.CopyFrom(self._model)
         quantise_graph(model, forms, self._fused)
         strip(model)
+        branch(model)
         return model.SerializeToString()
 
 

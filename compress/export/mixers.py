@@ -9,7 +9,7 @@ from onnx.helper import make_node
 from torch import Tensor, nn
 
 from compress.export.writer import Writer
-from compress.model.mixers.attention import MASKED, SelfAttention
+from compress.model.mixers.attention import MASKED, LearnedBias, SelfAttention
 from compress.model.mixers.convolution import Convolution, Gated, Separable
 from compress.model.mixers.hashed import ITSELF, HashedAttention
 from compress.model.mixers.recurrent import Recurrent
@@ -22,8 +22,11 @@ def write_mixer(mixer: nn.Module, graph: Writer, states: str, mask: str) -> str:
 
 
 @write_mixer.register
-def _attention(mixer: SelfAttention, graph: Writer, states: str, mask: str) -> str:
-    add, heads, added = graph.add, mixer.query.out_features // mixer.head_size, _added(mixer, graph, mask)
+def attention(
+    mixer: SelfAttention, graph: Writer, states: str, mask: str, learned: LearnedBias | None = None
+) -> str:
+    add, heads, places = graph.add, mixer.query.out_features // mixer.head_size, graph.places(mask)
+    added = score_bias(mixer, graph, padding_bias(graph, mask), places, places, learned)
     vectors = [graph.layer(layer, states) for layer in (mixer.query, mixer.key, mixer.value)]
     if graph.fused:
         # This operator needs a row of biases for each query, and padding alone gives one for all.
@@ -31,24 +34,46 @@ def _attention(mixer: SelfAttention, graph: Writer, states: str, mask: str) -> s
         square = graph.once("Expand", added, graph.once("Concat", length, length, axis=0))
         mixed = add("MultiHeadAttention", *vectors, "", "", square, domain=RUNTIME_DOMAIN, num_heads=heads)
         return graph.layer(mixer.output, mixed)
-    query, key, value = (
-        add("Transpose", add("Reshape", each, graph.constant([0, 0, heads, mixer.head_size])), perm=order)
-        for each, order in zip(vectors, ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]), strict=True)
-    )
+    query, key, value = (in_heads(mixer, graph, each, n == 1) for n, each in enumerate(vectors))
+    return attend(mixer, graph, query, key, value, added)
+
+
+def in_heads(mixer: SelfAttention, graph: Writer, vectors: str, as_keys: bool = False) -> str:
+    """[B, A, L, D], or for keys [B, A, D, L]."""
+    shape = graph.constant([0, 0, mixer.query.out_features // mixer.head_size, mixer.head_size])
+    order = [0, 2, 3, 1] if as_keys else [0, 2, 1, 3]
+    return graph.add("Transpose", graph.add("Reshape", vectors, shape), perm=order)
+
+
+def attend(mixer: SelfAttention, graph: Writer, query: str, key: str, value: str, added: str) -> str:
+    add = graph.add
     scores = add("Mul", add("MatMul", query, key), graph.constant(mixer.head_size**-0.5))
     mixed = add("MatMul", add("Softmax", add("Add", scores, added), axis=-1), value)
-    together = graph.constant([0, 0, heads * mixer.head_size])
+    together = graph.constant([0, 0, mixer.query.out_features])
     return graph.layer(mixer.output, add("Reshape", add("Transpose", mixed, perm=[0, 2, 1, 3]), together))
 
 
-def _added(mixer: SelfAttention, graph: Writer, mask: str) -> str:
-    """All that is added to the scores. Mixers with the same biases share it."""
-    once = graph.once
-    padding = once("Mul", once("Sub", graph.constant(1.0), graph.numbers(mask, 1, 2)), graph.constant(MASKED))
-    distance = once("Sub", graph.numbers(graph.places(mask)), graph.numbers(graph.places(mask), 1))
+def padding_bias(graph: Writer, mask: str) -> str:
+    is_padding = graph.once("Sub", graph.constant(1.0), graph.numbers(mask, 1, 2))
+    return graph.once("Mul", is_padding, graph.constant(MASKED))
+
+
+def score_bias(
+    mixer: SelfAttention, graph: Writer, added: str, queries: str, keys: str, learned: LearnedBias | None
+) -> str:
+    """`added`, and the biases for the places of `queries` and `keys`. Mixers with the same ones share it."""
+    once, constant = graph.once, graph.constant
+    distance = once("Sub", graph.numbers(keys), graph.numbers(queries, 1))
     if mixer.causal:
-        padding = once("Add", padding, once("Mul", _is_later(graph, distance), graph.constant(MASKED)))
-    return once("Sub", padding, _penalty(graph, distance, mixer.biases)) if mixer.biases.numel() else padding
+        added = once("Add", added, once("Mul", _is_later(graph, distance), constant(MASKED)))
+    if learned is not None:
+        # With three axes it is no matrix, and stays in float.
+        table = graph.weight(learned.table.weight, learned.classes.cpu()[None])
+        far = float(learned.farthest)
+        row = once("Add", once("Clip", distance, constant(-far), constant(far)), constant(far))
+        rows = once("Gather", table, once("Cast", row, to=TensorProto.INT64), axis=1)
+        added = once("Add", added, once("Transpose", rows, perm=[0, 3, 1, 2]))
+    return once("Sub", added, _penalty(graph, distance, mixer.biases)) if mixer.biases.numel() else added
 
 
 def _penalty(graph: Writer, distance: str, biases: Tensor) -> str:
@@ -63,6 +88,12 @@ def _is_later(graph: Writer, distance: str) -> str:
 
 @write_mixer.register
 def _recurrent(mixer: Recurrent, graph: Writer, states: str, mask: str) -> str:
+    lengths = graph.once("ReduceSum", mask, graph.constant([1]), keepdims=0)
+    return recur(mixer, graph, states, graph.once("Cast", lengths, to=TensorProto.INT32))[0]
+
+
+def recur(mixer: Recurrent, graph: Writer, states: str, lengths: str, *carried: str) -> list[str]:
+    """The change, and then the last of each state that is `carried`, [1, B, width]."""
     add, is_lstm = graph.add, isinstance(mixer.cells[0], nn.LSTM)
     # ONNX has the gates in another order than torch.
     gates, width = [0, 3, 1, 2] if is_lstm else [1, 0, 2], mixer.output.in_features // len(mixer.cells)
@@ -73,18 +104,19 @@ def _recurrent(mixer: Recurrent, graph: Writer, states: str, mask: str) -> str:
         shape = [len(mixer.cells), -1] if len(names) > 1 else [len(mixer.cells), len(rows), -1]
         return graph.once("Reshape", graph.once("Concat", *parts, axis=0), graph.constant(shape))
 
-    lengths = graph.once("ReduceSum", mask, graph.constant([1]), keepdims=0)
     mixed = add(
         "LSTM" if is_lstm else "GRU",
         add("Transpose", states, perm=[1, 0, 2]),
         *(stacked("weight_ih"), stacked("weight_hh"), stacked("bias_ih", "bias_hh")),
-        graph.once("Cast", lengths, to=TensorProto.INT32),
+        lengths,
+        *carried,
         direction="forward" if len(mixer.cells) == 1 else "bidirectional",
         hidden_size=width,
         **dict[str, Any]({} if is_lstm else {"linear_before_reset": 1}),
     )
+    graph.nodes[-1].output.extend(lasts := [f"{mixed}.{n}" for n in range(len(carried))])
     joined = add("Reshape", add("Transpose", mixed, perm=[2, 0, 1, 3]), graph.constant([0, 0, -1]))
-    return graph.layer(mixer.output, joined)
+    return [graph.layer(mixer.output, joined), *lasts]
 
 
 @write_mixer.register
@@ -93,6 +125,12 @@ def _convolution(mixer: Convolution, graph: Writer, states: str, mask: str) -> s
     padded = add(
         "Pad", add("Mul", states, graph.numbers(mask, 2)), graph.constant([0, -first, 0, 0, last, 0])
     )
+    return convolve(mixer, graph, padded)
+
+
+def convolve(mixer: Convolution, graph: Writer, padded: str) -> str:
+    """`padded` has the states that the first and last tokens reach, beyond the row's own."""
+    add, first, last = graph.add, mixer.offsets[0], mixer.offsets[-1]
     ends = [(offset - first, offset - last or 2**31) for offset in mixer.offsets]
     taps = [add("Slice", padded, *(graph.constant([n]) for n in (start, end, 1))) for start, end in ends]
     if isinstance(mixer, Separable):

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from compress.export.mixers import write_mixer
+from compress.export.mixers import attention, write_mixer
 from compress.export.writer import Axes, Writer
 from compress.model.embeddings import Embeddings
 from compress.model.heads import Head
 from compress.model.mixers import MASKED
+from compress.model.mixers.attention import LearnedBias
 from compress.model.stack import FeedForward, Residual, Stack
 from compress.model.student import Student
 
@@ -24,25 +25,33 @@ _TOKENS: Axes = ("rows", "length")
 def student_graph(student: Student, layers: Sequence[int] = (), fused: bool = False) -> onnx.ModelProto:
     """The outputs are `logits`, then `hidden_<layer>` for each of `layers`."""
     graph, config = Writer(student, fused), student.config
-    hidden = _stack(graph, student.encoder, _embeddings(graph, student.embeddings, config.task.pairs))
+    hidden = encoded(graph, student)
     answers = _TOKENS if config.task.per_token else _TOKENS[:1]
     outputs = {"logits": (_head(graph, student.head, hidden[-1]), (*answers, config.outputs))}
     outputs |= {f"hidden_{layer}": (hidden[layer], (*_TOKENS, config.hidden_size)) for layer in layers}
     return graph.model(dict.fromkeys(INPUTS[: 2 + config.task.pairs], _TOKENS), outputs)
 
 
-def _embeddings(graph: Writer, embeddings: Embeddings, pairs: bool) -> str:
-    add, vectors = graph.add, graph.layer(embeddings.tokens, IDS)
+def encoded(graph: Writer, student: Student) -> list[str]:
+    """The encoder's hidden states."""
+    vectors = graph.layer(student.embeddings.tokens, IDS)
+    return _stack(
+        graph, student.encoder, embedded(graph, student, student.embeddings, vectors, graph.places(IDS))
+    )
+
+
+def embedded(graph: Writer, student: Student, embeddings: Embeddings, vectors: str, places: str) -> str:
+    add, pairs = graph.add, student.config.task.pairs
     if embeddings.segments is not None:
         vectors = add(
             "Add", vectors, graph.layer(embeddings.segments, SEGMENTS if pairs else graph.constant([0]))
         )
     if embeddings.positions is not None:
-        vectors = add("Add", vectors, graph.layer(embeddings.positions, graph.places(IDS)))
+        vectors = add("Add", vectors, graph.layer(embeddings.positions, places))
     elif embeddings.sinusoidal:
-        columns = np.arange(size := embeddings.tokens.get_parameter("weight").shape[1])
+        columns = np.arange(size := student.config.embedding_size)
         rates = graph.constant(np.float32(10_000.0 ** (-(columns - columns % 2) / size)), "rates")
-        angles, even = add("Mul", graph.numbers(graph.places(IDS), 1), rates), columns % 2 == 0
+        angles, even = add("Mul", graph.numbers(places, 1), rates), columns % 2 == 0
         waves = add("Where", graph.constant(even, "even"), add("Sin", angles), add("Cos", angles))
         vectors = add("Add", vectors, waves)
     return graph.layer(embeddings.projection, graph.layer(embeddings.norm, vectors))
@@ -55,17 +64,34 @@ def _stack(graph: Writer, stack: Stack, states: str) -> list[str]:
             if stack.reversible:
                 other, states = states, graph.add("Add", other, _change(graph, block, states))
             elif block.layer is not None:
-                states = graph.add("Add", states, _change(graph, block, states))
-                states = states if block.pre_norm else graph.layer(block.norm, states)
+                states = after(graph, block, states, _change(graph, block, states, stack.learned))
         hidden.append(graph.add("Mean", other, states) if stack.reversible else states)
     return [*hidden[:-1], graph.layer(stack.norm, hidden[-1])]
 
 
-def _change(graph: Writer, block: Residual, states: str) -> str:
-    layer, states = block.layer, graph.layer(block.norm, states) if block.pre_norm else states
+def before(graph: Writer, block: Residual, states: str) -> str:
+    return graph.layer(block.norm, states) if block.pre_norm else states
+
+
+def after(graph: Writer, block: Residual, states: str, change: str) -> str:
+    states = graph.add("Add", states, change)
+    return states if block.pre_norm else graph.layer(block.norm, states)
+
+
+def fed_forward(graph: Writer, layer: FeedForward, states: str) -> str:
+    inner = graph.layer(layer.activation, graph.layer(layer.up, states))
+    return graph.layer(
+        layer.down, graph.add("Mul", inner, graph.layer(layer.gate, states)) if layer.gate else inner
+    )
+
+
+def _change(graph: Writer, block: Residual, states: str, learned: LearnedBias | None = None) -> str:
+    layer, states = block.layer, before(graph, block, states)
     if isinstance(layer, FeedForward):
-        return graph.layer(layer.down, graph.layer(layer.activation, graph.layer(layer.up, states)))
-    return write_mixer(layer, graph, states, MASK)
+        return fed_forward(graph, layer, states)
+    return (
+        attention(layer, graph, states, MASK, learned) if learned else write_mixer(layer, graph, states, MASK)
+    )
 
 
 def _head(graph: Writer, head: Head, states: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,8 +17,9 @@ from compress.export.settings import ExportSettings
 from compress.model.choices import differences
 from compress.model.student import Student
 from compress.quantization import Form
-from compress.runtime.predictor import BATCH_TOKENS, equal_length_batches
+from compress.runtime.predictor import BATCH_TOKENS, equal_length_batches, padded
 from compress.runtime.session import Session, feed, open_session
+from compress.runtime.steps import OnnxSteps
 
 Forms = Mapping[str, Form]
 # Ids, mask and segment ids.
@@ -43,15 +45,34 @@ class Text:
 
     def inputs(self, rows: Sequence[int] | np.ndarray) -> Inputs:
         """Padded on the right."""
-        lengths = np.array([len(self.rows[row]) for row in rows])
-        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids, mask = padded([self.rows[row] for row in rows])
+        return ids, mask, padded([self.segments[row] for row in rows])[0] if self.segments else None
 
-        def padded(values: Sequence[Sequence[int]]) -> np.ndarray:
-            matrix = np.zeros(mask.shape, np.int64)
-            matrix[mask] = np.concatenate([values[row] for row in rows])
-            return matrix
+    def logits(self, session: Session, inputs: Inputs) -> torch.Tensor:
+        return torch.from_numpy(session.run(["logits"], feed(*inputs))[0])
 
-        return padded(self.rows), mask.astype(np.int64), padded(self.segments) if self.segments else None
+    def float_logits(self, student: Student, inputs: Inputs) -> torch.Tensor:
+        ids, mask, segments = (part if part is None else torch.from_numpy(part) for part in inputs)
+        return student(ids, mask, segments=segments).logits
+
+
+@dataclass(frozen=True)
+class Written(Text):
+    """`rows` are what a decoder reads. Beside them, `inputs` has the ids and mask of any sources."""
+
+    sources: Sequence[Sequence[int]] = ()
+
+    def inputs(self, rows: Sequence[int] | np.ndarray) -> Inputs:
+        ids, mask, _ = super().inputs(rows)
+        return (ids, *padded([self.sources[row] for row in rows])) if self.sources else (ids, mask, None)
+
+    def logits(self, session: Session, inputs: Inputs) -> torch.Tensor:
+        (ids, source, mask), steps = inputs, OnnxSteps(session)
+        return torch.from_numpy(steps.step(ids, steps.begin(None if mask is None else (source, mask)))[0])
+
+    def float_logits(self, student: Student, inputs: Inputs) -> torch.Tensor:
+        ids, *source = (torch.from_numpy(part) for part in inputs if part is not None)
+        return student(ids, ids, source=tuple(source) if self.sources else None).logits
 
 
 @dataclass(frozen=True)
@@ -127,26 +148,28 @@ class Tuner:
             for place, session in enumerate(sessions):
                 started = time.perf_counter()
                 for inputs in rows:
-                    _logits(session, inputs)
+                    self._text.logits(session, inputs)
                 best[place] = min(best[place], time.perf_counter() - started)
         return best
 
     def _mended(self, forms: Forms, most_bytes: float) -> Forms:
         """The next wider form for the matrices behind half of the error, where the budget has room for it."""
-        narrow = {name: form for name, form in forms.items() if form.bits < 32}
-        blame = {name: self._error({name: form}, self._blame_step)[0] ** 2 for name, form in narrow.items()}
+        # A step of a generator is costly, so its matrices are blamed together by their part in a block.
+        groups, together = defaultdict[str, dict[str, Form]](dict), self._student.config.task.generates
+        for name, form in forms.items():
+            if form.bits < 32:
+                groups[name.split(".")[-2] if together else name][name] = form
+        blame = {key: self._error(group, self._blame_step)[0] ** 2 for key, group in groups.items()}
         left, mended = sum(blame.values()) / 2, dict(forms)
         room = most_bytes - len(self._graphs.build(forms))
-        for name in sorted(blame, key=blame.__getitem__, reverse=True):
+        for key in sorted(blame, key=blame.__getitem__, reverse=True):
             # Bits for a matrix that is not at fault would be wasted.
-            if left <= 0 or blame[name] < 0.02 * sum(blame.values()):
+            if left <= 0 or blame[key] < 0.02 * sum(blame.values()):
                 break
-            wider = self._wider(name, forms[name], room)
-            if (
-                wider != forms[name]
-                and (extra := self._bytes(name, wider) - self._bytes(name, forms[name])) <= room
-            ):
-                mended[name], room, left = wider, room - extra, left - blame[name]
+            for name, form in groups[key].items():
+                wider = self._wider(name, form, room)
+                if wider != form and (extra := self._bytes(name, wider) - self._bytes(name, form)) <= room:
+                    mended[name], room, left = wider, room - extra, left - blame[key] / len(groups[key])
         return mended if len(self._graphs.build(mended)) <= most_bytes else forms
 
     def _wider(self, name: str, form: Form, room: float) -> Form:
@@ -177,7 +200,7 @@ class Tuner:
         """The mean probability that moves, and the share of labels that stay, in every `step`th batch."""
         if (key := (step, *forms.items())) not in self._drifts:
             session = open_session(self._graphs.build(forms), torch.get_num_threads())
-            ours = [_logits(session, inputs) for inputs in self._batches[::step]]
+            ours = [self._text.logits(session, inputs) for inputs in self._batches[::step]]
             moved, held = differences(self._student.config.task, ours, self._in_float[::step])
             self._drifts[key] = float(moved.mean()), float(held.float().mean())
         return self._drifts[key]
@@ -185,10 +208,7 @@ class Tuner:
     @cached_property
     @torch.no_grad()
     def _in_float(self) -> list[torch.Tensor]:
-        batches = (
-            [part if part is None else torch.from_numpy(part) for part in each] for each in self._batches
-        )
-        return [self._student(ids, mask, segments=segments).logits for ids, mask, segments in batches]
+        return [self._text.float_logits(self._student, inputs) for inputs in self._batches]
 
     def _padding_drift(self, forms: Forms) -> float:
         """The most that a probability moves between a row alone and the same row in a padded batch."""
@@ -197,18 +217,16 @@ class Tuner:
             self._student.config.task,
         )
         rows = range(len(self._text.rows))[:32]
-        alone = [_logits(session, self._text.inputs([row])) for row in rows]
-        padded = _logits(session, self._text.inputs(rows)).split(1)
-        together = [each[:, : own.shape[1]] for each, own in zip(padded, alone, strict=True)]
-        return float(differences(task, together, alone)[0].max())
+        alone = [self._text.logits(session, self._text.inputs([row])) for row in rows]
+        batch = self._text.logits(session, self._text.inputs(rows)).split(1)
+        together = [each[:, : own.shape[1]] for each, own in zip(batch, alone, strict=True)]
+        moved = differences(task, together, alone)[0]
+        # Of thousands of tokens, rounding alone moves some.
+        return float(moved.mean() if task.generates else moved.max())
 
     @staticmethod
     def _in_int8(forms: Forms) -> bool:
         return Form(8, native=True) in forms.values()
-
-
-def _logits(session: Session, inputs: Inputs) -> torch.Tensor:
-    return torch.from_numpy(session.run(["logits"], feed(*inputs))[0])
 
 
 def _short(name: str) -> str:

@@ -58,6 +58,14 @@ class Writer(Builder):
             case nn.LayerNorm():
                 weights = self.weight(layer.weight), self.weight(layer.bias)
                 return self.add("LayerNormalization", inputs, *weights, epsilon=layer.eps)
+            case nn.RMSNorm():
+                squares = self.add("Pow", inputs, self.constant(2.0))
+                mean = self.add(
+                    "Add", self.add("ReduceMean", squares, self.constant([-1])), self.constant(layer.eps)
+                )
+                return self.add(
+                    "Mul", self.add("Div", inputs, self.add("Sqrt", mean)), self.weight(layer.weight)
+                )
             case nn.GELU():
                 return self.add("Gelu", inputs, approximate=layer.approximate)
             case nn.ReLU():
@@ -66,14 +74,24 @@ class Writer(Builder):
                 return self.add("Tanh", inputs)
         raise TypeError(f"{type(layer).__name__} has no ONNX form")
 
-    def model(self, inputs: dict[str, Axes], outputs: dict[str, tuple[str, Axes]]) -> onnx.ModelProto:
-        """The inputs are whole numbers. Each output is a value that was added, and its axes."""
+    def model(
+        self,
+        inputs: dict[str, Axes],
+        outputs: dict[str, tuple[str, Axes]],
+        floats: dict[str, Axes] | None = None,
+    ) -> onnx.ModelProto:
+        """The inputs are whole numbers, and then `floats`. Each output is an added value, and its axes."""
+        kinds = ((TensorProto.INT64, inputs), (TensorProto.FLOAT, floats or {}))
         for name, (value, _) in outputs.items():
             self.add("Identity", value, out=name)
         graph = helper.make_graph(
             [],
             "student",
-            [helper.make_tensor_value_info(name, TensorProto.INT64, axes) for name, axes in inputs.items()],
+            [
+                helper.make_tensor_value_info(n, kind, axes)
+                for kind, some in kinds
+                for n, axes in some.items()
+            ],
             [helper.make_tensor_value_info(n, TensorProto.FLOAT, axes) for n, (_, axes) in outputs.items()],
             [numpy_helper.from_array(np.asarray(value), name) for name, value in self.constants.items()],
         )

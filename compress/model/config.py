@@ -1,6 +1,6 @@
 """The stored description of a student. Every shape, shared or pruned, is only another config."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from compress.task import ONE_LABEL, Task
@@ -17,6 +17,26 @@ Positions = Literal["relative", "learned", "sinusoidal"]
 # What format 3 added, with the values that earlier formats imply. Those are left out of what is stored.
 LATER: dict[str, Any] = {"causal": False, "kernel": 0, "dilation": 1, "rounds": 0, "chunk": 0, "buckets": 0}
 LATER |= {"reversible": False, "ffn_chunk": 0}
+# And what format 4 added, for generators.
+_FOR_GENERATORS: dict[str, Any] = {
+    "cross": None,
+    "crosses": (),
+    "distances": 0,
+    "farthest": 0,
+    "gated": False,
+}
+_FOR_GENERATORS |= {"bare": False, "untied": False, "opening": (), "end": "", "no_repeat": 0}
+LATER |= _FOR_GENERATORS
+
+
+def without(data: Any, defaults: dict[str, Any]) -> Any:
+    """Plain data, less the keys at any depth that have these values."""
+    if isinstance(data, list | tuple):
+        return [without(each, defaults) for each in data]
+    if not isinstance(data, dict):
+        return data
+    usual = {key for key in data.keys() & defaults if without(data[key], {}) == without(defaults[key], {})}
+    return {key: without(value, defaults) for key, value in data.items() if key not in usual}
 
 
 def _later(name: str) -> Any:
@@ -63,25 +83,40 @@ class MixerConfig:
 @dataclass(frozen=True)
 class FeedForwardConfig:
     width: int
+    gated: bool = _later("gated")
 
 
 @dataclass(frozen=True)
 class Pass:
-    """One layer of computation: which stored mixer it applies, and then which stored FFN."""
+    """One layer of computation: which stored mixer it applies, which cross-attention, and which FFN."""
 
     mixer: int
     ffn: int
+    cross: int | None = _later("cross")
 
 
 @dataclass(frozen=True)
 class StackConfig:
+    """As in T5, each head may learn a bias for so many classes of `distances`, up to `farthest`."""
+
     mixers: tuple[MixerConfig, ...]
     ffns: tuple[FeedForwardConfig, ...]
     passes: tuple[Pass, ...]
+    crosses: tuple[MixerConfig, ...] = _later("crosses")
+    distances: int = _later("distances")
+    farthest: int = _later("farthest")
+
+
+NO_STACK = StackConfig((), (), ())
 
 
 @dataclass(frozen=True)
 class StudentConfig:
+    """`stacks` has an encoder, a decoder or both. A decoder's last layer is the table, unless `untied`.
+
+    A `bare` model, as T5 is, has no biases, and its norms do not subtract the mean.
+    """
+
     vocab_size: int
     embedding_size: int
     hidden_size: int
@@ -101,17 +136,28 @@ class StudentConfig:
     task: Task = field(default=ONE_LABEL, repr=False)
     reversible: bool = _later("reversible")
     ffn_chunk: int = _later("ffn_chunk")
+    bare: bool = _later("bare")
+    untied: bool = _later("untied")
 
     @property
     def is_plain(self) -> bool:
         """Whether it is a Transformer as BERT is one, which can be pruned and can lend its blocks."""
         return all(mixer.is_plain for mixer in self.encoder.mixers) and not (
-            self.reversible or self.ffn_chunk
+            self.reversible or self.ffn_chunk or self.decoder.passes
         )
 
     @property
     def encoder(self) -> StackConfig:
-        return self.stacks["encoder"]
+        return self.stacks.get("encoder", NO_STACK)
+
+    @property
+    def decoder(self) -> StackConfig:
+        return self.stacks.get("decoder", NO_STACK)
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """All of it, as plain data that later formats leave as it was."""
+        return without(asdict(self), _FOR_GENERATORS)
 
     @property
     def factorised(self) -> bool:

@@ -7,11 +7,13 @@ from compress.model.config import StudentConfig
 
 
 class Embeddings(nn.Module):
-    def __init__(self, config: StudentConfig) -> None:
+    """Without a `table` of its own, it takes tokens' vectors in place of their ids."""
+
+    def __init__(self, config: StudentConfig, table: bool = True) -> None:
         super().__init__()
         size = config.embedding_size
         # Any module from ids to vectors: training may put a generator here, and fold it away after.
-        self.tokens: nn.Module = nn.Embedding(config.vocab_size, size)
+        self.tokens: nn.Module = nn.Embedding(config.vocab_size, size) if table else nn.Identity()
         self.positions = nn.Embedding(config.max_length, size) if config.positions == "learned" else None
         self.segments = nn.Embedding(config.segments, size) if config.segments else None
         self.norm = nn.LayerNorm(size, config.norm_eps) if config.norm == "post" else nn.Identity()
@@ -19,12 +21,12 @@ class Embeddings(nn.Module):
         self.projection = nn.Linear(size, config.hidden_size) if config.factorised else nn.Identity()
         self.sinusoidal = config.positions == "sinusoidal"
 
-    def forward(self, ids: Tensor, segments: Tensor | None = None) -> Tensor:
-        return self.dropout(self.projection(self.norm(self.summed(ids, segments))))
+    def forward(self, ids: Tensor, segments: Tensor | None = None, start: int = 0) -> Tensor:
+        return self.dropout(self.projection(self.norm(self.summed(ids, segments, start))))
 
-    def summed(self, ids: Tensor, segments: Tensor | None = None) -> Tensor:
+    def summed(self, ids: Tensor, segments: Tensor | None = None, start: int = 0) -> Tensor:
         vectors = self.tokens(ids)
-        places = torch.arange(ids.shape[1], device=ids.device)
+        places = torch.arange(start, start + ids.shape[1], device=ids.device)
         if self.segments is not None:
             vectors = vectors + self.segments(torch.zeros_like(ids) if segments is None else segments)
         if self.positions is not None:

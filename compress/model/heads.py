@@ -1,6 +1,8 @@
 """The last hidden states to a task's answer."""
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from compress.model.config import Pooling, StudentConfig
 from compress.model.mixers import MASKED
@@ -30,6 +32,26 @@ class Head(nn.Module):
         states = states if self.task.per_token else pool(states, mask, self.pooling)
         logits = self.classifier(self.dropout(self.activation(self.pooler(states))))
         return unit_length(logits) if self.task.normalised else logits
+
+
+class NextToken(nn.Module):
+    """Scores every token by its vector. Under factorised embeddings the state is narrowed to theirs first."""
+
+    def __init__(self, config: StudentConfig) -> None:
+        super().__init__()
+        size, tokens = config.embedding_size, config.vocab_size
+        self.narrow = nn.Linear(config.hidden_size, size) if config.factorised else nn.Identity()
+        self.bias = nn.Parameter(torch.zeros(tokens)) if config.factorised else None
+        self.own = nn.Embedding(tokens, size) if config.untied else None
+        self._tokens = tokens
+
+    def forward(self, states: Tensor, tokens: nn.Module) -> Tensor:
+        """`tokens` is the embeddings' table, or what generates it."""
+        table = self.own or tokens
+        if isinstance(table, nn.Embedding):
+            return functional.linear(self.narrow(states), table.weight, self.bias)
+        vectors = table(torch.arange(self._tokens, device=states.device))
+        return functional.linear(self.narrow(states), vectors, self.bias)
 
 
 def unit_length(vectors: Tensor) -> Tensor:

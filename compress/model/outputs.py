@@ -5,6 +5,7 @@ Layers count from 1; hidden state 0 is the embeddings' output.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from torch import Tensor
 
@@ -49,9 +50,20 @@ class Attention:
 
 @dataclass(frozen=True)
 class Outputs:
+    """A generator's logits are [B, L, vocabulary].
+
+    Its teacher's are the log probabilities of only its likeliest `tokens`, [B, L, k], in the student's ids.
+    """
+
     logits: Tensor  # [B, labels], or [B, L, labels] for a task that answers for each token
     hidden: dict[int, Tensor] = field(default_factory=dict)  # [B, L, H]
     attention: dict[int, Attention] = field(default_factory=dict)
+    tokens: Tensor | None = None
+
+    @cached_property
+    def log_chances(self) -> Tensor:
+        """Over a whole vocabulary this is much of a step, so the losses share it."""
+        return self.logits.float().log_softmax(-1)
 
 
 @dataclass(frozen=True)

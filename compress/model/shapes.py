@@ -1,7 +1,7 @@
 """The few settings by which people describe a student, and the presets. They generate a config."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, MinLen
 
@@ -21,7 +21,7 @@ from compress.model.config import (
     StudentConfig,
 )
 from compress.settings import Dropout, Size
-from compress.task import ONE_LABEL, Task
+from compress.task import GENERATIVE, ONE_LABEL, Task, TaskName
 
 # The word before, the word after, recent words, everything.
 _BIASES = (DistanceBias(1.5, -1), DistanceBias(1.5, 1), DistanceBias(0.25, ahead=4.0), DistanceBias(0.05))
@@ -33,7 +33,8 @@ class Shape:
     """`heads` and `ffn_size` take one number, or one for each stored block. `vocab_size` is a limit.
 
     `max_length` has the student read less of a row than the teacher did, which leaves the cache as it is.
-    The passes take a list of mixers in turn.
+    The passes take a list of mixers in turn. Beside an encoder, a decoder has one pass of attention unless
+    `decoder_depth` and `decoder_mixer` say otherwise. A language model's has `depth` and `mixer`.
     """
 
     vocab_size: Size = 20_000
@@ -61,6 +62,8 @@ class Shape:
     hash_buckets: Size | None = None
     reversible: bool = False
     ffn_chunk: Size | None = None
+    decoder_depth: Size | None = None
+    decoder_mixer: MixerKind | Annotated[tuple[MixerKind, ...], MinLen(1)] | None = None
 
     @property
     def kinds(self) -> list[MixerKind]:
@@ -90,23 +93,56 @@ class Shape:
         if problem := next((text for text, applies in problems.items() if applies), None):
             raise DecoctError(f"{problem}.")
 
+    def decoder(self, task: Task) -> "Shape | None":
+        """That of the task's decoder alone, if it has one. Refuses what a decoder cannot be."""
+        if not task.generates:
+            if key := next((key for key in ("decoder_depth", "decoder_mixer") if getattr(self, key)), None):
+                raise DecoctError(
+                    f"student.{key} is for a generator, and the task is {task.name}. Remove it."
+                )
+            return None
+        mixer = self.decoder_mixer or ("attention" if task.has_source else self.mixer)
+        usual = (1 if isinstance(mixer, str) else len(mixer)) if task.has_source else self.depth
+        depth = self.decoder_depth or usual
+        shape = replace(self, depth=depth, mixer=mixer, causal=True, groups=min(self.groups, depth))
+        if "lsh" in shape.kinds:
+            raise DecoctError(
+                "A decoder must not see later tokens, and the lsh mixer is two-way: its sorting depends on "
+                "them. Use attention, a convolution, lstm or gru, which run one way there."
+            )
+        if self.reversible:
+            raise DecoctError(
+                "A generator cannot have student.reversible, which keeps nothing between tokens."
+            )
+        if task.has_source:
+            # Lists count the encoder's blocks.
+            sizes: dict[str, Any] = {key: getattr(self, key) for key in ("heads", "ffn_size")}
+            sizes = {key: max(each) for key, each in sizes.items() if not isinstance(each, int)}
+            shape = replace(shape, **sizes)
+        shape.check()
+        return shape
+
     def config(
         self, *, outputs: int, max_length: int, task: Task = ONE_LABEL, segments: int = 0
     ) -> StudentConfig:
         self.check()
         max_length = min(max_length, self.max_length or max_length)
+        stacks = {} if task.generates and not task.has_source else {"encoder": self._stack(max_length)}
+        if decoder := self.decoder(task):
+            stacks["decoder"] = decoder._stack(max_length, crossing=task.has_source)
         return StudentConfig(
             vocab_size=self.vocab_size,
             embedding_size=self.embedding_size,
             hidden_size=self.hidden_size,
             max_length=max_length,
             outputs=outputs,
-            stacks={"encoder": self._stack(max_length)},
-            positions=self.positions,
+            stacks=stacks,
+            # Between a source and its target there are no distances, so each needs its own places too.
+            positions="learned" if task.has_source and self.positions == "relative" else self.positions,
             norm=self.norm,
             activation=self.activation,
             pooling=self.pooling,
-            pooler="none" if task.per_token else self.pooler,
+            pooler="none" if task.per_token or task.generates else self.pooler,
             segments=segments,
             task=task,
             dropout=self.dropout,
@@ -115,7 +151,7 @@ class Shape:
             ffn_chunk=self.ffn_chunk or 0,
         )
 
-    def _stack(self, max_length: int) -> StackConfig:
+    def _stack(self, max_length: int, crossing: bool = False) -> StackConfig:
         if self.groups > self.depth:
             raise DecoctError(f"student.groups ({self.groups}) cannot exceed student.depth ({self.depth}).")
         own = list(range(self.depth))
@@ -130,13 +166,22 @@ class Shape:
         ]
         stored = list(dict.fromkeys(used := list(zip(groups, kinds, reach, strict=True))))
         heads = self._for_each("heads", len(stored))
+        cross = (
+            replace(self._mixer("attention", 1, max(heads), max(heads), 0), biases=(), causal=False)
+            if crossing
+            else None
+        )
         return StackConfig(
             mixers=tuple(
                 self._mixer(kind, dilation, count, max(heads), max_length)
                 for (_, kind, dilation), count in zip(stored, heads, strict=True)
             ),
             ffns=tuple(FeedForwardConfig(width) for width in self._for_each("ffn_size", ffns[-1] + 1)),
-            passes=tuple(Pass(stored.index(mixer), ffn) for mixer, ffn in zip(used, ffns, strict=True)),
+            passes=tuple(
+                Pass(stored.index(mixer), ffn, group if crossing else None)
+                for mixer, ffn, group in zip(used, ffns, groups, strict=True)
+            ),
+            crosses=(cross,) * (groups[-1] + 1) if cross else (),
         )
 
     def _mixer(self, kind: MixerKind, dilation: int, heads: int, most_heads: int, length: int) -> MixerConfig:
@@ -214,6 +259,24 @@ PRESETS |= {
     f"albert-{size}": replace(PRESETS[size], positions="learned", norm="post", pooling="first", pooler="tanh")
     for size in _SIZES
 }
-# For each export format: the student without a budget, and what a budget chooses from, smallest first.
-DEFAULT_PRESETS = {"onnx": "tiny", "transformers": "albert-tiny"}
-LADDERS = {"onnx": _SIZES, "transformers": tuple(f"albert-{size}" for size in _SIZES)}
+# Every token that is written costs a product with the whole table, so it is shorter than a classifier's.
+_GENERATORS = {
+    "gen-nano": Shape(vocab_size=3_000, embedding_size=24, hidden_size=64, ffn_size=128),
+    "gen-tiny": Shape(vocab_size=6_000, embedding_size=48, hidden_size=128, ffn_size=256, depth=3),
+    "gen-small": Shape(vocab_size=8_000, embedding_size=96, hidden_size=192, ffn_size=512, depth=4, groups=2),
+    "gen-medium": Shape(
+        vocab_size=16_000, embedding_size=128, hidden_size=256, heads=8, ffn_size=1024, depth=6, groups=3
+    ),
+}
+PRESETS |= _GENERATORS
+# For each family: the student without a budget, and what a budget chooses from, smallest first.
+DEFAULT_PRESETS = {"onnx": "tiny", "transformers": "albert-tiny", "generator": "gen-small"}
+LADDERS = {
+    "onnx": _SIZES,
+    "transformers": tuple(f"albert-{size}" for size in _SIZES),
+    "generator": tuple(_GENERATORS),
+}
+
+
+def family(task: TaskName | None, export_format: str) -> str:
+    return "generator" if task in GENERATIVE else export_format

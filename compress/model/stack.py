@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from compress.model.config import Side, StackConfig, StudentConfig
+from compress.model.config import FeedForwardConfig, Side, StackConfig, StudentConfig
 from compress.model.mixers import MIXERS
+from compress.model.mixers.attention import LearnedBias
 from compress.model.outputs import Attention, Signals
 from compress.model.reversible import Reversible, two_streams
 
@@ -21,12 +22,17 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 
 
+def _norm(config: StudentConfig) -> nn.Module:
+    return (nn.RMSNorm if config.bare else nn.LayerNorm)(config.hidden_size, config.norm_eps)
+
+
 class FeedForward(nn.Module):
-    def __init__(self, width: int, config: StudentConfig) -> None:
+    def __init__(self, ffn: FeedForwardConfig, config: StudentConfig) -> None:
         super().__init__()
-        self.up = nn.Linear(config.hidden_size, width)
+        self.up = nn.Linear(config.hidden_size, ffn.width)
+        self.gate = nn.Linear(config.hidden_size, ffn.width) if ffn.gated else None
         self.activation = ACTIVATIONS[config.activation]()
-        self.down = nn.Linear(width, config.hidden_size)
+        self.down = nn.Linear(ffn.width, config.hidden_size)
         self.chunk = config.ffn_chunk
 
     def forward(self, states: Tensor) -> Tensor:
@@ -37,7 +43,8 @@ class FeedForward(nn.Module):
         return torch.cat([checkpoint(self._whole, part, use_reentrant=False) for part in parts], 1)
 
     def _whole(self, states: Tensor) -> Tensor:
-        return self.down(self.activation(self.up(states)))
+        inner = self.activation(self.up(states))
+        return self.down(inner if self.gate is None else inner * self.gate(states))
 
 
 class Residual(nn.Module):
@@ -46,7 +53,7 @@ class Residual(nn.Module):
     def __init__(self, layer: nn.Module | None, config: StudentConfig) -> None:
         super().__init__()
         self.layer: Any = layer
-        self.norm = nn.Identity() if layer is None else nn.LayerNorm(config.hidden_size, config.norm_eps)
+        self.norm = nn.Identity() if layer is None else _norm(config)
         self.dropout = nn.Dropout(config.dropout)
         self.pre_norm = config.norm == "pre"
 
@@ -71,16 +78,21 @@ class Stack(nn.Module):
         sizes = config.hidden_size, config.dropout
         mixers = (None if each.kind == "none" else MIXERS[each.kind](each, *sizes) for each in stack.mixers)
         self.mixers: Any = nn.ModuleList(Residual(mixer, config) for mixer in mixers)
-        self.ffns: Any = nn.ModuleList(Residual(FeedForward(ffn.width, config), config) for ffn in stack.ffns)
+        self.ffns: Any = nn.ModuleList(Residual(FeedForward(ffn, config), config) for ffn in stack.ffns)
         self.passes, self.reversible = stack.passes, config.reversible
-        self.norm = (
-            nn.LayerNorm(config.hidden_size, config.norm_eps) if config.norm == "pre" else nn.Identity()
-        )
+        self.norm = _norm(config) if config.norm == "pre" else nn.Identity()
+        self.learned = None
+        if stack.distances:
+            first = stack.mixers[0]
+            self.learned = LearnedBias(stack.distances, stack.farthest, first.heads, first.causal)
 
     def forward(
         self, states: Tensor, mask: Tensor, signals: Signals, side: Side = "both"
     ) -> tuple[Tensor, dict[int, Tensor], dict[int, Attention]]:
         contexts = [mixer.layer and mixer.layer.context(mask, side) for mixer in self.mixers]
+        if self.learned is not None:
+            bias = self.learned(mask.shape[1], mask.shape[1])
+            contexts = [(added + bias, bias) for added, _ in contexts]
         hidden, attention, last = {0: states}, {}, len(self.passes)
         if self.reversible:
             hidden |= self._reversibly(states, contexts, sorted({*signals.hidden, last} - {0}))

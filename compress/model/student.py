@@ -1,10 +1,11 @@
-"""The one student class. With the right config it is BERT or ALBERT."""
+"""The one student class. With the right config it is BERT, ALBERT, T5, BART or GPT-2."""
 
 from torch import Tensor, nn
 
-from compress.model.config import Side, StudentConfig
+from compress.model.config import NO_STACK, Side, StudentConfig
+from compress.model.decoder import Decoder, Past
 from compress.model.embeddings import Embeddings
-from compress.model.heads import Head
+from compress.model.heads import Head, NextToken
 from compress.model.outputs import LOGITS, Dimensions, Outputs, Signals
 from compress.model.stack import Stack
 
@@ -16,8 +17,14 @@ class Student(nn.Module):
         super().__init__()
         self.config = config
         self.embeddings = Embeddings(config)
-        self.encoder = Stack(config.encoder, config)
-        self.head = Head(config)
+        if config.encoder.passes:
+            self.encoder = Stack(config.encoder, config)
+        if config.task.has_source:
+            self.decoder_embeddings = Embeddings(config, table=False)
+        if config.task.generates:
+            self.decoder, self.next_token = Decoder(config.decoder, config), NextToken(config)
+        else:
+            self.head = Head(config)
         for module in self.modules():
             # Large random rows would drown what a rare word learns.
             if isinstance(module, nn.Embedding):
@@ -26,6 +33,8 @@ class Student(nn.Module):
             if isinstance(module, nn.Linear) and config.norm == "post":
                 nn.init.normal_(module.weight, std=BERT_INITIAL_STD)
                 nn.init.zeros_(module.bias)
+            if isinstance(module, nn.Linear) and config.bare:
+                module.register_parameter("bias", None)
 
     def forward(
         self,
@@ -34,14 +43,39 @@ class Student(nn.Module):
         signals: Signals = LOGITS,
         segments: Tensor | None = None,
         side: Side = "both",
+        source: tuple[Tensor, Tensor] | None = None,
     ) -> Outputs:
-        """`ids` and `mask` are [B, L], padded on the right. The ids under the padding make no difference."""
+        """`ids` and `mask` are [B, L], padded on the right. The ids under the padding make no difference.
+
+        A generator's are its decoder's, and `source` has those of its encoder.
+        """
+        if self.config.task.generates:
+            return Outputs(self.step(ids, self.begin(source))[0])
         states, hidden, attention = self.encoder(self.embeddings(ids, segments), mask, signals, side)
         return Outputs(self.head(states, mask), hidden, attention)
 
+    def begin(self, source: tuple[Tensor, Tensor] | None = None) -> Past:
+        """A generator that has read the ids and mask of `source`, and has written nothing."""
+        if source is None:
+            return self.decoder.begin()
+        ids, mask = source
+        return self.decoder.begin(self.encoder(self.embeddings(ids), mask, LOGITS)[0], mask)
+
+    def step(self, ids: Tensor, past: Past) -> tuple[Tensor, Past]:
+        """The logits of the token after each of `ids`, which follow those of `past`."""
+        tokens = self.embeddings.tokens
+        if self.config.task.has_source:
+            states = self.decoder_embeddings(tokens(ids), start=past.length)
+        else:
+            states = self.embeddings(ids, start=past.length)
+        states, past = self.decoder.step(states, past)
+        return self.next_token(states, tokens), past
+
     @property
     def dimensions(self) -> Dimensions:
-        mixers = [self.config.encoder.mixers[step.mixer] for step in self.config.encoder.passes]
+        """A generator shows no layers."""
+        stack = NO_STACK if self.config.task.generates else self.config.encoder
+        mixers = [stack.mixers[step.mixer] for step in stack.passes]
         heads = tuple(mixer.heads * (mixer.is_plain and not self.config.reversible) for mixer in mixers)
         sizes = tuple(mixer.head_size for mixer in mixers)
         return Dimensions(self.config.hidden_size, heads, sizes, self.config.outputs, self.config.task)

@@ -11,8 +11,8 @@ from compress.errors import DecoctError
 from compress.task import Task, TaskName
 
 MODEL_TYPE = "decoct"
-# Format 2 has every task, and 3 every mixer. A model is written in the first that can hold it.
-FORMAT_VERSION = 3
+# Format 2 has more tasks, 3 every mixer, and 4 generators. A model is written in the first that can hold it.
+FORMAT_VERSION = 4
 
 CONFIG, GRAPH, TOKENIZER = "config.json", "model.onnx", "tokenizer.json"
 WEIGHTS, RECIPE, METRICS, CARD = "model.safetensors", "recipe.yaml", "metrics.json", "README.md"
@@ -45,8 +45,9 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def task_of(config: dict[str, Any]) -> Task:
-    flags = {key: bool(config.get(key)) for key in ("pairs", "normalised", "abstains")}
-    return Task(config["task"], thresholds=tuple(config.get("thresholds", ())), **flags)
+    facts: dict[str, Any] = {key: bool(config.get(key)) for key in ("pairs", "normalised", "abstains")}
+    facts |= {key: tuple(config.get(key, ())) for key in ("thresholds", "opening")}
+    return Task(config["task"], end=config.get("end", ""), no_repeat=config.get("no_repeat", 0), **facts)
 
 
 def checksum(chunks: Iterable[bytes]) -> str:

@@ -10,8 +10,10 @@ from compress.runtime.answerer import Answerer
 from compress.runtime.classifier import Classifier, MultiLabeller, Regressor
 from compress.runtime.embedder import Embedder
 from compress.runtime.folder import CONFIG, GRAPH, TOKENIZER, check_intact, damaged, read_config, task_of
+from compress.runtime.generator import generator_for
 from compress.runtime.predictor import Predictor
 from compress.runtime.session import feed, open_session
+from compress.runtime.steps import OnnxSteps
 from compress.runtime.tagger import Tagger
 from compress.task import TaskName
 
@@ -39,6 +41,10 @@ def load_predictor(folder: Path, threads: int = 1) -> Predictor:
         raise damaged(folder / CONFIG, ValueError(f"it has {len(labels)} labels for {width} outputs"))
     if tokenizer.get_vocab_size() > config["shape"].get("vocab_size", np.inf):
         raise damaged(folder / TOKENIZER, ValueError("it has more tokens than the model"))
+    if task.generates:
+        if not task.opening or None in map(tokenizer.token_to_id, (*task.opening, task.end)):
+            raise damaged(folder / CONFIG, ValueError("its opening or end is not among the tokens"))
+        return generator_for(tokenizer, OnnxSteps(session), task)
 
     def forward(ids: np.ndarray, segments: np.ndarray | None) -> np.ndarray:
         return session.run(["logits"], feed(ids, ones(ids.shape), segments))[0]

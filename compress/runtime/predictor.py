@@ -125,6 +125,15 @@ def whole(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
+def padded(rows: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix with zeros on the right, and its mask."""
+    lengths = np.array([len(row) for row in rows])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    matrix = np.zeros(mask.shape, np.int64)
+    matrix[mask] = np.concatenate(rows)
+    return matrix, mask.astype(np.int64)
+
+
 def softmax(logits: np.ndarray) -> np.ndarray:
     powers = np.exp(logits - logits.max(-1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)

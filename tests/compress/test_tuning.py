@@ -61,8 +61,8 @@ def test_only_the_matrix_at_fault_keeps_more_bits(spoilt):
 
 def test_a_costly_model_is_blamed_on_a_sample_and_checked_on_every_row(spoilt, monkeypatch):
     text = replace(TEXT, rows=[(row * 4)[: 4 + place % 20] for place, row in enumerate(TEXT.rows)])
-    batches, logits = [], module._logits
-    monkeypatch.setattr(module, "_logits", lambda *given: batches.append(1) or logits(*given))
+    batches, logits = [], module.Text.logits
+    monkeypatch.setattr(module.Text, "logits", lambda *given: batches.append(1) or logits(*given))
     on_all = Tuner(spoilt[0], ExportSettings(), text).checked()[1]
     every = len(batches)
 

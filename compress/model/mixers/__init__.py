@@ -2,6 +2,9 @@
 
 A mixer's `context(mask, side)` is what every pass over one batch shares. Its `forward(states, context)` gives
 the change to the states, and a record of how it attended, if it did. Padding never changes a real token.
+
+A causal one also has `step(states, past)`, for new tokens alone. `past` is what its last step returned beside
+the change: tensors whose first axis is the rows, and none at first.
 """
 
 from collections.abc import Callable

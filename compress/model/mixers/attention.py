@@ -1,5 +1,7 @@
 """Self-attention, with a fixed bias for each head by the distance between two tokens."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -40,13 +42,61 @@ class SelfAttention(nn.Module):
 
     def forward(self, states: Tensor, context: tuple[Tensor, Tensor | None]) -> tuple[Tensor, Attention]:
         added, bias = context
-        vectors = [layer(states) for layer in (self.query, self.key, self.value)]
+        query, key, value = self.heads(self.query, states), *self.memory(states)
+        return self.attend(query, key, value, added), Attention(query, key, value, self.head_size**-0.5, bias)
+
+    def step(
+        self, states: Tensor, past: list[Tensor], learned: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """`learned` is the stack's own bias, if it has one."""
+        present = self.memory(states)
+        present = [torch.cat(both, 2) for both in zip(past, present, strict=True)] if past else present
+        key, value = present
+        distance = distances(states.shape[1], key.shape[2], states.device)
+        added = MASKED * (distance > 0)[None] + (0.0 if learned is None else learned)
+        added = added + distance_bias(distance, self.biases) if self.biases.numel() else added
+        return self.attend(self.heads(self.query, states), key, value, added[None]), present
+
+    def memory(self, states: Tensor) -> list[Tensor]:
+        """Keys and values."""
+        return [self.heads(layer, states) for layer in (self.key, self.value)]
+
+    def heads(self, layer: nn.Module, states: Tensor) -> Tensor:
         # The head count is left to -1, so that pruning can change it.
-        query, key, value = (each.unflatten(-1, (-1, self.head_size)).transpose(1, 2) for each in vectors)
+        return layer(states).unflatten(-1, (-1, self.head_size)).transpose(1, 2)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, added: Tensor) -> Tensor:
         dropout = self.dropout if self.training else 0.0
         mixed = functional.scaled_dot_product_attention(query, key, value, added.to(query.dtype), dropout)
-        mixed = mixed.transpose(1, 2).flatten(2)
-        return self.output(mixed), Attention(query, key, value, self.head_size**-0.5, bias)
+        return self.output(mixed.transpose(1, 2).flatten(2))
+
+
+class LearnedBias(nn.Module):
+    """T5's: near distances have a class each, and far ones share classes that widen geometrically."""
+
+    classes: Tensor
+
+    def __init__(self, count: int, farthest: int, heads: int, causal: bool) -> None:
+        super().__init__()
+        self.table, self.farthest = nn.Embedding(count, heads), farthest
+        distance, a_side = torch.arange(-farthest, farthest + 1), count if causal else count // 2
+        away, exact = (-distance).clamp(min=0) if causal else distance.abs(), a_side // 2
+        far = (
+            exact + ((away.clamp(min=1) / exact).log() / math.log(farthest / exact) * (a_side - exact)).long()
+        )
+        classes = torch.where(away < exact, away, far.clamp(max=a_side - 1))
+        self.register_buffer("classes", classes + (distance > 0) * (count - a_side), persistent=False)
+
+    def forward(self, queries: int, keys: int) -> Tensor:
+        """[A, queries, keys]"""
+        distance = distances(queries, keys, self.classes.device).clamp(-self.farthest, self.farthest)
+        return self.table(self.classes[distance + self.farthest]).permute(2, 0, 1)
+
+
+def distances(queries: int, keys: int, device: torch.device) -> Tensor:
+    """Each key's place less each query's. The queries are the last of the keys."""
+    places = torch.arange(keys, device=device)
+    return places - places[keys - queries :, None]
 
 
 def bias_table(config: MixerConfig) -> Tensor:

@@ -16,6 +16,17 @@ class Convolution(nn.Module):
     def context(self, mask: Tensor, side: Side) -> tuple[Tensor, Side]:
         return mask[..., None] != 0, side
 
+    def forward(self, states: Tensor, context: tuple[Tensor, Side]) -> tuple[Tensor, None]:
+        return self.mixed(self.taps(states, context)), None
+
+    def step(self, states: Tensor, past: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        (rows, length, width), reach = states.shape, -self.offsets[0]
+        joined = torch.cat([past[0] if past else states.new_zeros(rows, reach, width), states], 1)
+        return self.mixed([joined.narrow(1, reach + n, length) for n in self.offsets]), [joined[:, length:]]
+
+    def mixed(self, taps: list[Tensor]) -> Tensor:
+        raise NotImplementedError
+
     def taps(self, states: Tensor, context: tuple[Tensor, Side]) -> list[Tensor]:
         """[B, L, H] for each offset: zero beyond the row's ends, and on a side that may not be seen."""
         (real, side), first, length = context, self.offsets[0], states.shape[1]
@@ -34,8 +45,8 @@ class Gated(Convolution):
         super().__init__(config)
         self.filters = nn.Linear(config.kernel * hidden_size, 2 * hidden_size)
 
-    def forward(self, states: Tensor, context: tuple[Tensor, Side]) -> tuple[Tensor, None]:
-        return functional.glu(self.filters(torch.cat(self.taps(states, context), -1))), None
+    def mixed(self, taps: list[Tensor]) -> Tensor:
+        return functional.glu(self.filters(torch.cat(taps, -1)))
 
 
 class Dilated(Convolution):
@@ -46,8 +57,8 @@ class Dilated(Convolution):
         self.filters = nn.Linear(config.kernel * hidden_size, config.width)
         self.output = nn.Linear(config.width, hidden_size)
 
-    def forward(self, states: Tensor, context: tuple[Tensor, Side]) -> tuple[Tensor, None]:
-        return self.output(self.filters(torch.cat(self.taps(states, context), -1)).relu()), None
+    def mixed(self, taps: list[Tensor]) -> Tensor:
+        return self.output(self.filters(torch.cat(taps, -1)).relu())
 
 
 class Separable(Convolution):
@@ -60,10 +71,8 @@ class Separable(Convolution):
         self.filters = nn.Linear(hidden_size, config.width)
         self.output = nn.Linear(config.width, hidden_size)
 
-    def forward(self, states: Tensor, context: tuple[Tensor, Side]) -> tuple[Tensor, None]:
+    def mixed(self, taps: list[Tensor]) -> Tensor:
         filtered: Tensor = self.depthwise.bias
-        for tap, weights in zip(
-            self.taps(states, context), self.depthwise.weight.T.contiguous(), strict=True
-        ):
+        for tap, weights in zip(taps, self.depthwise.weight.T.contiguous(), strict=True):
             filtered = filtered.addcmul(tap, weights)
-        return self.output(self.filters(filtered).relu()), None
+        return self.output(self.filters(filtered).relu())

@@ -32,3 +32,8 @@ class Recurrent(nn.Module):
             else:
                 parts.append(backwards(states.take_along_dim(reverse, 1))[0].take_along_dim(reverse, 1))
         return self.output(torch.cat(parts, -1)), None
+
+    def step(self, states: Tensor, past: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        carried = [each[None] for each in past]
+        mixed, last = self.cells[0](states, tuple(carried) if len(past) > 1 else next(iter(carried), None))
+        return self.output(mixed), [each[0] for each in (last if isinstance(last, tuple) else [last])]

@@ -1,0 +1,49 @@
+"""Times a generator: the wait for its first token, and for each next one. Never imports torch."""
+
+import statistics
+import time
+
+import numpy as np
+
+from compress.bench.runners import Batch
+from compress.bench.timing import milliseconds_since
+from compress.runtime.decoding import greedy
+from compress.runtime.generator import Generator
+
+# Every model writes so many, whatever it has to say, so that all do the same work.
+NEW_TOKENS = 16
+
+
+class WritingRunner:
+    clock = "wall"
+
+    def __init__(self, generator: Generator) -> None:
+        generator.write_exactly(NEW_TOKENS)
+        self._generator, self._laps = generator, list[tuple[float, float]]()
+
+    def width(self, length: int) -> int:
+        return length
+
+    def run(self, batch: Batch) -> tuple[np.ndarray, float]:
+        model, ticks, logits = self._generator, list[float](), np.empty(0)
+        source, given = None, np.tile(model.opening, (len(batch.ids), 1))
+        if model.task.has_source:
+            source = (batch.ids, batch.mask)
+        else:
+            given = np.hstack([given, batch.ids])[:, : model.max_length - model.limits.most]
+
+        def watch(rows: np.ndarray, scores: np.ndarray, chosen: np.ndarray) -> None:
+            nonlocal logits
+            logits = scores
+            ticks.append(milliseconds_since(started))
+
+        started = time.perf_counter()
+        greedy(model.network, source, given, model.limits, watch)
+        self._laps.append((ticks[0], (ticks[-1] - ticks[0]) / max(1, len(ticks) - 1)))
+        return logits.max(1), ticks[-1]
+
+    def figures(self) -> dict[str, float]:
+        """Medians, of the calls since it was last asked."""
+        first, later = (float(f"{statistics.median(each):.5g}") for each in zip(*self._laps, strict=True))
+        self._laps.clear()
+        return {"first_token_ms": first, "next_token_ms": later, "new_tokens": self._generator.limits.most}
