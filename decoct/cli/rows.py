@@ -23,6 +23,8 @@ def show(table: Table, as_json: bool) -> None:
 
 
 def _gold(example: Example) -> str:
+    if example.targets is not None:
+        return " | ".join(example.targets)
     if example.answers is not None:
         return "; ".join(dict.fromkeys(repr(answer.text) for answer in example.answers)) or "no answer"
     if example.tags is not None:
@@ -33,6 +35,6 @@ def _gold(example: Example) -> str:
 
 
 def _shown(example: Example) -> dict[str, Any]:
-    found = {key: getattr(example, key) for key in ("text", "pair", "label", "labels", "tags")}
+    found = {key: getattr(example, key) for key in ("text", "pair", "label", "labels", "tags", "targets")}
     answers = None if example.answers is None else [answer._asdict() for answer in example.answers]
     return {key: value for key, value in (found | {"answers": answers}).items() if value is not None}

@@ -16,6 +16,8 @@ class Batch:
     mask: Tensor  # [B, L], true at real tokens
     labels: Tensor  # [B], -1 where there is no gold label; for other tasks, their `Rules.targets`
     segments: Tensor | None = None  # [B, L], for pairs
+    # An encoder's ids and mask, where `ids` are a decoder's and `labels` the next tokens.
+    source: tuple[Tensor, Tensor] | None = None
 
 
 def gold_batch(
@@ -42,11 +44,21 @@ def sent(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 class Batches:
-    """With `copies`, each row comes so many times in an epoch."""
+    """With `copies`, each row comes so many times in an epoch.
 
-    def __init__(self, lengths: np.ndarray, tokens: int, seed: int, copies: np.ndarray | None = None) -> None:
+    `beside` are further tokens of each row, which take room and which no loss is a mean over.
+    """
+
+    def __init__(
+        self,
+        lengths: np.ndarray,
+        tokens: int,
+        seed: int,
+        copies: np.ndarray | None = None,
+        beside: np.ndarray | int = 0,
+    ) -> None:
         self._rows = np.repeat(np.arange(len(lengths)), 1 if copies is None else copies)
-        self.lengths, self._lengths, self._seed = lengths, lengths[self._rows], seed
+        self.lengths, self._lengths, self._seed = lengths, (lengths + beside)[self._rows], seed
         self._cuts = _cuts(np.sort(self._lengths).tolist(), tokens)
         self._epoch, self._plan = -1, list[np.ndarray]()
 

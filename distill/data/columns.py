@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from compress.errors import DecoctError, suggestion
+from compress.task import GENERATIVE
 from distill.data.examples import Columns
 from distill.data.grid import NESTED, Row
 
@@ -37,6 +38,17 @@ PAIR_NAMES: list[tuple[str, str]] = re.findall(
     "text/textpair sentence1/sentence2 question1/question2 text1/text2 texta/textb sentencea/sentenceb "
     "premise/hypothesis 1string/2string question/context question/passage question/paragraph "
     "question/sentence query/document query/passage query/positive anchor/positive",
+)
+# What a generator reads, and what it should write. Several references have numbers after such a name.
+SOURCE_NAMES = (
+    name_set("src sourcetext dialogue dialog conversation article transcript"),
+    *TEXT_NAMES,
+    name_set("source sources"),
+)
+TARGET_NAMES = (
+    name_set("target targets tgt targettext reference references ref"),
+    name_set("summary summaries highlights translation translations output completion"),
+    name_set("abstract headline title label"),
 )
 WORDS_NAMES = name_set("tokens words")
 ANSWER_NAMES = (name_set("answers"), name_set("answer answertext"))
@@ -116,7 +128,8 @@ def name_key(name: str) -> str:
 
 def is_text_name(cell: str, columns: Columns) -> bool:
     key = name_key(cell)
-    return any(key in rank for rank in TEXT_NAMES) or key in _asked(columns.text, *columns.texts)
+    ranks = SOURCE_NAMES if columns.task in GENERATIVE else TEXT_NAMES
+    return any(key in rank for rank in ranks) or key in _asked(columns.text, *columns.texts)
 
 
 def known_names(cells: Sequence[str], columns: Columns) -> int:
@@ -125,6 +138,8 @@ def known_names(cells: Sequence[str], columns: Columns) -> int:
     known = _KNOWN_NAMES | _asked(columns.text, *columns.texts, columns.label, columns.pair, columns.group)
     if not expects_one_text(columns):
         known = known.union(WORDS_NAMES, *filter(keys.issuperset, PAIR_NAMES))
+    if columns.task in GENERATIVE or keys >= {"source", "target"}:
+        known = known.union(*SOURCE_NAMES, *TARGET_NAMES)
     return len(keys & known)
 
 

@@ -25,7 +25,8 @@ class Example:
 
     `pair` is a second text; a question's is its passage. A row has at most one kind of gold: a `label`,
     which may be a number; several `labels`; `tags`, one for each word of a text that has single spaces
-    between its words; or `answers`. No labels and no answers, `()`, are gold too. `group` is the row's slice.
+    between its words; `answers`; or `targets`, texts to write. No labels and no answers, `()`, are gold too.
+    `group` is the row's slice.
     """
 
     text: str
@@ -37,6 +38,7 @@ class Example:
     tags: tuple[str, ...] | None = None
     answers: tuple[Answer, ...] | None = None
     group: str | None = None
+    targets: tuple[str, ...] | None = None
 
     @property
     def input(self) -> Input:
@@ -44,7 +46,9 @@ class Example:
 
     @property
     def has_gold(self) -> bool:
-        return any(gold is not None for gold in (self.label, self.labels, self.tags, self.answers))
+        return any(
+            gold is not None for gold in (self.label, self.labels, self.tags, self.answers, self.targets)
+        )
 
     @property
     def place(self) -> str:

@@ -22,6 +22,7 @@ from distill.data.glue import glue_label, glue_name
 from distill.data.gold import Gold, Label, find_labels, label_in
 from distill.data.grid import Grid, Row
 from distill.data.header import find_header, heads_pairs, is_a_pair
+from distill.data.targets import Targets, find_source, find_targets, is_for_a_generator
 from distill.data.texts import find_texts
 from distill.data.words import TAG_NAMES, Tags, words_column
 
@@ -59,7 +60,8 @@ def find_layout(grid: Grid, rows: list[Row], columns: Columns) -> Layout:
     header = find_header(rows, columns)
     if header is None:
         layout = _layout(grid.name, [""] * _usual_width(rows), rows, columns)
-        if layout.pair is None or not heads_pairs(rows, (layout.text, layout.pair)):
+        second = layout.gold.columns[0] if isinstance(layout.gold, Targets) else layout.pair
+        if second is None or not heads_pairs(rows, (layout.text, second)):
             return layout
         header = rows[0]
     body = [row for row in rows if row.line > header.line and row.cells != header.cells]
@@ -94,6 +96,14 @@ def _layout(source: str, names: list[str], rows: list[Row], columns: Columns) ->
     )
     table = [column for column in table if column not in more]
     others = [column for column in table if column is not label]
+
+    if is_for_a_generator(table, columns):
+        text = text or find_source(source, table, label)
+        rest = [column for column in table if column is not text]
+        targets = None if columns.ignore_labels else find_targets(source, rest, label or pair)
+        return replace(layout, text=text.index, gold=targets)
+    if columns.task == "language-model":
+        columns = replace(columns, ignore_labels=True, pairs=False)
 
     if words := words_column(others, text, columns):
         tags = [label] if label else by_name(table, TAG_NAMES)

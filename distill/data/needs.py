@@ -23,6 +23,10 @@ def task_of_the_data(inputs: "Inputs") -> TaskName:
             "A teacher is made from labelled rows, and --data has none. Name their column with "
             "--label-column, or give a teacher that is trained already."
         )
+    if any(row.targets for row in rows):
+        raise DecoctError(
+            "--data has texts to write. Say which kind, with --task translation or summarization."
+        )
     kinds: dict[str, TaskName] = {"tags": "tagging", "answers": "question-answering", "labels": "multi-label"}
     for field, task in kinds.items():
         if any(getattr(row, field) is not None for row in rows):

@@ -2,9 +2,12 @@
 
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from itertools import pairwise
 
 from tokenizers import Tokenizer
+
+from compress.task import Input, sides
 
 # A full stop after an initial or a short title ends no sentence.
 _SENTENCE_END = re.compile(
@@ -16,6 +19,13 @@ def sentences(text: str) -> list[str]:
     """Each with the space after it, so that they join to the text."""
     cuts = sorted({0, *(found.end() for found in _SENTENCE_END.finditer(text)), len(text)})
     return [text[start:end] for start, end in pairwise(cuts)]
+
+
+def in_pieces(texts: Sequence[Input], tokenizer: Tokenizer) -> list[str]:
+    """All of the text, in pieces that `tokenizer` does not cut short."""
+    whole, most = Tokenizer.from_str(tokenizer.to_str()), tokenizer.truncation["max_length"] - 2
+    whole.no_truncation()
+    return [s[start:end] for text in texts for s in sides(text) for start, end in pieces(s, whole, most)]
 
 
 def pieces(text: str, tokenizer: Tokenizer, most: int) -> list[tuple[int, int]]:

@@ -55,13 +55,16 @@ def digest(examples: Iterable[Example]) -> str:
         label = example.label or ""
         state.update(f"{len(example.text)},{len(label)}:{example.text}{label}".encode())
         # Stored runs know their data by its digest, so a row of one text and one label adds nothing more.
-        rest = (example.pair, example.labels, example.tags, example.answers)
+        rest: tuple[object, ...] = (example.pair, example.labels, example.tags, example.answers)
+        rest += () if example.targets is None else (example.targets,)
         if any(part is not None for part in rest):
             state.update(json.dumps(rest).encode())
     return state.hexdigest()
 
 
 def _describe_gold(gold: list[Example]) -> str:
+    if gold[0].targets is not None:
+        return f"targets: {sum(len(example.targets or ()) for example in gold):,} for {len(gold):,} rows"
     if gold[0].answers is not None:
         answerable = sum(bool(example.answers) for example in gold)
         return f"answers: {answerable:,} answerable, {len(gold) - answerable:,} with no answer"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from compress.task import Task, TaskName
 from distill.tasks.base import Rules
 from distill.tasks.classification import Classification, MultiLabel
+from distill.tasks.generation import LanguageModelling, Summarization, Translation
 from distill.tasks.questions import Questions
 from distill.tasks.similarity import Embedding, Regression
 from distill.tasks.tagging import Tagging
@@ -16,6 +17,9 @@ RULES: dict[TaskName, type[Rules]] = {
     "tagging": Tagging,
     "question-answering": Questions,
     "embedding": Embedding,
+    "translation": Translation,
+    "summarization": Summarization,
+    "language-model": LanguageModelling,
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from compress.errors import DecoctError, suggestion
-from compress.runtime.predictor import Predictor, Run
+from compress.runtime.predictor import Predictor, Run, Tokens
 from compress.task import Input, Task, flat
 from distill.data.examples import Example
 from distill.data.labels import UNLABELLED
@@ -21,13 +21,14 @@ _GOLD = {
     "labels": "a list of labels",
     "tags": "a tag for each word",
     "answers": "answers",
+    "targets": "a text to write",
 }
 _SHARES_OF_ROWS = ("accuracy", "exact_match")
 
 
 @dataclass(frozen=True)
 class Score:
-    """Higher is better. `rows` counts the rows that it rests on, and `scores` has every metric."""
+    """`rows` counts the rows that it rests on, and `scores` has every metric."""
 
     metric: str
     score: float
@@ -49,13 +50,17 @@ class Rules:
     pipeline_tag: ClassVar[str]
     # The fields of `Example` that hold this task's gold.
     gold_fields: ClassVar[tuple[str, ...]]
+    # For a task that is not scored as its agreement is.
+    default_metric: ClassVar[str | None] = None
 
     def __init__(self, task: Task, labels: Sequence[str], metric: str | None = None) -> None:
         self.task, self.labels = task, tuple(labels)
         known = self.metrics()
         # The first is the default, and the one by which agreement is measured.
         self.usual_metric = next(iter(known))
-        self.metric = "_".join((metric or self.usual_metric).lower().replace("-", " ").split())
+        self.metric = "_".join(
+            (metric or self.default_metric or self.usual_metric).lower().replace("-", " ").split()
+        )
         if self.metric not in known:
             raise DecoctError(
                 f"--metric {metric} does not suit {self.model}. {suggestion(self.metric, known)}"
@@ -82,6 +87,17 @@ class Rules:
     def asked(self, rows: Rows) -> Sequence[Any]:
         """The rows as a predictor is given them."""
         return rows.texts
+
+    def tokens(self, predictor: Predictor, rows: Rows) -> Tokens:
+        """What the network reads for `outputs`."""
+        return predictor.tokens(self.asked(rows))
+
+    def outputs(self, predictor: Predictor, rows: Rows, run: Run | None = None) -> Any:
+        return predictor.outputs(self.asked(rows), run)
+
+    def unended(self, outputs: Any) -> int | None:
+        """How many outputs were stopped at their limit, for a task whose outputs should end."""
+        return None
 
     def strata(self, rows: Rows) -> np.ndarray:
         """The classes that held-out rows are spread over; -1 without gold."""
@@ -120,7 +136,7 @@ class Rules:
         return (example.pair is not None) == self.task.pairs
 
     def decisions(self, predictor: Predictor, rows: Rows, run: Run | None = None) -> np.ndarray:
-        return self.decide(predictor, predictor.outputs(self.asked(rows), run))
+        return self.decide(predictor, self.outputs(predictor, rows, run))
 
     def measure(self, decisions: np.ndarray, gold: np.ndarray, metric: str | None = None) -> float:
         """On the rows that have gold."""

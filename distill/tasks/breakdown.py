@@ -29,7 +29,7 @@ class Answered:
 
     @classmethod
     def by(cls, predictor: Predictor, rules: Rules, rows: Rows) -> "Answered":
-        outputs = predictor.outputs(rules.asked(rows))
+        outputs = rules.outputs(predictor, rows)
         return cls(predictor.labels, outputs, rules.decide(predictor, outputs))
 
     def take(self, rows: np.ndarray) -> "Answered":
@@ -176,11 +176,35 @@ class _Answers(Breakdown):
         return list(dict.fromkeys(answer.text for answer in decision))
 
 
+class _Texts(Breakdown):
+    def distances(self, ours: Answered, theirs: Answered) -> np.ndarray:
+        """The share of the two texts' words that only one of them has."""
+        pairs = zip(ours.decisions, theirs.decisions, strict=True)
+        words = [(Counter(a.split()), Counter(b.split())) for (a,), (b,) in pairs]
+        return np.array([((a - b) + (b - a)).total() / max(1, (a + b).total()) for a, b in words])
+
+    def worded(self, decision: Any, text: str) -> list[str]:
+        return list(decision)
+
+
+class _Readings(Breakdown):
+    def distances(self, ours: Answered, theirs: Answered) -> np.ndarray:
+        """How much more the row surprises one of them."""
+        pairs = zip(ours.decisions, theirs.decisions, strict=True)
+        return np.array([abs(a.surprise - b.surprise) for a, b in pairs])
+
+    def worded(self, decision: Any, text: str) -> str | None:
+        return f"{decision.surprise / np.log(2):,.0f} bits" if decision else None
+
+
 _BREAKDOWNS: dict[TaskName, type[Breakdown]] = {
     "classification": _Classes,
     "multi-label": _Labels,
     "tagging": _Entities,
     "question-answering": _Answers,
+    "translation": _Texts,
+    "summarization": _Texts,
+    "language-model": _Readings,
 }
 
 

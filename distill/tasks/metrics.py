@@ -1,4 +1,5 @@
-"""Metrics, in numpy alone so that a light install can score. Higher is better in each, and 1 is the best.
+"""Metrics, in numpy alone so that a light install can score. Higher is better in each, and 1 is the best,
+but for perplexities, which fall towards 1.
 
 Each takes one row of numbers for each row of data, which is what lets the bootstrap resample them.
 """
@@ -12,10 +13,13 @@ Metric = Callable[[np.ndarray], float]
 
 # These run from -1, and are not shown as percentages.
 CORRELATIONS = ("spearman", "pearson", "matthews")
+PERPLEXITIES = ("perplexity", "token_perplexity")
 _RESAMPLED_NUMBERS, _RESAMPLES = 5e6, (100, 1000)
 
 
 def shown(metric: str, score: float, decimals: int = 1) -> str:
+    if metric in PERPLEXITIES:
+        return f"{score:,.{decimals}f}"
     return f"{score:.{decimals + 2}f}" if metric in CORRELATIONS else f"{score:.{decimals}%}"
 
 

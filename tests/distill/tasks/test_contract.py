@@ -15,6 +15,7 @@ import decoct
 from compress import cost
 from compress.export.folder import read_shape
 from compress.runtime.folder import shipped_bytes
+from compress.task import GENERATIVE
 from distill.tasks import RULES
 from distill.teacher.model import load_teacher
 from tests import toy_tasks, toys
@@ -50,7 +51,8 @@ def lines_of(card):
 
 
 def test_every_task_has_a_case():
-    assert {task for task, *_ in toy_tasks.CASES.values()} == RULES.keys()
+    """Generators go through the commands in `generation/test_commands.py`."""
+    assert {task for task, *_ in toy_tasks.CASES.values()} == RULES.keys() - {*GENERATIVE}
 
 
 def test_the_student_learns_what_its_teacher_knows(case):
