@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.folder import FILES, STOCK_FILES
+from compress.task import task_name
 from decoct.training import Sources
 from distill.data.examples import Columns, joined_names
 from distill.data.readers import as_sources
@@ -25,6 +27,8 @@ def export(
     data: Sources = None,
     test: Sources = None,
     settings: Mapping[str, Any] | None = None,
+    task: str | None = None,
+    prefix: str | None = None,
     sheet: str | None = None,
     text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
@@ -42,6 +46,7 @@ def export(
     from compress.export.settings import ExportSettings
     from compress.settings import parse
     from distill.exporting import Model, export_model, fitted
+    from distill.generation.settings import TOLERANCE
 
     if other := [key for key in settings or {} if not key.startswith("export.")]:
         raise DecoctError(f"decoct export takes only the keys of `export`, and not {other[0]!r}.")
@@ -58,6 +63,10 @@ def export(
         role: [] if each is None else as_sources(each) for role, each in (("data", data), ("test", test))
     }
     columns = Columns(joined_names(text_column), label_column, pair=pair_column, sheet=sheet)
-    opened = Model.open(os.fspath(model)).reading(sources["data"] + sources["test"], columns)
+    opened = Model.open(os.fspath(model), task_name(task) if task else None, prefix).reading(
+        sources["data"] + sources["test"], columns
+    )
+    if opened.student.config.task.generates and "tolerance" not in usual | given:
+        checked = replace(checked, tolerance=TOLERANCE)
     checked = fitted(opened, checked, "precision" in given, most_bytes)
     return export_model(opened, workspace, checked, most_bytes, sources, columns)

@@ -10,6 +10,7 @@ from typing import Any
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.folder import GRAPH, RECIPE, is_model_folder, read_config
+from compress.runtime.generator import Generator
 from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Prediction, Predictor
 from compress.task import task_name
@@ -22,19 +23,44 @@ from distill.prediction_files import check_out, is_spreadsheet, save_lines, save
 from distill.report.origin import saved_recipe, saved_section
 from distill.report.progress import note
 from distill.report.study import STUDY, Study
+from distill.tasks import RULES
 
 
-def load(model: PathName, threads: int = 1) -> Predictor:
-    """A decoct model folder runs in ONNX Runtime, on `threads` threads. Any other model runs in torch."""
+def load(
+    model: PathName,
+    threads: int = 1,
+    *,
+    task: str | None = None,
+    prefix: str | None = None,
+    beams: int | None = None,
+    max_new_tokens: int | None = None,
+) -> Predictor:
+    """A decoct model folder runs in ONNX Runtime, on `threads` threads. Any other model runs in torch.
+
+    The other arguments are for generators. A transformers one may need its `task` and its `prefix`.
+    """
     if threads < 1:
         raise DecoctError(f"--threads must be 1 or more, not {threads}.")
     if is_model_folder(folder := expanded(model)):
-        return load_predictor(folder, threads)
-    check_finished(model)
+        predictor = load_predictor(folder, threads)
+        if prefix or (task and task_name(task) != predictor.task.name):
+            raise DecoctError(
+                f"{model} is {RULES[predictor.task.name].model} as it is. Remove --task and --prefix."
+            )
+    else:
+        check_finished(model)
 
-    from distill.teacher.opening import open_predictor
+        from distill.teacher.opening import open_predictor
 
-    return open_predictor(os.fspath(model))
+        predictor = open_predictor(os.fspath(model), task_name(task) if task else None, prefix)
+    if isinstance(predictor, Generator):
+        predictor.decode_with(beams, max_new_tokens)
+    elif (prefix, beams, max_new_tokens) != (None, None, None):
+        kind = RULES[predictor.task.name].model
+        raise DecoctError(
+            f"--prefix, --beams and --max-new-tokens are for generators, and {model} is {kind}."
+        )
+    return predictor
 
 
 def check_finished(model: PathName) -> None:
@@ -63,6 +89,10 @@ def predict(
     out: PathName | None = None,
     overwrite: bool = False,
     threads: int = 1,
+    task: str | None = None,
+    prefix: str | None = None,
+    beams: int | None = None,
+    max_new_tokens: int | None = None,
 ) -> Iterator[Prediction]:
     """Streams a prediction for each row of a file or a table, in order; a blank row gets one too.
 
@@ -72,7 +102,8 @@ def predict(
     sources, path = as_sources([data] if isinstance(data, str) else data), expanded(out) if out else None
     if path:
         check_out(path, overwrite, sources)
-    answering = Answering(predictor := load(model, threads), top_k, min_score)
+    predictor = load(model, threads, task=task, prefix=prefix, beams=beams, max_new_tokens=max_new_tokens)
+    answering = Answering(predictor, top_k, min_score)
     if pairs:
         check_takes_pairs(predictor)
     columns = Columns(
@@ -114,12 +145,19 @@ def evaluate(
     label_map: Mapping[Any, Any] | None = None,
     row_text: bool | None = None,
     threads: int = 1,
+    task: str | None = None,
+    prefix: str | None = None,
+    beams: int | None = None,
+    max_new_tokens: int | None = None,
 ) -> Evaluation:
     """The score on the labelled rows, class by class and for each value of the column `by`.
 
-    With a `teacher`, also its score, their agreement, and the rows where they disagree most.
+    With a `teacher`, also its score, their agreement, and the rows where they disagree most. A `prefix` is
+    for whichever of the two is not a decoct folder.
     """
-    predictor, folder = load(model, threads), expanded(model)
+    folder = expanded(model)
+    own_prefix = None if teacher and is_model_folder(folder) else prefix
+    predictor = load(model, threads, task=task, prefix=own_prefix, beams=beams, max_new_tokens=max_new_tokens)
     named = joined_names(text_column), label_column, ignore_labels, pair_column, by
     columns = columns_for(predictor, Columns(*named, sheet=sheet, role="test"))
     tables = [read_examples(source, columns) for source in as_sources(data)]
@@ -127,7 +165,9 @@ def evaluate(
     if label_map is None and (label_map := saved_section(folder, "data").get("label_map")):
         note(f"Labels are read with the map that the model was trained with: {label_map}.")
     mapping = {str(key): str(value) for key, value in (label_map or {}).items()}
-    reference = None if teacher is None else _teacher_of(predictor, folder, teacher, threads)
+    reference = None if teacher is None else _teacher_of(predictor, folder, teacher, threads, prefix)
+    if isinstance(reference, Generator):
+        reference.decode_with(beams, max_new_tokens)
     if any(example.answers == () for table in tables for example in table.examples):
         # A decoct folder says whether it may abstain. Of a transformers model, only the data can.
         for name, each in ((model, predictor), (teacher, reference)):
@@ -139,14 +179,17 @@ def evaluate(
     return found if quotes else without_row_text(found)
 
 
-def _teacher_of(student: Predictor, folder: Path, teacher: PathName, threads: int) -> Predictor:
+def _teacher_of(
+    student: Predictor, folder: Path, teacher: PathName, threads: int, prefix: str | None
+) -> Predictor:
     if is_model_folder(expanded(teacher)):
         return load(teacher, threads)
     check_finished(teacher)
 
     from distill.teacher.opening import open_as_teacher
 
-    return open_as_teacher(os.fspath(teacher), student.task, saved_section(folder, "teacher"))
+    prefix = saved_section(folder, "generation").get("prefix") if prefix is None else prefix
+    return open_as_teacher(os.fspath(teacher), student.task, saved_section(folder, "teacher"), prefix)
 
 
 def data(

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from compress.errors import DecoctError
@@ -27,6 +28,7 @@ Sources = Source | Sequence[Source] | None
 _KEYS = {
     "task": "task",
     "metric": "metric",
+    "prefix": "generation.prefix",
     "labels": "teacher.labels",
     "dimensions": "teacher.dimensions",
     "method": "finetune.method",
@@ -73,6 +75,7 @@ def distill(
     device: str | None = None,
     task: str | None = None,
     metric: str | None = None,
+    prefix: str | None = None,
     labels: str | Sequence[str] | None = None,
     dimensions: int | None = None,
     sheet: str | None = None,
@@ -116,6 +119,7 @@ def finetune(
     device: str | None = None,
     task: str | None = None,
     metric: str | None = None,
+    prefix: str | None = None,
     sheet: str | None = None,
     text_column: str | Sequence[str] | None = None,
     pair_column: str | None = None,
@@ -256,6 +260,7 @@ def search(
     device: str | None = None,
     task: str | None = None,
     metric: str | None = None,
+    prefix: str | None = None,
     labels: str | Sequence[str] | None = None,
     dimensions: int | None = None,
     sheet: str | None = None,
@@ -328,9 +333,8 @@ def ui(port: int = 5000) -> None:
 
 def _recipe_and_inputs(arguments: Mapping[str, Any], taught: bool = True) -> tuple["Recipe", "Inputs"]:
     """From the arguments that the commands that train share. If `taught`, the teacher says what to read."""
-    from distill.data.corpus import Inputs
+    from distill.reading import read_inputs
     from distill.recipe_sources import compose, lasting
-    from distill.teacher.kinds import reading_for
 
     teacher, student = arguments["teacher"], arguments["student"]
     flags = {key: arguments.get(name) for name, key in _KEYS.items()}
@@ -348,8 +352,9 @@ def _recipe_and_inputs(arguments: Mapping[str, Any], taught: bool = True) -> tup
         flags[f"data.{role}"] = [lasting(path) for path in sources] if in_files else []
 
     flags = {key: value for key, value in flags.items() if value is not None}
-    recipe = compose(arguments["recipe"], student and os.fspath(student), arguments["settings"] or {}, flags)
-    train, val, test = (given.get(role, getattr(recipe.data, role)) for role in roles)
-    name = recipe.teacher.name if taught and train else None
-    task, pairs = reading_for(name, recipe.task, zero_shot=bool(recipe.teacher.labels))
-    return recipe, Inputs.read(recipe.data, train, val, test, task, pairs)
+    start = student and os.fspath(student)
+    composed = partial(compose, arguments["recipe"], start, arguments["settings"] or {})
+    recipe = composed(flags)
+    sources: list[Any] = [given.get(role, getattr(recipe.data, role)) for role in roles]
+    task, inputs = read_inputs(recipe, sources, taught)
+    return composed(flags | {"task": task}) if task else recipe, inputs

@@ -9,17 +9,21 @@ import numpy as np
 
 from compress.errors import DecoctError
 from compress.runtime.predictor import STREAM_ROWS, Prediction, Predictor, softmax
+from compress.task import GENERATIVE
 from distill.data.columns import name_key
 from distill.data.readers import Sheet
+from distill.report.progress import note
+from distill.report.summary import unended_note
 from distill.tasks import RULES
 
-_COLUMNS = {
+_COLUMNS: dict[str, list[str]] = {
     "classification": ["label", "score"],
     "multi-label": ["labels", "scores"],
     "regression": ["score"],
     "tagging": ["entities"],
     "question-answering": ["answer", "score"],
     "embedding": ["embedding"],
+    **{name: ["output", "ended", "cut"] for name in GENERATIVE},
 }
 
 
@@ -37,9 +41,9 @@ class Answering:
             raise DecoctError(f"--top-k must be 1 or more, not {self.top_k}.")
         if self.min_score is not None and not 0 <= self.min_score <= 1:
             raise DecoctError(f"--min-score is a probability, from 0 to 1, and not {self.min_score:g}.")
-        if self.top_k and (task.continuous or task.per_token):
+        if self.top_k and (task.continuous or task.per_token or task.generates):
             raise DecoctError(f"--top-k is for classifiers, and this model is {RULES[task.name].model}.")
-        if self.min_score is not None and task.continuous:
+        if self.min_score is not None and (task.continuous or task.generates):
             raise DecoctError(f"--min-score is for probabilities, and {RULES[task.name].model} gives none.")
 
     def stream(self, texts: Iterable[Any]) -> Iterator[Prediction]:
@@ -50,6 +54,8 @@ class Answering:
                 answers = [
                     answer | {"top": self._top(row)} for answer, row in zip(answers, outputs, strict=True)
                 ]
+            if self.predictor.task.generates:
+                self._tell(answers)
             yield from map(self._kept, answers)
 
     def beside(self, sheets: Sequence[Sheet]) -> Iterator[list[Any]]:
@@ -70,6 +76,13 @@ class Answering:
             for values, text in chunk:
                 cells = [] if text is None else self._cells(next(answers))
                 yield [*values, *cells, *[None] * (len(added) - len(cells))]
+
+    def _tell(self, answers: list[Prediction]) -> None:
+        """A language model's text is not expected to end."""
+        if cut := sum(answer["cut"] for answer in answers):
+            note(f"Longer than the model reads, and cut: {cut:,} of {len(answers):,} texts.")
+        for line in unended_note(self.predictor.task.has_source * sum(not each["ended"] for each in answers)):
+            note(line)
 
     def _top(self, logits: np.ndarray) -> list[Prediction]:
         chances, best = softmax(logits.astype(np.float64)), np.argsort(-logits, kind="stable")[: self.top_k]
@@ -93,6 +106,8 @@ class Answering:
         return ["score"] if name == "embedding" and pairs else _COLUMNS[name] + further
 
     def _cells(self, answer: Prediction) -> list[Any]:
+        if "ended" in answer:
+            return list(answer.values())
         if "labels" in answer:
             return ["; ".join(map(str, answer[key])) for key in ("labels", "scores")]
         if "entities" in answer:

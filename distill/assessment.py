@@ -19,6 +19,7 @@ from compress.task import flat
 from distill.data.corpus import Corpus
 from distill.data.rows import Rows
 from distill.data.tokens import Ragged, encode
+from distill.generation.scribe import Scribe
 from distill.report.progress import warn
 from distill.tasks.base import Rules
 from distill.tasks.classification import MultiLabel
@@ -30,16 +31,24 @@ from distill.teacher.runtimes import TorchRuntime
 _TIMED_TOKENS, _FEWEST_ROWS = 1200, 4
 # A curve, and a choice among students, need no more text than this, however much `--val` has.
 _CURVE_TOKENS, _JUDGED_TOKENS = 15_000, 200_000
+WRITTEN_CURVE_TOKENS = 4_000
 
 
 class Assessor:
-    def __init__(self, teacher: Teacher, corpus: Corpus, rules: Rules, device: torch.device) -> None:
+    def __init__(
+        self,
+        teacher: Teacher,
+        corpus: Corpus,
+        rules: Rules,
+        device: torch.device,
+        scribe: Scribe | None = None,
+    ) -> None:
         self.teacher, self.corpus, self.rules = teacher, corpus, rules
         self._labeller, self._predictor = (
-            Labeller(teacher, TorchRuntime(teacher, device)),
+            scribe or Labeller(teacher, TorchRuntime(teacher, device)),
             teacher.predictor(),
         )
-        self._curve = self._sample(corpus.val, _CURVE_TOKENS)
+        self._curve = self._sample(corpus.val, WRITTEN_CURVE_TOKENS if scribe else _CURVE_TOKENS)
         self.scored_ids = self._ids(corpus.scored)
 
     def unread_tokens(self, judging: bool = False) -> int:
@@ -89,10 +98,11 @@ class Assessor:
         rows, teacher, rules = self.corpus.scored, self.teacher, self.rules
         reference = self.teacher_decisions()
         shipped = load_predictor(folder, threads=1)
-        result = rules.score(rules.decisions(shipped, rows), rows.labels, reference)
+        outputs = rules.outputs(shipped, rows)
+        result = rules.score(rules.decide(shipped, outputs), rows.labels, reference)
         in_float = rules.decisions(torch_predictor(student, tokenizer, teacher.labels), rows)
 
-        timed = self._sample(rows, _TIMED_TOKENS).texts
+        timed = self._sample(rows, _TIMED_TOKENS // (1 + 3 * teacher.task.generates)).texts
         length = min(round(self.scored_ids.tokens / len(self.scored_ids)), student.config.max_length)
         threads = torch.get_num_threads()
         teacher.network.cpu()
@@ -107,6 +117,7 @@ class Assessor:
             "float_score": rules.score(in_float, rows.labels, reference).score,
             "task": rules.task.name,
             "agreement_metric": rules.usual_metric,
+            "unended_rows": rules.unended(outputs),
             "cut_rows": shipped.cut_rows(rows.texts),
             **asdict(coverage(tokenizer, teacher.tokenizer, rows.texts)),
             "params": cost.parameters(student.config),
@@ -123,7 +134,7 @@ class Assessor:
         }
 
     def _ids(self, rows: Rows) -> Ragged:
-        return Ragged.of(*self._predictor.tokens(self.rules.asked(rows)))
+        return Ragged.of(*self.rules.tokens(self._predictor, rows))
 
     def _sample(self, rows: Rows, tokens: int) -> Rows:
         """A fair sample, even of a file that is sorted by label."""

@@ -19,7 +19,7 @@ from compress.export.stock import obstacles
 from compress.inherit import InheritSettings
 from compress.languages import balanced_counts
 from compress.model.config import StudentConfig
-from compress.model.shapes import DEFAULT_PRESETS, LADDERS, PRESETS, Shape
+from compress.model.shapes import DEFAULT_PRESETS, LADDERS, PRESETS, Shape, family
 from compress.model.student import Student
 from compress.paths import expanded
 from compress.pruning.units import PruneSettings, thinned
@@ -44,6 +44,8 @@ _A_STUDENT = "a student"
 # Of its blocks' weights, what a student keeps that was chosen by the budget and is then pruned.
 _KEPT_BY_DEFAULT = 0.5
 CHANGEABLE_IN_A_CHECKPOINT = ("vocab_size", "max_length", "dropout", "embedding_dropout")
+# And in a generator's, these.
+_DEPTHS = ("depth", "decoder_depth")
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class StudentSettings:
     shape: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def from_data(cls, values: object) -> "StudentSettings":
+    def from_data(cls, values: object, may_generate: bool = False) -> "StudentSettings":
         given = section(values, "student")
         check_keys(given, ["preset", "checkpoint", *keys(Shape)], "student")
         start = {key: given.pop(key, None) for key in ("preset", "checkpoint")}
@@ -63,7 +65,8 @@ class StudentSettings:
         settings = replace(parse(cls, start, "student"), shape={key: getattr(shape, key) for key in given})
         if settings.preset is not None and settings.preset not in PRESETS:
             raise DecoctError(f"Unknown preset {settings.preset!r}. {suggestion(settings.preset, PRESETS)}")
-        fixed = [key for key in given if key not in CHANGEABLE_IN_A_CHECKPOINT]
+        changeable = CHANGEABLE_IN_A_CHECKPOINT + _DEPTHS * may_generate
+        fixed = [key for key in given if key not in changeable]
         if settings.checkpoint and (settings.preset or fixed):
             key = fixed[0] if fixed else "preset"
             raise DecoctError(
@@ -177,7 +180,7 @@ class Designer:
         """As `Design.words`, for a student with so many of the teacher's tokens."""
         if vocab_size not in self._words:
             fitting = min(max(vocab_size, self.vocabulary.smallest), self.vocabulary.largest)
-            self._words[vocab_size] = _trimmed(self.vocabulary, self.config(Shape(fitting)))[2]
+            self._words[vocab_size] = trimmed(self.vocabulary, self.config(Shape(fitting)))[2]
         return self._words[vocab_size]
 
     @cached_property
@@ -195,16 +198,18 @@ class Designer:
         chosen = settings.preset is None and fitter.budget.limits_size
         if prune and settings.preset is None:
             prune = replace(prune, keep=prune.keep or _KEPT_BY_DEFAULT)
-        name = settings.preset or DEFAULT_PRESETS[export.format]
+        presets = family(self.task.name, export.format)
+        name = settings.preset or DEFAULT_PRESETS[presets]
         if chosen:
             ending = replace(
                 fitter, shrink=partial(thinned, keep=prune.keep) if prune and prune.keep else None
             )
-            name = self._largest_preset(ending, settings, LADDERS[export.format]) or name
+            name = self._largest_preset(ending, settings, LADDERS[presets]) or name
         shape = PRESETS[name]
         if chosen:
             shape = replace(shape, vocab_size=round(shape.vocab_size * _MOST_GROWTH))
         shape = replace(shape, **settings.shape)
+        shape = replace(shape, causal=True) if self.task.name == "language-model" else shape
         described = "the smallest student" if chosen and not settings.shape else f"the {name} student"
         if prune:
             own = "vocab_size" in settings.shape
@@ -215,7 +220,7 @@ class Designer:
                 shape = replace(shape, embedding_size=fitter.width_for_labels(config))
                 config = fitter.trim(self.config(shape), described)
         resolved = StudentSettings(name, None, vars(replace(shape, vocab_size=config.vocab_size)))
-        return Design(Student(config), *_trimmed(fitter.vocabulary, config), resolved, prune)
+        return Design(Student(config), *trimmed(fitter.vocabulary, config), resolved, prune)
 
     def _largest_preset(self, fitter: Fitter, settings: StudentSettings, ladder: Sequence[str]) -> str | None:
         configs = {}
@@ -228,6 +233,8 @@ class Designer:
     def _from_checkpoint(
         self, settings: StudentSettings, budget: Budget, export: ExportSettings, prune: PruneSettings | None
     ) -> Design:
+        # The recipe may have been read before its task was known.
+        StudentSettings.from_data(settings.to_data())
         source, tokenizer, labels = open_checkpoint(str(settings.checkpoint), task=self.task.name)
         config = source.config
         longest = config.max_length if config.positions == "learned" or prune else self.max_length
@@ -250,7 +257,7 @@ class Designer:
             config, prune = size_start(config, fitter, prune, export.format, "this model", own, True)
         else:
             config = fitter.trim(config, "this checkpoint")
-        tokenizer, kept, words = _trimmed(fitter.vocabulary, config)
+        tokenizer, kept, words = trimmed(fitter.vocabulary, config)
         same_labels = labels is not None and _order_outputs(source, labels, self.teacher.labels)
         if self.task.name == "embedding":
             # Two embedders' vectors have nothing in common, unless one model came from the other.
@@ -317,7 +324,7 @@ def _order_outputs(source: Student, labels: Sequence[str], wanted: Sequence[str]
     return True
 
 
-def _trimmed(vocabulary: Vocabulary, config: StudentConfig) -> tuple[Tokenizer, torch.Tensor, list[str]]:
+def trimmed(vocabulary: Vocabulary, config: StudentConfig) -> tuple[Tokenizer, torch.Tensor, list[str]]:
     tokenizer, kept = vocabulary.trim(config.vocab_size, config.max_length)
     words = {int(kept[id_]): word for id_, word in whole_words(tokenizer).items()}
     return tokenizer, torch.from_numpy(kept), [words[i] for i in vocabulary.ranked.tolist() if i in words]
@@ -330,6 +337,8 @@ def open_checkpoint(
     folder = expanded(name)
     if is_model_folder(folder):
         student = load_student(folder)
+        if student.config.task.generates and task:
+            raise DecoctError(f"{name} is a generator, and cannot be {use} for {task}.")
         trained = task in (student.config.task.name, None)
         return student, plain(load_tokenizer(folder)), read_config(folder)["labels"] if trained else None
     try:

@@ -65,6 +65,7 @@ class Evaluation(Score):
     calibration: Calibration | None
     slices: list[Slice]
     disagreements: list[Disagreement]
+    unended_rows: int | None = None
 
 
 def columns_for(predictor: Predictor, columns: Columns) -> Columns:
@@ -107,6 +108,7 @@ def evaluated(
         measured_by=rules.metric,
         agreement_by=rules.usual_metric,
         cut_rows=predictor.cut_rows(rules.asked(rows)),
+        unended_rows=rules.unended(ours.outputs),
         classes=breakdown.classes(judged.decisions, gold),
         confusion=breakdown.confusion(judged.decisions, gold),
         calibration=calibration(breakdown.claims(judged, gold)),
@@ -117,7 +119,8 @@ def evaluated(
 
 def without_row_text(found: Evaluation) -> Evaluation:
     """A disagreement keeps its file and line. An entity or an answer is a part of its row, and goes too."""
-    spans = ("answer", "teacher_answer", "gold") if Task(found.task).per_token else ()
+    task = Task(found.task)
+    spans = ("answer", "teacher_answer", "gold") if task.per_token or task.has_source else ()
     hidden: dict[str, Any] = {"text": "", "pair": None} | dict.fromkeys(spans)
     return replace(found, disagreements=[replace(row, **hidden) for row in found.disagreements])
 

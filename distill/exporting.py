@@ -26,7 +26,7 @@ from compress.runtime.folder import CARD, METRICS, RECIPE, is_model_folder, ship
 from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Predictor
 from compress.settings import plain_data
-from compress.task import Input
+from compress.task import GENERATIVE, Input, TaskName
 from compress.vocabulary import plain, whole_words
 from distill.data.examples import Columns, Source
 from distill.data.readers import read_examples, stream_examples
@@ -39,7 +39,7 @@ from distill.report.progress import note, warn
 from distill.shipping import ship
 from distill.tasks import rules_for
 from distill.tasks.base import Rules
-from distill.teacher.kinds import teacher_task
+from distill.teacher.kinds import teacher_task, writes_unasked
 from distill.teacher.model import load_teacher, torch_predictor, weights_digest
 from distill.workspace import Workspace
 
@@ -59,7 +59,13 @@ class Model:
     labels: tuple[str, ...]
 
     @classmethod
-    def open(cls, name: str) -> "Model":
+    def open(cls, name: str, task: TaskName | None = None, prefix: str | None = None) -> "Model":
+        if task in GENERATIVE or writes_unasked(name, prefix, labelled=False):
+            model = load_teacher(name, task, prefix=prefix)
+            assert isinstance(model.network, Student)
+            return cls(name, model.network, plain(model.tokenizer, model.max_length), ())
+        if task or prefix:
+            raise DecoctError("decoct export takes --task and --prefix only for a generator. Remove them.")
         if not is_model_folder(expanded(name)):
             teacher_task(name, hub.open_config(name), None)
         student, tokenizer, labels = open_checkpoint(name, "exported")
@@ -79,7 +85,7 @@ class Model:
         if (
             sources
             and not is_model_folder(expanded(self.name))
-            and not (task.per_token or task.name == "embedding")
+            and not (task.per_token or task.generates or task.name == "embedding")
         ):
             first = next(stream_examples(sources[0], replace(columns, task=task.name)))
             task = replace(task, pairs=task.pairs or first.pair is not None)
@@ -149,11 +155,13 @@ def export_model(
 def fitted(model: Model, settings: ExportSettings, fixed: bool, most_bytes: int | None) -> ExportSettings:
     """`settings` in their precision, or unless that is `fixed`, in the next one down that fits."""
     stock_format = settings.format == "transformers"
+    if (writes := model.student.config.task.generates) and (stock_format or settings.precision == "int4"):
+        raise DecoctError("A generator is exported for ONNX Runtime only, in int8, float16 or float32.")
     if stock_format:
         _check_stock(model, settings)
     if most_bytes is None:
         return settings
-    ladder = _PRECISIONS[_PRECISIONS.index(settings.precision) : 2 if stock_format else None]
+    ladder = _PRECISIONS[_PRECISIONS.index(settings.precision) : 2 if stock_format else 3 if writes else None]
     config, sizes = model.student.config, {}
     beside = bytes_beside_the_graph(config, model.labels, model.tokenizer)
     for precision in ladder[: 1 if fixed else None]:

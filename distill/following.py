@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from distill.data.corpus import Inputs
-from distill.finetune.job import TeacherJob
+from distill.finetune.generator import teacher_job
 from distill.groundwork import Groundwork
 from distill.job import Job
 from distill.peers import Peers
@@ -30,6 +30,6 @@ def _work(kind: str, recipe: Recipe) -> None:
     needed = reading_for(teacher.name if kind == "student" else None, recipe.task, bool(teacher.labels))
     inputs, clock = Inputs.read(data, data.train, data.val, data.test, *needed), Clock(0)
     if kind == "teacher":
-        TeacherJob(recipe, inputs, clock).follow()
+        teacher_job(recipe, inputs, clock).follow()
     else:
         Job.prepare(recipe, Groundwork.lay(recipe, inputs, clock), clock).train(Run(), None)

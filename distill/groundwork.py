@@ -21,6 +21,8 @@ from distill.data.tokens import Ragged, encode
 from distill.data.transfer import TARGET_TOKENS, Cost, TransferSet, TransferSettings, build_transfer_set
 from distill.design import Designer
 from distill.devices import choose_device
+from distill.generation.design import GeneratorDesigner
+from distill.generation.scribe import Scribe
 from distill.pretraining import General
 from distill.recipe import Recipe
 from distill.report.card import public_name
@@ -31,6 +33,8 @@ from distill.teacher.labelling import CheckedRuntime, Labeller, TeacherSettings,
 from distill.teacher.model import Teacher, load_teacher
 
 _ZERO_SHOT_COST = 20
+# Augmentation stops where a generator, in float, has spent so many on the transfer set.
+_WRITING_FLOPS = 6e13
 
 
 class Groundwork:
@@ -38,6 +42,7 @@ class Groundwork:
 
     def __init__(self, recipe: Recipe, inputs: Inputs, teacher: Teacher, device: torch.device) -> None:
         self.inputs, self.teacher, self.device = inputs, teacher, device
+        self._top_k = recipe.generation.top_k
         rows = sum(len(table.examples) for table in inputs.train)
         data = plan.rows_for_the_clock(recipe, rows, device).data
         pairs, abstains = reads_pairs(teacher.task, inputs), abstaining(teacher.task, inputs, data)
@@ -53,7 +58,7 @@ class Groundwork:
         self.data = replace(data, max_length=length)
         self.tokenizer = plain(teacher.tokenizer, length)
         self.corpus = for_training(split(inputs, self.rules, data), self.rules, self.tokenizer)
-        self.designer = Designer(
+        self.designer = (GeneratorDesigner if teacher.task.generates else Designer)(
             teacher,
             self.corpus.train.texts,
             length,
@@ -76,14 +81,30 @@ class Groundwork:
             )
         device = choose_device(recipe.training.device)
         on_disk, before = hub.is_on_disk(name), time.monotonic()
-        teacher = load_teacher(name, recipe.task, recipe.teacher.labels, recipe.teacher.hypothesis)
+        own = recipe.teacher.labels, recipe.teacher.hypothesis, recipe.generation.prefix
+        teacher = load_teacher(name, recipe.task, *own)
+        if teacher.task.generates and not recipe.task:
+            raise DecoctError(
+                f"{name} is a generator. Name its task in the recipe: task: {teacher.task.name}"
+            )
         if not on_disk:
             clock.started += time.monotonic() - before
         return cls(recipe, inputs, teacher, device)
 
     @cached_property
     def assessor(self) -> Assessor:
-        return Assessor(self.teacher, self.corpus, self.rules, self.device)
+        scribe = self.scribe if self.teacher.task.generates else None
+        return Assessor(self.teacher, self.corpus, self.rules, self.device, scribe)
+
+    @cached_property
+    def scribe(self) -> Scribe:
+        return Scribe(self.teacher, self.device, self._top_k, self.sample)
+
+    def torch_speed(self, settings: TeacherSettings) -> float:
+        """The teacher's tokens a second, in float."""
+        if self.teacher.task.generates:
+            return 1 / self.scribe.pace.seconds
+        return self.runtime(replace(settings, runtime="torch")).torch_speed
 
     @cached_property
     def sample(self) -> Ragged:
@@ -113,7 +134,7 @@ class Groundwork:
         corpus: Corpus,
         words: Sequence[str],
         cost: Cost,
-        labeller: Labeller | None = None,
+        labeller: Labeller | Scribe | None = None,
         growth: float = 1.0,
     ) -> TransferSet:
         """`words` are the student's, for the probes. A set is found again by the counts it was settled to."""
@@ -122,10 +143,12 @@ class Groundwork:
         sizes = (len(corpus.train), len(words))
         if (built := self._transfer_sets.get((settings, *sizes))) is None:
             task, weigh = self.teacher.task, None
-            if labeller and self.balances(settings):
+            if isinstance(labeller, Labeller) and self.balances(settings):
                 weigh = lambda rows: rarity(labeller.label(rows, "Labelling your rows").logits, task)  # noqa: E731
             # A zero-shot teacher reads each row once for each label.
             target = growth * TARGET_TOKENS / (_ZERO_SHOT_COST if self.teacher.is_zero_shot else 1)
+            if task.generates:
+                target, words = growth * min(TARGET_TOKENS, _WRITING_FLOPS / self.teacher.flops(1)), ()
             built = build_transfer_set(
                 settings,
                 corpus,

@@ -11,7 +11,7 @@ from tokenizers import Encoding
 from compress.errors import DecoctError
 from compress.model.outputs import Signals
 from compress.model.student import Student
-from compress.task import Input, sides
+from compress.task import GENERATIVE, Input, sides
 from compress.vocabulary import plain
 from distill.data.tokens import align
 from distill.teacher.adapter import Adapter
@@ -34,6 +34,8 @@ class Reading:
 def open_model(name: str, text: Input) -> Teacher:
     """Of any task, or of none: a base model has attention too."""
     task, pairs = needs(name)
+    if task in GENERATIVE:
+        raise DecoctError(f"{name} is a generator, whose attention inspect does not draw.")
     model = load_teacher(name, task or "embedding")
     if not all(model.dimensions.heads):
         raise DecoctError(

@@ -23,6 +23,8 @@ from distill.data.tokens import align, encode
 from distill.data.transfer import TransferSet
 from distill.design import Design, StudentSettings, inherit_weights
 from distill.devices import device_name, has_bf16
+from distill.generation import course
+from distill.generation.lessons import WritingLessons
 from distill.groundwork import Groundwork
 from distill.losses.objective import Objective
 from distill.outputs import reduced_vectors, start_head
@@ -85,7 +87,8 @@ class Job:
         ids, mask, segments = batch_inputs(
             ground.sample, np.arange(1), next(teacher.network.parameters()).device
         )
-        teacher.network(ids, mask.long(), signals, segments)
+        if not teacher.task.generates:
+            teacher.network(ids, mask.long(), signals, segments)
         ground.balances(recipe.transfer)
         recipe = replace(
             recipe,
@@ -128,12 +131,13 @@ class Job:
             transfer = self.transfer_set(planner)
             planner.announce(transfer.teacher_ids, plan.epochs_in_all(self.recipe))
             self.group.summon("student", self.recipe.to_yaml())
+            writing = self._writing_lessons(transfer) if self.ground.teacher.task.generates else None
             validate = (
                 dict
                 if self.group.rank
                 else self.ground.assessor.validation(lambda: self.objective.student, self.design.tokenizer)
             )
-            lessons = self._lessons(transfer, planner)
+            lessons = writing or self._lessons(transfer, planner)
             unseen = held_out_set(self.corpus.scored, self.ground.tokenizer) if self.recipe.general else None
             held_out = unseen and self._lessons(unseen, planner)
         with self.clock.phase("training"):
@@ -158,7 +162,7 @@ class Job:
 
     def log_gpu_latency(self, run: Run) -> dict[str, float]:
         """Of the trained student, on whichever GPU there is, even if training was on the CPU."""
-        if not torch.cuda.is_available():
+        if not torch.cuda.is_available() or self.ground.teacher.task.generates:
             return {}
         device = self.ground.device if self.ground.device.type == "cuda" else torch.device("cuda")
         rows = encode(self.design.tokenizer, self.ground.steering_texts()[:50])
@@ -173,6 +177,8 @@ class Job:
 
     def planner(self) -> plan.Planner:
         """Opens the teacher's runtime, and measures the speeds that the plan rests on."""
+        if self.ground.teacher.task.generates:
+            return course.planner(self.recipe, self.ground, self.objective, self.clock)
         settings, signals = self.recipe.teacher, self.objective.teacher_signals()
         stored, minutes = cacheable(signals, settings.components), self.recipe.budget.minutes
         assessor, teacher, sample = self.ground.assessor, self.ground.teacher, self.ground.sample
@@ -217,12 +223,23 @@ class Job:
         )
         return transfer
 
+    def _writing_lessons(self, transfer: TransferSet) -> WritingLessons:
+        ground = self.ground
+        script = course.script(transfer, ground, bool(self.objective.teacher_signals()), self.group)
+        design = self.design = course.redesigned(self.design, script, self.asked, ground, self.group)
+        inherit_weights(design, ground.teacher, self.recipe.inherit)
+        self.objective.replace(design.student)
+        self.recipe = replace(self.recipe, student=design.settings)
+        return WritingLessons(
+            script, ground.tokenizer, design.tokenizer, design.student.config, ground.device
+        )
+
     def _lessons(self, transfer: TransferSet, planner: plan.Planner) -> Lessons:
         texts, tokenizer = transfer.rows.texts, self.design.tokenizer
         ids, places = encode(tokenizer, texts), align(tokenizer, self.ground.tokenizer, texts)
         self.group.check_same(ids.digest() + transfer.teacher_ids.digest())
         cached = None
-        if planner.labeller:
+        if isinstance(planner.labeller, Labeller):
             cached = label_together(planner.labeller, transfer.teacher_ids, "Labelling", self.group)
         if (
             cached
@@ -237,14 +254,21 @@ class Job:
         targets = self.ground.rules.targets(transfer.rows, tokenizer)
         return Lessons(transfer, ids, places, self.ground.teacher, cached, self.ground.device, bf16, targets)
 
-    def _trainer(self, lessons: Lessons, planner: plan.Planner) -> Trainer:
+    def _batches(self, lessons: Lessons | WritingLessons) -> Batches:
+        """Also starts the student and the losses from what the teacher has said."""
         design, training = self.design, self.recipe.training
         if self.recipe.inherit.embeddings == "generated" and not design.settings.checkpoint:
-            known, states = lessons.probe_states(design.tokenizer.encode("").ids)
+            known = states = torch.empty(0)
+            if isinstance(lessons, Lessons):
+                known, states = lessons.probe_states(design.tokenizer.encode("").ids)
             table = self.ground.teacher.table[design.kept]
             inherit.generate_embeddings(design.student, table, states, known, self.recipe.inherit)
         self.objective.attach(design.tokenizer)
         repeats, task = None, design.student.config.task
+        if isinstance(lessons, WritingLessons):
+            self.recipe = plan.settle_temperature(self.recipe, np.empty(0), task)
+            self.objective.use(self.recipe.losses)
+            return lessons.batches(training.batch_tokens or 0, training.seed)
         if lessons.cached is not None:
             logits, own = lessons.cached.logits, lessons.transfer.probes.start
             own_rows = logits[: lessons.transfer.teacher_ids.bounds[own] if task.per_token else own]
@@ -253,8 +277,11 @@ class Job:
             if task.continuous and not (self.idle or self.ground.designer.headless):
                 start_head(design, lessons)
             repeats = copies(logits, task) if self.ground.balances(self.recipe.transfer) else None
+        return Batches(lessons.ids.lengths, training.batch_tokens or 0, training.seed, repeats)
+
+    def _trainer(self, lessons: Lessons | WritingLessons, planner: plan.Planner) -> Trainer:
+        batches, training = self._batches(lessons), self.recipe.training
         self.ground.teacher.network.to(self.ground.device)
-        batches = Batches(lessons.ids.lengths, training.batch_tokens or 0, training.seed, repeats)
         trainer = Trainer(self.objective.to(self.ground.device), lessons, batches, training, self.group)
         if planner.minutes is not None:
             stages, trial = plan.stages_of(self.recipe, len(batches)), planner.available() * plan.TRIAL_SHARE
@@ -268,9 +295,9 @@ class Job:
             self.recipe = replace(self.recipe, budget=replace(self.recipe.budget, minutes=None))
         return trainer
 
-    def _stages(self, trainer: Trainer, lessons: Lessons) -> list[Stage]:
+    def _stages(self, trainer: Trainer, lessons: Lessons | WritingLessons) -> list[Stage]:
         stages = [] if self.idle else plan.stages_of(self.recipe, len(trainer.batches))
-        if not (self.pruner and stages):
+        if not (self.pruner and stages and isinstance(lessons, Lessons)):
             return stages
         return self.pruner.with_cuts(
             stages, self.objective, lessons, lessons.ids.tokens // len(trainer.batches)

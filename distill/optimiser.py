@@ -16,7 +16,7 @@ _RATE_OVER_ADAMS, _MOMENTUM = 4.0, 0.95
 # Five rounds of this odd polynomial take every singular value, from a thousandth of their norm, to about 1.
 _POLYNOMIAL, _ROUNDS = (3.4445, -4.7750, 2.0315), 5
 # The blocks, and the first layer of the embeddings' generator. Tables and heads do better under AdamW.
-_INNER = ("student.encoder.", "student.embeddings.tokens.network.1.")
+_INNER = ("student.encoder.", "student.decoder.", "student.embeddings.tokens.network.1.")
 
 
 class Optimiser(torch.optim.AdamW):

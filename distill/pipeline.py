@@ -19,7 +19,7 @@ from distill.report.progress import note
 from distill.report.result import Result
 from distill.request import request_digest
 from distill.resuming import RUN_ID, tracked
-from distill.route import routed
+from distill.route import FEW_ROWS, routed
 from distill.timing import fit_latency
 from distill.tracking import amend
 from distill.trainer import StageSettings
@@ -57,7 +57,13 @@ def distil(
         recipe, made = make_teacher(recipe, inputs, str(workspace.out), workspace.overwrite, clock, taken)
     ground = Groundwork.lay(recipe, inputs, clock)
     ground.tfidf_score = made.tfidf_score if made else None
-    recipe = recipe if baseline else routed(recipe, ground.teacher)
+    recipe = recipe if baseline else routed(recipe, ground.teacher, len(ground.corpus.train))
+    if (
+        ground.teacher.task.has_source
+        and not recipe.student.checkpoint
+        and len(ground.corpus.train) < FEW_ROWS
+    ):
+        note("A new student learns little from so few rows. Add sources, or give the teacher as --student.")
     job = Job.prepare(recipe, ground, clock)
     request = request_digest(recipe, inputs, ground.teacher, job.design)
     if baseline is not None:

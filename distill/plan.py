@@ -19,6 +19,7 @@ from distill.data.batches import Batch
 from distill.data.tokens import Ragged
 from distill.data.transfer import TARGET_TOKENS
 from distill.devices import autocast, trains_in_bf16, wait_for
+from distill.generation.scribe import Scribe
 from distill.home import home
 from distill.losses.labels import SoftLabels, fitting_temperature
 from distill.losses.objective import Objective
@@ -37,7 +38,7 @@ GOLD_ONLY_TOKENS = 1_500_000
 RECOVERY_FLOPS, _LEAST_RECOVERY_EPOCHS = 1e14, 0.1
 BATCH_TOKENS, STEPS_AN_EPOCH = (128, 2048), 32
 # Over the hidden size, the learning rate. Inherited weights need less, and so does a post-norm stack.
-_RATE_TIMES_WIDTH = {"pre": 0.5, "post": 0.1, "pretrained": 0.04, "general": 0.25}
+_RATE_TIMES_WIDTH = {"pre": 0.5, "post": 0.1, "pretrained": 0.04, "general": 0.25, "t5": 0.3}
 _HIGHEST_RATE = 0.008
 
 # Under `--minutes`: the rows worth splitting, the epochs to leave time for, and the share of time to plan on.
@@ -82,7 +83,7 @@ class Planner:
 
     clock: Clock
     minutes: float | None
-    labeller: Labeller | None
+    labeller: Labeller | Scribe | None
     labelling_speed: float
     training_speed: float
     finishing: Callable[[], float]
@@ -168,7 +169,8 @@ def learning_rate(recipe: Recipe, student: Student) -> float:
     start, kind = recipe.student.checkpoint, str(student.config.norm)
     if start or recipe.inherit.blocks:
         general = start and kind == "pre" and saved_recipe(expanded(start)).get("general")
-        kind = "general" if general else "pretrained"
+        # T5's weights are ten times as large as BERT's.
+        kind = "t5" if student.config.bare else "general" if general else "pretrained"
     rate = _RATE_TIMES_WIDTH[kind] / student.config.hidden_size
     return float(f"{min(rate, _HIGHEST_RATE):.2g}")
 
@@ -211,7 +213,7 @@ def epochs_to_allow_for(recipe: Recipe, student: Student) -> float:
 def _recovery_tokens(recipe: Recipe, student: Student) -> float:
     return (
         RECOVERY_FLOPS / cost.flops(student.config, 1)
-        if recipe.prunes and recipe.student.checkpoint
+        if (recipe.prunes or student.config.task.generates) and recipe.student.checkpoint
         else math.inf
     )
 
@@ -258,13 +260,19 @@ def shortened(recipe: Recipe, share: float) -> Recipe:
     )
 
 
-def training_speed(objective: Objective, sample: Ragged, device: torch.device) -> float:
-    """Roughly, in tokens a second, on rows as long as the one that an average token of `sample` is in."""
+def training_speed(objective: Objective, sample: Ragged, device: torch.device, written: float = 1.0) -> float:
+    """Roughly, in tokens a second, on rows as long as the one that an average token of `sample` is in.
+
+    For each token of a source, so many are `written`.
+    """
     student, own = objective.to(device).eval().student, objective.self_supervised.values()
     for module in student.modules():
         # cuDNN gives no gradients otherwise.
         module.training = isinstance(module, nn.RNNBase)
-    length = min(int((sample.lengths**2).sum() // sample.tokens), student.config.max_length)
+    task, length = (
+        student.config.task,
+        min(int((sample.lengths**2).sum() // sample.tokens), student.config.max_length),
+    )
     tokens = 2048 if device.type != "cpu" or cost.flops(student.config, 1) < 2e6 else 256
     ids = torch.zeros((max(1, tokens // length), length), dtype=torch.int64, device=device)
     mask, seconds = ids == 0, []
@@ -273,7 +281,9 @@ def training_speed(objective: Objective, sample: Ragged, device: torch.device) -
         with autocast(device, trains_in_bf16(device, student.config.hidden_size)):
             terms = [loss.of(student, Batch(ids + loss.tokens.ordinary[0], mask, ids[:, 0])) for loss in own]
             if len(own) < len(objective.terms):
-                terms.append(student(ids, mask).logits.sum().float())
+                new = ids[:, : max(1, round(written * length))] if task.has_source else ids
+                outputs = student(new, mask, source=(ids, mask) if task.has_source else None)
+                terms.append((outputs.log_chances if task.generates else outputs.logits).sum().float())
         torch.stack(terms).sum().backward()
         wait_for(device)
         seconds.append(time.perf_counter() - started)

@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from compress.task import Input, sides
-from compress.vocabulary import plain
+from compress.task import Input
 from distill.data.batches import Batches
-from distill.data.passages import pieces
+from distill.data.passages import in_pieces
 from distill.data.rows import Rows
 from distill.data.tokens import encode
 from distill.data.transfer import TransferSet, TransferSettings
@@ -55,8 +54,5 @@ def held_out_losses(objective: Objective, lessons: Lessons) -> dict[str, float]:
 
 
 def _cut(texts: Sequence[Input], tokenizer: Tokenizer) -> Rows:
-    whole, most = plain(tokenizer), tokenizer.truncation["max_length"] - 2
-    parts: list[Input] = [
-        s[start:end] for text in texts for s in sides(text) for start, end in pieces(s, whole, most)
-    ]
+    parts = list[Input](in_pieces(texts, tokenizer))
     return Rows(parts, np.full(len(parts), np.nan))

@@ -13,15 +13,16 @@ from compress.export.settings import ExportSettings
 from compress.inherit import InheritSettings
 from compress.pruning.units import PruneSettings
 from compress.settings import check_keys, keys, parse, plain_data, section
-from compress.task import TaskName, task_name
+from compress.task import GENERATIVE, TaskName, task_name
 from distill.data.corpus import DataSettings
 from distill.data.transfer import TransferSettings
 from distill.design import StudentSettings
 from distill.finetune.settings import FinetuneSettings
+from distill.generation.settings import GenerationSettings
 from distill.losses.base import Loss
 from distill.losses.registry import loss_class
 from distill.losses.unsupervised import SelfSupervised
-from distill.mixes import check_mix
+from distill.mixes import check_generator, check_mix
 from distill.teacher.labelling import TeacherSettings
 from distill.tracking import TrackingSettings
 from distill.trainer import StageSettings, TrainingSettings
@@ -65,6 +66,7 @@ class Recipe:
     prune: PruneSettings = field(default_factory=PruneSettings)
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
     finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
+    generation: GenerationSettings = field(default_factory=GenerationSettings)
     task: TaskName | None = None
     metric: str | None = None
     settled: tuple[str, ...] = ()
@@ -90,6 +92,8 @@ class Recipe:
             raise DecoctError(
                 "These losses teach no task. Use decoct pretrain, or add the soft or gold loss."
             )
+        if self.task:
+            check_generator(self)
         check_mix(self.student.asked_shape, self.losses, self.inherit, self.prunes)
 
     @property
@@ -136,12 +140,13 @@ class Recipe:
             raise DecoctError(f"This recipe is in format {version}, which is unknown here. Upgrade decoct.")
         given = section(values.get("losses", DEFAULT_LOSSES), "losses")
         losses = {name: parse(loss_class(name).Settings, s, f"losses.{name}") for name, s in given.items()}
+        task = task_name(values["task"]) if values.get("task") else None
         recipe = cls(
             teacher=parse(
                 TeacherSettings, _with_list(values.get("teacher"), "teacher", "labels", ","), "teacher"
             ),
             data=parse(DataSettings, data_section(values.get("data")), "data"),
-            student=StudentSettings.from_data(values.get("student")),
+            student=StudentSettings.from_data(values.get("student"), task in (None, *GENERATIVE)),
             budget=parse(Budget, _amounts(values.get("budget")), "budget"),
             inherit=parse(InheritSettings, values.get("inherit"), "inherit"),
             transfer=parse(TransferSettings, values.get("transfer"), "transfer"),
@@ -154,7 +159,8 @@ class Recipe:
                 TrackingSettings, _with_text(values.get("tracking"), "tracking", "tags"), "tracking"
             ),
             finetune=parse(FinetuneSettings, values.get("finetune"), "finetune"),
-            task=task_name(values["task"]) if values.get("task") else None,
+            generation=parse(GenerationSettings, values.get("generation"), "generation"),
+            task=task,
             metric=str(values["metric"]) if values.get("metric") else None,
             settled=tuple(map(str, values.get("settled") or ())),
             general=str(values.get("general")).lower() == "true",
@@ -173,6 +179,8 @@ class Recipe:
                 content[key] = {name: plain_data(settings) for name, settings in value.items()}
             elif key not in ("task", "metric", "settled", "general", "format_version"):
                 content[key] = plain_data(value)
+        if self.task not in GENERATIVE and self.generation == GenerationSettings():
+            del content["generation"]
         values = _by_key(content)
         content |= {"general": True} if self.general else {}
         return content | {"settled": {key: values.get(key) for key in self.settled}}

@@ -15,7 +15,9 @@ from compress.model.shapes import PRESETS
 from compress.paths import PathName, expanded
 from compress.runtime.folder import is_model_folder
 from compress.settings import section
+from compress.task import GENERATIVE, task_name
 from distill.data.folders import parallel_names
+from distill.generation import settings as generation
 from distill.recipe import DEFAULT_LOSSES, ROLES, Recipe, data_section
 from distill.report.progress import note, warn
 
@@ -46,6 +48,8 @@ def compose(
     values = read_recipe(source)
     changes: list[tuple[str, object]] = [("student", _student_section(student, values))] if student else []
     changes += [(key, typed(key, value)) for key, value in settings.items()] + list(flags.items())
+    if (task := dict(changes).get("task") or values.get("task")) and task_name(task) in GENERATIVE:
+        values = generation.with_defaults(values, task_name(task))
 
     def changed(values: dict[str, Any]) -> Recipe:
         for key, value in changes:
@@ -125,7 +129,15 @@ def lasting(name: Any) -> str:
 def _grounds(recipe: Recipe, saved: Recipe) -> tuple[object, ...]:
     """What the rules settle a run from."""
     device = saved.training.device if recipe.training.device == "auto" else recipe.training.device
-    sections = (recipe.data, recipe.student, recipe.budget, recipe.inherit, recipe.transfer, recipe.export)
+    sections: tuple[object, ...] = (
+        recipe.data,
+        recipe.student,
+        recipe.budget,
+        recipe.inherit,
+        recipe.transfer,
+        recipe.export,
+    )
+    sections += (recipe.generation,)
     return (recipe.teacher.name, recipe.metric, device, list(recipe.losses), recipe.prune, *sections)
 
 

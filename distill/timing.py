@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,11 @@ from compress.errors import DecoctError
 from compress.export.folder import load_student
 from compress.export.settings import ExportSettings
 from compress.latency import Latency, compare
-from compress.model.shapes import LADDERS
+from compress.model.shapes import LADDERS, family
 from compress.runtime.folder import TOKENIZER, read_config
+from compress.runtime.generator import Generator
 from compress.runtime.loading import load_predictor, load_tokenizer
-from compress.runtime.predictor import Predictor
+from compress.runtime.predictor import Predictor, Tokens
 from compress.task import flat
 from compress.vocabulary import plain
 from distill.data.tokens import encode
@@ -37,6 +39,7 @@ MARGIN = 0.85
 # A cut that leaves less of the text than this costs more than a smaller shape does.
 _LEAST_TEXT, _SHORTEST = 0.8, 8
 _ROWS, _TOKENS, _FEWEST_ROWS = 200, 12_000, 40
+_GENERATOR_ROWS = 16
 
 
 class Stopwatch:
@@ -48,7 +51,8 @@ class Stopwatch:
         rows = ground.corpus.val or ground.corpus.train
         texts = rows.take(np.random.default_rng(0).permutation(len(rows))[:_ROWS]).texts
         ids = encode(ground.tokenizer, [flat(text) for text in texts])
-        self.texts = texts[: max(_FEWEST_ROWS, ids.prefix_within(_TOKENS))]
+        most = max(_FEWEST_ROWS, ids.prefix_within(_TOKENS))
+        self.texts = texts[: _GENERATOR_ROWS if ground.teacher.task.generates else most]
         self.tokens = int(ids.lengths[: len(self.texts)].sum())
 
     @property
@@ -71,7 +75,7 @@ class Stopwatch:
         """Taken in turns. The teacher's is the last, and in torch."""
         teacher, threads = self._ground.teacher, torch.get_num_threads()
         teacher.network.to(self.device)
-        models = [*map(self._predictor, folders), teacher.predictor()]
+        models = [*map(self._predictor, folders), self._steady(teacher.predictor())]
         torch.set_num_threads(self._threads)
         try:
             return compare([model.one for model in models], self.texts)
@@ -96,10 +100,24 @@ class Stopwatch:
 
     def _predictor(self, folder: Path) -> Predictor:
         if self.device.type == "cpu":
-            return load_predictor(folder, self._threads)
+            return self._steady(load_predictor(folder, self._threads))
         with torch.random.fork_rng([]):
             student = load_student(folder).to(self.device)
-        return torch_predictor(student, load_tokenizer(folder), tuple(read_config(folder)["labels"]))
+        return self._steady(
+            torch_predictor(student, load_tokenizer(folder), tuple(read_config(folder)["labels"]))
+        )
+
+    def _steady(self, predictor: Predictor) -> Predictor:
+        """An untrained generator would write on and on."""
+        if isinstance(predictor, Generator):
+            predictor.write_exactly(self._written if predictor.task.has_source else predictor.limits.most)
+        return predictor
+
+    @cached_property
+    def _written(self) -> int:
+        """As many tokens as nineteen in twenty of the teacher's outputs have at most."""
+        sources = Tokens([row.tolist() for row in encode(self._ground.tokenizer, self.texts)])
+        return round(np.percentile([*map(len, self._ground.scribe.run(sources, "Checking the teacher"))], 95))
 
 
 def fit_latency(recipe: Recipe, ground: Groundwork) -> StudentSettings:
@@ -124,7 +142,7 @@ def fit_latency(recipe: Recipe, ground: Groundwork) -> StudentSettings:
             # A tagger or a question answerer reads every token, in however many windows.
             cuts = (
                 range(0)
-                if fixed_length or ground.teacher.task.per_token
+                if fixed_length or ground.teacher.task.per_token or ground.teacher.task.generates
                 else range(min(shortest, longest), int(lengths.max()))
             )
             length, taken = _longest_within(aim, p95, longest, cuts)
@@ -140,13 +158,14 @@ def fit_latency(recipe: Recipe, ground: Groundwork) -> StudentSettings:
 
 def _from_slow_to_quick(recipe: Recipe, ground: Groundwork) -> list[Design]:
     """The student of the size budgets, then the quicker presets, then the last of them with one pass."""
-    asked, ladder = recipe.student, LADDERS[recipe.export.format]
+    asked, ladder = recipe.student, LADDERS[family(recipe.task, recipe.export.format)]
     designs = [ground.designer.design(asked, recipe.budget, recipe.export)]
     if asked.preset or asked.checkpoint:
         return designs
-    # A vocabulary costs no time, so a smaller body keeps the first student's.
+    # Only a generator's vocabulary costs time, so any other smaller body keeps the first student's.
     first = designs[0].settings
-    words = {key: first.shape[key] for key in ("vocab_size", "embedding_size")} | asked.shape
+    kept = () if ground.teacher.task.generates else ("vocab_size", "embedding_size")
+    words = {key: first.shape[key] for key in kept} | asked.shape
     smaller = [StudentSettings(name, None, words) for name in ladder[: ladder.index(str(first.preset))]]
     for settings in [*reversed(smaller), StudentSettings(ladder[0], None, {"depth": 1} | words)]:
         try:

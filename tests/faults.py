@@ -16,7 +16,7 @@ def distil(home, arguments, fault):
     """`fault` is a function, the number of its call, and a signal to raise before that or "full"."""
     place, number, kind = fault
     os.environ["DECOCT_HOME"] = home
-    trainer.CHECKPOINT_EVERY_SECONDS = labelling._SAVE_EVERY_SECONDS = 0
+    trainer.CHECKPOINT_EVERY_SECONDS = labelling.SAVE_EVERY_SECONDS = 0
     owner, _, name = place.replace(":", ".").rpartition(".")
     function, calls = pkgutil.resolve_name(place), itertools.count(1)
 

@@ -44,6 +44,13 @@ def test_a_tagger_finds_the_entities_that_it_found(opened):
     ]
 
 
+@pytest.mark.parametrize("opened", [decoct.load, lambda folder: load_teacher(str(folder)).predictor()])
+def test_a_translator_writes_what_it_wrote(opened):
+    found = opened(RELEASED / "format-4").predict(["the film is very good", "the plot is dull"])
+
+    assert [each["text"] for each in found] == ["bad is the film", "fine is the plot"]
+
+
 def test_a_recipe_keeps_its_values():
     recipe = compose(RELEASED / "format-1" / "recipe.yaml", None, {}, {})
 
@@ -59,6 +66,7 @@ def test_a_recipe_keeps_its_values():
         ("format-1", "classification", 10_962),
         ("format-2", "tagging", 11_061),
         ("format-3", "classification", 10_498),
+        ("format-4", "translation", 20_122),
     ],
 )
 def test_its_recipe_and_figures_read(name, task, params):

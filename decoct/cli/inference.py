@@ -3,20 +3,23 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import decoct
 from compress.errors import DecoctError
 from decoct.cli.options import (
+    Beams,
     IgnoreLabels,
     Json,
     LabelColumn,
+    MaxNewTokens,
     Metric,
     Model,
     Overwrite,
     PairColumn,
+    Prefix,
     Sheet,
     Task,
     TextColumn,
@@ -42,6 +45,10 @@ def predict(
     text_column: TextColumn = None,
     pair_column: PairColumn = None,
     as_pairs: Annotated[bool, flag("--pairs", "Read pairs, with a model that does not say so.")] = False,
+    task: Task = None,
+    prefix: Prefix = None,
+    beams: Beams = None,
+    max_new_tokens: MaxNewTokens = None,
     threads: Threads = 1,
     overwrite: Overwrite = False,
 ) -> None:
@@ -54,6 +61,12 @@ def predict(
     from distill.prediction_files import check_out, write_lines
     from distill.report.progress import warn
 
+    writing: dict[str, Any] = {
+        "task": task,
+        "prefix": prefix,
+        "beams": beams,
+        "max_new_tokens": max_new_tokens,
+    }
     if text and data:
         raise DecoctError("Give texts or --data, not both.")
     if text and len(text) == 1 and os.path.isfile(text[0]):  # noqa: PTH113 (pathlib's raises on a long text)
@@ -71,6 +84,7 @@ def predict(
             out=out,
             overwrite=overwrite,
             threads=threads,
+            **writing,
         )
         write_lines(sys.stdout, [answers])
         return
@@ -80,7 +94,7 @@ def predict(
         )
     if out:
         check_out(out, overwrite, ())
-    answer(Answering(decoct.load(model, threads), top_k, min_score), text, as_pairs, out)
+    answer(Answering(decoct.load(model, threads, **writing), top_k, min_score), text, as_pairs, out)
 
 
 def evaluate(
@@ -98,6 +112,10 @@ def evaluate(
     pair_column: PairColumn = None,
     label_column: LabelColumn = None,
     ignore_labels: IgnoreLabels = False,
+    task: Task = None,
+    prefix: Prefix = None,
+    beams: Beams = None,
+    max_new_tokens: MaxNewTokens = None,
     threads: Threads = 1,
     as_json: Json = False,
 ) -> None:
@@ -107,12 +125,12 @@ def evaluate(
     """
     from distill.report import evaluation
 
-    given, prefix = pairs(settings, "--set"), "data.label_map."
+    given, mapped = pairs(settings, "--set"), "data.label_map."
     if (quotes := given.pop("tracking.row_text", "").lower()) not in ("", "true", "false"):
         raise DecoctError(f"tracking.row_text is true or false, not {quotes!r}.")
-    if others := [key for key in given if not key.startswith(prefix)]:
+    if others := [key for key in given if not key.startswith(mapped)]:
         raise DecoctError(
-            f"evaluate takes only --set {prefix}THEIRS=OURS and tracking.row_text, not {others[0]}."
+            f"evaluate takes only --set {mapped}THEIRS=OURS and tracking.row_text, not {others[0]}."
         )
     result = decoct.evaluate(
         model,
@@ -125,9 +143,13 @@ def evaluate(
         text_column=text_column,
         label_column=label_column,
         ignore_labels=ignore_labels,
-        label_map={key.removeprefix(prefix): value for key, value in given.items()} or None,
+        label_map={key.removeprefix(mapped): value for key, value in given.items()} or None,
         row_text=quotes == "true" if quotes else None,
         threads=threads,
+        task=task,
+        prefix=prefix,
+        beams=beams,
+        max_new_tokens=max_new_tokens,
     )
     print(evaluation.as_json(result) if as_json else evaluation.as_text(result))
 

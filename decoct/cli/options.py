@@ -52,11 +52,14 @@ Task = Annotated[
     str | None,
     option(
         "NAME",
-        "classification, multi-label, regression, tagging, question-answering or embedding; "
-        "by default the teacher's, or else the data's.",
+        "classification, multi-label, regression, tagging, question-answering, embedding, translation, "
+        "summarization or language-model; by default the teacher's, or else the data's.",
     ),
 ]
 Metric = Annotated[str | None, option("NAME", "What to score and choose by, such as macro_f1.")]
+Prefix = Annotated[str | None, option("TEXT", 'The instruction that a T5 needs, such as "summarize: ".')]
+Beams = Annotated[int | None, option("N", "For a generator: beam search, N wide. By default greedy.")]
+MaxNewTokens = Annotated[int | None, option("N", "For a generator: the most tokens to write.")]
 Labels = Annotated[str | None, option("A,B", "Label names, for an NLI model to choose among.")]
 Dimensions = Annotated[int | None, option("N", "For embeddings: fewer numbers than the teacher gives.")]
 Format = Annotated[str | None, option("NAME", "transformers, to keep to shapes that can be exported for it.")]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,14 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from compress.bench.runners import OnnxRunner, Runner
+from compress.bench.writing import WritingRunner
 from compress.errors import DecoctError, suggestion
 from compress.paths import expanded
-from compress.runtime.folder import GRAPH, METRICS, damaged, is_model_folder, read_config
+from compress.runtime.folder import GRAPH, METRICS, damaged, is_model_folder, read_config, task_of
+from compress.runtime.generator import generator_for
 from compress.runtime.loading import load_tokenizer
 from compress.runtime.session import has_cuda_provider, open_session
+from compress.runtime.steps import OnnxSteps
 from distill.report.progress import note
 
 _FOLDER_ONNX, _TEACHER_ONNX = ("onnx",), ("onnx-fp32", "onnx-int8")
@@ -34,6 +37,8 @@ class Candidate:
     max_length: int
     pad_id: int = 0
     graph: str | None = None
+    # A generator's task, as JSON in the keys of a folder's config.
+    writing: str | None = None
 
     def tokenizer(self) -> Tokenizer:
         tokenizer = Tokenizer.from_str(self.tokenizer_json)
@@ -43,15 +48,27 @@ class Candidate:
 
     def open(self, network: Any = None) -> Runner:
         """`network` is the model in torch, where that is loaded already."""
+        task = task_of(json.loads(self.writing)) if self.writing else None
         if self.graph is not None:
-            return OnnxRunner(open_session(Path(self.graph), self.threads, self.gpu))
+            session = open_session(Path(self.graph), self.threads, self.gpu)
+            return (
+                WritingRunner(generator_for(self.tokenizer(), OnnxSteps(session), task))
+                if task
+                else OnnxRunner(session)
+            )
 
         import torch
 
         from compress.bench.torch_runners import open_runner
+        from compress.model.steps import TorchSteps
 
         device = torch.device("cpu") if self.gpu is None else torch.device("cuda", self.gpu)
-        return open_runner(network or _network(self.model), self.runtime, device, self.max_length)
+        network = network or _teacher(self.model).network
+        if task:
+            if self.runtime not in ("torch", _GPU_TORCH[0]):
+                raise ValueError("in torch, a generator runs only eagerly and in fp32")
+            return WritingRunner(generator_for(self.tokenizer(), TorchSteps(network.to(device)), task))
+        return open_runner(network, self.runtime, device, self.max_length)
 
 
 def plan(model: str, wanted: Sequence[str], gpu: int | None) -> list[str]:
@@ -86,16 +103,15 @@ def opened(
 ) -> list[tuple[Candidate, Runner]]:
     folder, teacher = expanded(model), None
     if is_model_folder(folder):
-        base = Candidate(
-            model, "", gpu, threads, load_tokenizer(folder).to_str(), read_config(folder)["max_length"]
-        )
+        task = task_of(config := read_config(folder))
+        base = Candidate(model, "", gpu, threads, load_tokenizer(folder).to_str(), config["max_length"])
     else:
-        from distill.teacher.model import load_teacher
-
-        teacher = load_teacher(model)
+        task = (teacher := _teacher(model)).task
         base = Candidate(
             model, "", gpu, threads, teacher.tokenizer.to_str(), teacher.max_length, teacher.pad_id
         )
+    if task.generates:
+        base = replace(base, writing=json.dumps(asdict(task) | {"task": task.name}))
     found = []
     for runtime in runtimes:
         candidate = replace(base, runtime=runtime)
@@ -169,7 +185,17 @@ def _installed(package: str) -> bool:
         return False
 
 
-def _network(model: str) -> Any:
+def _teacher(model: str) -> Any:
+    """A T5 or a BART takes as long whatever it is asked, so it is timed with no instruction."""
+    from compress import generators, hub
     from distill.teacher.model import load_teacher
 
-    return load_teacher(model).network
+    config = None if is_model_folder(expanded(model)) else hub.open_config(model)
+    if (
+        config
+        and generators.can_generate(config)
+        and config.is_encoder_decoder
+        and not hub.own_task(model, config)
+    ):
+        return load_teacher(model, "translation", prefix="")
+    return load_teacher(model)

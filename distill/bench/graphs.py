@@ -2,6 +2,7 @@
 
 The graph that labels rows would be unfair to it: that one gives out every layer, and pays for a scale
 for each token. These give only logits, and the int8 one is the runtime's stock dynamic quantisation.
+A generator is written as its students are.
 """
 
 import tempfile
@@ -11,7 +12,9 @@ from pathlib import Path
 import onnx
 from onnxscript import optimizer
 
-from compress.export.graph import quiet_exporter, strip, trace
+from compress.export.graph import Graphs, quiet_exporter, strip, trace
+from compress.model.student import Student
+from compress.quantization import Form
 from compress.runtime.session import quantise_dynamically
 from distill.report.progress import note
 from distill.teacher.adapter import Adapter
@@ -30,7 +33,11 @@ def serving_graph(teacher: Teacher, int8: bool) -> Path:
         "int8.onnx" if int8 else "fp32.onnx"
     )
     if not path.exists():
-        content = _quantised(serving_graph(teacher, int8=False)) if int8 else _exported(teacher)
+        if teacher.task.generates and isinstance(teacher.network, Student):
+            graphs = Graphs(teacher.network, fused=False)
+            content = graphs.build(dict.fromkeys(graphs.multiplied if int8 else (), Form(8, native=True)))
+        else:
+            content = _quantised(serving_graph(teacher, int8=False)) if int8 else _exported(teacher)
         write_atomically(path, content)
     return path
 

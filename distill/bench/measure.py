@@ -11,6 +11,7 @@ from compress.bench.devices import gpu_hardware, gpu_names
 from compress.bench.runners import Runner, rehearse, timer
 from compress.bench.timing import Timer, take_turns
 from compress.bench.workloads import Workload
+from compress.bench.writing import WritingRunner
 from compress.errors import DecoctError
 from compress.hardware import hardware
 from compress.runtime.session import runtime_version
@@ -85,10 +86,12 @@ def _timed(entrants: Sequence[_Entrant], workload: Workload, seconds: float) -> 
     ready = []
     for entrant in entrants:
         with left_out_if_failing(entrant.candidate, f" at batch {workload.batch}"):
-            ready.append((entrant.candidate, *_prepared(entrant, workload)))
+            ready.append((entrant, *_prepared(entrant, workload)))
     timings = take_turns([each for _, each, _ in ready], seconds) if ready else []
     entries = []
-    for (candidate, _, facts), timing in zip(ready, timings, strict=True):
+    for (entrant, _, facts), timing in zip(ready, timings, strict=True):
+        candidate = entrant.candidate
+        facts |= entrant.runner.figures() if isinstance(entrant.runner, WritingRunner) else {}
         entry = {
             "model": candidate.model,
             "runtime": candidate.runtime,

@@ -18,12 +18,20 @@ _HEADS = (
     "memory",
     "load s",
 )
+_FOR_GENERATORS = {"first_token_ms": "first token ms", "next_token_ms": "next token ms"}
 # With fewer calls, a percentile is only the slowest of them.
 _LEAST_CALLS = {"p50_ms": 1, "p95_ms": 20, "p99_ms": 100}
 
 
 def as_text(entries: Sequence[Entry]) -> str:
-    widths = [max(map(len, column)) for column in zip(_HEADS, *map(_cells, entries), strict=True)]
+    written = max(entry.get("new_tokens", 0) for entry in entries)
+    heads = (*_HEADS, *_FOR_GENERATORS.values()) if written else _HEADS
+
+    def cells_of(entry: Entry) -> list[str]:
+        own = [_figure({key: entry.get(key), f"{key}_spread": None}, key) for key in _FOR_GENERATORS]
+        return [*_cells(entry), *own][: len(heads)]
+
+    widths = [max(map(len, column)) for column in zip(heads, *map(cells_of, entries), strict=True)]
 
     def line(cells: Sequence[str]) -> str:
         return "  ".join(["", cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])])
@@ -33,7 +41,7 @@ def as_text(entries: Sequence[Entry]) -> str:
     lines = [f"{gpu}{machine['cpu']}, {threads} thread{'s' * (threads != 1)}"]
     for (batch, length), group in groupby(entries, lambda entry: (entry["batch"], entry["length"])):
         rows = f"{length} random tokens a row, no tokenising" if length else "real text, tokenising included"
-        lines += ["", f"Batch {batch}: {rows}", line(_HEADS)]
+        lines += ["", f"Batch {batch}: {rows}", line(heads)]
         listed: set[tuple[str, str]] = set()
         for entry in group:
             key = entry["model"], entry["runtime"]
@@ -42,10 +50,11 @@ def as_text(entries: Sequence[Entry]) -> str:
                 lines.append(entry["model"])
                 listed.clear()
             listed.add(key)
-            lines.append(line(_cells(entry)))
+            lines.append(line(cells_of(entry)))
     legend = (
         "± is half a 95% interval. The ratio is of p50, to the first line. A tail with too few calls shows -."
     )
+    legend += f" A generator's call writes {written} tokens, greedily." if written else ""
     return "\n".join([*lines, "", legend])
 
 

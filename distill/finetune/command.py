@@ -7,9 +7,11 @@ from compress import hub
 from compress.errors import DecoctError
 from compress.paths import expanded
 from compress.runtime.folder import STOCK_FILES, is_model_folder
+from compress.task import GENERATIVE
 from distill.data.corpus import Inputs
 from distill.devices import choose_device
 from distill.finetune.bases import choose_base
+from distill.finetune.generator import teacher_job
 from distill.finetune.job import TeacherJob
 from distill.plan import Clock
 from distill.recipe import Recipe
@@ -28,7 +30,7 @@ def finetune(recipe: Recipe, inputs: Inputs, workspace: Workspace, started: floa
     """With no student to train, the keys of `training` are the teacher's."""
     own = {key: getattr(recipe.training, key) for key in ("epochs", "learning_rate", "batch_tokens")}
     settings = replace(recipe.finetune, **{key: value for key, value in own.items() if value})
-    job = TeacherJob(_with_a_base(replace(recipe, finetune=settings), inputs), inputs, Clock(started))
+    job = teacher_job(_with_a_base(replace(recipe, finetune=settings), inputs), inputs, Clock(started))
     workspace.check_apart_from(job.base)
     if workspace.finished(request := job.request()):
         note(f"{workspace.out.name} already holds this command's model. To train again, add --overwrite.")
@@ -38,7 +40,7 @@ def finetune(recipe: Recipe, inputs: Inputs, workspace: Workspace, started: floa
 
 def lacks_a_teacher(recipe: Recipe, inputs: Inputs) -> bool:
     """Whether the rows have labels, and the model, if one is named, has no head for them."""
-    if recipe.task == "embedding" or recipe.teacher.labels or recipe.teacher.dimensions:
+    if recipe.task in ("embedding", *GENERATIVE) or recipe.teacher.labels or recipe.teacher.dimensions:
         return False
     labelled = any(example.has_gold for example in inputs.examples("train"))
     return labelled and (not recipe.teacher.name or needs(recipe.teacher.name)[0] in (None, "embedding"))
@@ -79,6 +81,8 @@ def _with_a_base(recipe: Recipe, inputs: Inputs) -> Recipe:
                 "To train it further, give it as --student."
             )
         return recipe
+    if recipe.task in GENERATIVE:
+        raise DecoctError("Name the model to fine-tune: a T5, a BART or a GPT-2, such as google-t5/t5-small.")
     gpu = choose_device(recipe.training.device).type == "cuda"
     base, language = choose_base([example.input for example in inputs.examples("train")], gpu)
     download = "it is on disk" if hub.is_on_disk(base.name) else f"a download of {size(base.download_bytes)}"

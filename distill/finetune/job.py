@@ -4,7 +4,9 @@ import hashlib
 import json
 import time
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +17,7 @@ from compress.errors import DecoctError
 from compress.hardware import hardware
 from compress.runtime.folder import CARD, METRICS, RECIPE
 from compress.settings import plain_data
-from compress.task import Task, TaskName
+from compress.task import GENERATIVE, Task, TaskName
 from compress.vocabulary import plain
 from distill import plan
 from distill.data.balance import EVEN_METRICS, copies
@@ -65,7 +67,7 @@ class TeacherJob:
             raise DecoctError(
                 "An embedder is not fine-tuned here. Distil one as it is: decoct distill MODEL."
             )
-        found = task_of_the_data(inputs)
+        found = recipe.task if recipe.task in GENERATIVE else task_of_the_data(inputs)
         task = Task(name := recipe.task or found, pairs=name == "question-answering")
         task = replace(task, pairs=reads_pairs(task, inputs), abstains=abstaining(task, inputs, self.data))
         if recipe.finetune.method == "features" and task.per_token:
@@ -99,11 +101,10 @@ class TeacherJob:
 
     def run(self, workspace: Workspace, run: Run, request: str, share: float) -> Finetuned:
         """`share` is of `--minutes`. At 1, the teacher is what the user came for."""
-        rows, (centre, spread) = self._rows()
         if (saved := workspace.partial / RECIPE).exists():
             settled = Recipe.from_data(read_recipe(saved)).finetune
         else:
-            settled = self._settled(rows, share)
+            settled = self._settled(share)
         teacher = replace(self.recipe.teacher, name=self.base)
         recipe = replace(
             self.recipe, finetune=settled, task=self.rules.task.name, teacher=teacher, data=self.data
@@ -112,11 +113,10 @@ class TeacherJob:
         run.params({key: recipe.to_data()[key] for key in ("task", "teacher", "data", "finetune")})
 
         if settled.method == "features":
-            train_on_features(self.network, rows, self._training(settled), run.metrics)
+            train_on_features(self.network, self._rows[0], self._training(settled), run.metrics)
         else:
             peers().summon("teacher", recipe.to_yaml())
-            self._train_in_full(rows, settled, workspace.partial / CHECKPOINT, run)
-        self._rescale(centre, spread)
+            self._train_in_full(settled, workspace.partial / CHECKPOINT, run)
 
         self._save(folder := workspace.staging())
         (folder / RECIPE).write_text(recipe.to_yaml(), encoding="utf-8")
@@ -133,11 +133,10 @@ class TeacherJob:
 
     def follow(self) -> None:
         """Its share of the training, in any process but the first. The recipe is settled."""
-        self._train_in_full(self._rows()[0], self.recipe.finetune, None, Run())
+        self._train_in_full(self.recipe.finetune, None, Run())
 
-    def _train_in_full(
-        self, rows: Labelled, settled: FinetuneSettings, checkpoint: Path | None, run: Run
-    ) -> None:
+    def _train_in_full(self, settled: FinetuneSettings, checkpoint: Path | None, run: Run) -> None:
+        rows = self._rows[0]
         peers().check_same(rows.ids.digest())
         freeze(self.network, settled.frozen)
         train_in_full(self.network, rows, self._training(settled), checkpoint, run.metrics, self._validate)
@@ -152,10 +151,11 @@ class TeacherJob:
         setattr(config, hub.OWN_KEY, {"pairs": self.rules.task.pairs, "abstains": self.rules.task.abstains})
         torch.manual_seed(self.recipe.training.seed)
         self.loaded = hub.open_model(self.base, config, task)
-        self.network = Adapter(self.loaded.model, self.rules.task)
+        self.network: Any = Adapter(self.loaded.model, self.rules.task)
         if not on_disk:
             self.clock.started += time.monotonic() - before
 
+    @cached_property
     def _rows(self) -> tuple[Labelled, tuple[float, float]]:
         """Numbers are trained on standardised, by the centre and spread that are returned."""
         train, task = self.corpus.train.take(np.flatnonzero(self.corpus.train.labelled)), self.rules.task
@@ -173,7 +173,8 @@ class TeacherJob:
             encode(self.tokenizer, train.texts), targets, self.device, self.network.pad_id, repeats
         ), scale
 
-    def _settled(self, rows: Labelled, share: float) -> FinetuneSettings:
+    def _settled(self, share: float) -> FinetuneSettings:
+        rows = self._rows[0]
         asked, minutes, task = self.recipe.finetune, self.recipe.budget.minutes, self.rules.task
         full, base = by_rule(asked, self.network.dimensions, rows.ids), public_name(self.base)
         epoch = seconds_an_epoch(self.network, rows, self._training(full), full.frozen)
@@ -226,6 +227,7 @@ class TeacherJob:
                 layer.bias.mul_(spread).add_(centre)
 
     def _save(self, folder: Path) -> None:
+        self._rescale(*self._rows[1])
         if (head := self.network.cpu().head) is not None:
             getattr(self.loaded.model.config, hub.OWN_KEY)["layer_mix"] = True
             (folder / mixture.FILE).write_bytes(save(head.state_dict()))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from compress.errors import DecoctError
 from compress.runtime.answerer import LABELS
 from compress.runtime.tagger import OUTSIDE, parts
-from compress.task import TaskName
+from compress.task import GENERATIVE, TaskName
 from distill.data.corpus import Inputs
 from distill.data.labels import label_key
 from distill.tasks.similarity import as_number
@@ -14,6 +14,8 @@ MOST_LABELS = 20_000
 
 
 def labels_of(task: TaskName, inputs: Inputs, label_map: Mapping[str, str]) -> tuple[str, ...]:
+    if task in GENERATIVE:
+        return ()
     rows = inputs.examples("train") + inputs.examples("val")
     if task in ("regression", "question-answering"):
         return ("score",) if task == "regression" else LABELS

@@ -17,7 +17,12 @@ _MOST_LABELS = 500
 def tfidf_score(corpus: Corpus, rules: Rules) -> float | None:
     """Trained on the teacher's rows and scored on the same ones. None for a task that it cannot do."""
     train, scored = corpus.train.take(np.flatnonzero(corpus.train.labelled)[:_MOST_ROWS]), corpus.scored
-    if rules.task.per_token or len(rules.labels) > _MOST_LABELS or not scored.labelled.any():
+    if (
+        rules.task.per_token
+        or rules.task.generates
+        or len(rules.labels) > _MOST_LABELS
+        or not scored.labelled.any()
+    ):
         return None
     from sklearn.linear_model import Ridge
     from sklearn.multiclass import OneVsRestClassifier

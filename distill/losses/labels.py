@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compress.model.choices import choices
+from compress.model.mixers import MASKED
 from compress.model.outputs import LOGITS, Dimensions, Outputs
 from compress.settings import Positive
 from compress.task import ONE_LABEL, Task
@@ -19,17 +20,19 @@ from distill.losses.base import Loss
 CONFIDENCE, TEMPERATURES = 0.88, (1.0, 16.0)
 # For numbers and vectors, `auto` is this share of their spread. For answers it is fixed.
 _SHARE_OF_SPREAD, _FOR_ANSWERS = 0.7, 1.5
+# One less a sum of probabilities is only rounding below this.
+_LEAST_REST = 1e-5
 
 
 class _OnLogits(Loss):
     def __init__(self, settings: Any, student: Dimensions, teacher: Dimensions) -> None:
         super().__init__(settings, student, teacher)
         self.task = student.task
-        self.mean_over = "tokens" if self.task.name == "tagging" else "rows"
+        self.mean_over = "tokens" if self.task.name == "tagging" or self.task.generates else "rows"
 
     def _mean(self, terms: Tensor, real: Tensor) -> Tensor:
-        """Of [B, choices]: over the real tokens for a tagger, and otherwise over the rows."""
-        count = real.sum().clamp(min=1) if self.task.name == "tagging" else len(terms)
+        """Of [B, choices]: over the real tokens for a tagger or a generator, and otherwise over the rows."""
+        count = real.sum().clamp(min=1) if self.mean_over == "tokens" else len(terms)
         return torch.where(real, terms, 0.0).sum() / count
 
 
@@ -38,7 +41,8 @@ class SoftLabels(_OnLogits):
 
     The one term that every distillation needs. With `times_t_squared`, as in the paper, its gradient keeps
     its size as T changes for one teacher. Without, it keeps its size from teacher to teacher under `auto`.
-    A number or a vector is the mean of a Gaussian of spread T, so its KL is a squared error.
+    A number or a vector is the mean of a Gaussian of spread T, so its KL is a squared error. A
+    generator chooses among its teacher's likeliest tokens, and "any other".
     """
 
     @dataclass(frozen=True)
@@ -53,10 +57,23 @@ class SoftLabels(_OnLogits):
         if self.task.continuous:
             divergence = ((student.logits.float() - teacher.logits) / temperature).square().sum(1).mean() / 2
         else:
-            (ours, real), (theirs, _) = (choices(self.task, o.logits, batch.mask) for o in (student, teacher))
+            if teacher.tokens is None:
+                (ours, real), (theirs, _) = (
+                    choices(self.task, o.logits, batch.mask) for o in (student, teacher)
+                )
+            else:
+                ours = student.log_chances.gather(2, teacher.tokens).masked_fill(
+                    teacher.logits <= MASKED, MASKED
+                )
+                ours, theirs, real = _and_the_rest(ours), _and_the_rest(teacher.logits), batch.mask
             ours, theirs = ((each / temperature).log_softmax(-1) for each in (ours, theirs))
             divergence = self._mean((theirs.exp() * (theirs - ours)).sum(-1), real)
         return divergence * temperature**2 if self.settings.times_t_squared else divergence
+
+
+def _and_the_rest(log_chances: Tensor) -> Tensor:
+    rest = (1 - log_chances.exp().sum(-1, keepdim=True)).clamp(min=_LEAST_REST)
+    return torch.cat([log_chances, rest.log()], -1)
 
 
 def fitting_temperature(logits: Tensor, task: Task = ONE_LABEL) -> float:
@@ -64,6 +81,8 @@ def fitting_temperature(logits: Tensor, task: Task = ONE_LABEL) -> float:
 
     `logits` has a row for each text, or for each token.
     """
+    if task.generates:
+        return 1.0
     sample = logits[:5000]
     if task.continuous:
         return float(f"{max(1e-3, _SHARE_OF_SPREAD * sample.var(0, correction=0).sum().sqrt().item()):.2g}")
@@ -88,6 +107,9 @@ class GoldLabels(_OnLogits):
         if self.task.continuous:
             errors = functional.huber_loss(student.logits[:, :1].float(), gold.nan_to_num().float(), "none")
             return self._mean(errors, ~gold.isnan())
+        if self.task.generates:
+            chances = student.log_chances.gather(2, gold.clamp(min=0)[..., None])[..., 0]
+            return self._mean(-chances * (gold != UNLABELLED), batch.mask)
         logits, real = choices(self.task, student.logits, batch.mask)
         gold = gold.nan_to_num(UNLABELLED).long()
         return self._mean(

@@ -88,9 +88,8 @@ class Objective(nn.Module):
         losses = [self.terms[name] for name in names]
         signals = reduce(or_, (loss.student_signals for loss in losses))
         own = self.self_supervised
-        outputs = (
-            None if own.keys() >= {*names} else self.student(batch.ids, batch.mask, signals, batch.segments)
-        )
+        inputs, source = (batch.ids, batch.mask, signals, batch.segments), {"source": batch.source}
+        outputs = None if own.keys() >= {*names} else self.student(*inputs, **source if batch.source else {})
         terms = [
             (own[name].of(self.student, batch) if name in own else loss(outputs, teacher, batch)).float()
             for name, loss in zip(names, losses, strict=True)

@@ -61,6 +61,10 @@ def run_plugins(paths: Iterable[PathName]) -> None:
         runpy.run_path(str(path), run_name=f"decoct_plugin_{path.stem}")
 
 
+def is_built_in(name: str) -> bool:
+    return loss_class(name) in (*_BUILT_IN.values(), *_SELF_SUPERVISED.values())
+
+
 def registered_by_hand(name: str) -> bool:
     """Whether another process would need a plugin to know this loss."""
     return name in _added

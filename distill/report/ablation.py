@@ -12,6 +12,7 @@ from pathlib import Path
 from distill.report.progress import count, duration, size
 from distill.report.result import Result
 from distill.report.spreadsheet import no_formula
+from distill.tasks.metrics import PERPLEXITIES
 from distill.workspace import write_atomically
 
 _HEADER = [
@@ -126,7 +127,9 @@ class Ablation:
             teachers = {(r.teacher_params, r.teacher_score): r for row in rows for r in row.results}
             for r in teachers.values():
                 costs = _costs(r.teacher_params, r.teacher_bytes, r.teacher_flops, r.teacher_p50_ms)
-                cells.append([data, "(teacher)", r.metric, f"{100 * r.teacher_score:.2f}", "", *costs, ""])
+                cells.append(
+                    [data, "(teacher)", r.metric, f"{_scale(r) * r.teacher_score:.2f}", "", *costs, ""]
+                )
         return [[" ".join(cell.split()) for cell in row] for row in cells]
 
 
@@ -136,8 +139,13 @@ def _variant_cells(row: Row) -> list[str]:
     if row.mean is None:
         return [row.data, row.variant, "", "", seeds, *[""] * 5]
     *costs, seconds = (value or 0.0 for value in row.costs().values())
-    score = f"{100 * row.mean:.2f}" + ("" if row.spread is None else f" ± {100 * row.spread:.2f}")
+    scale = _scale(row.results[0])
+    score = f"{scale * row.mean:.2f}" + ("" if row.spread is None else f" ± {scale * row.spread:.2f}")
     return [row.data, row.variant, row.results[0].metric, score, seeds, *_costs(*costs), duration(seconds)]
+
+
+def _scale(result: Result) -> int:
+    return 1 if result.metric in PERPLEXITIES else 100
 
 
 def _costs(params: float, byte_count: float, flops: float, ms: float) -> list[str]:

@@ -39,7 +39,7 @@ def model_card(
         opening(config.task, labels, f"{made} {code(public_name(teacher))}{start}"),
         "\n".join([header, "| --- | ---: | ---: | --- |", *rows]),
         f"{' '.join(footnotes(result))} The CPU: {result.hardware['cpu']}, {result.hardware['cores']} cores.",
-        *usage(config.task),
+        *usage(config),
         *shape(config),
         *data(tables),
         f"It was trained on {result.transfer_rows:,} rows ({result.transfer_tokens:,} tokens), probes and "
@@ -51,7 +51,7 @@ def model_card(
 
 def opening(task: Task, labels: Sequence[str], made: str) -> str:
     pairs = " of pairs" * (task.pairs and not task.per_token)
-    named = not task.continuous and task.name != "question-answering"
+    named = not (task.continuous or task.generates) and task.name != "question-answering"
     listed = f" Its labels are {', '.join(map(code, labels))}." * named
     return f"{RULES[task.name].model.capitalize()}{pairs} that decoct {made}.{listed}"
 
@@ -63,27 +63,32 @@ def data(tables: Sequence[tuple[str, Table]]) -> list[str]:
     return ["## Data", "\n".join(lines)]
 
 
-def usage(task: Task, stock: bool = False) -> list[str]:
+def usage(config: StudentConfig, stock: bool = False) -> list[str]:
     packages = "transformers torch" if stock else "onnxruntime tokenizers"
-    lines = transformers_lines(task) if stock else onnx_lines(task)
+    lines = transformers_lines(config.task) if stock else onnx_lines(config.task, config.max_length)
     return ["## Run it", f"In this folder, after `pip install {packages}`:", f"```python\n{lines}\n```"]
 
 
 def shape(config: StudentConfig) -> list[str]:
-    stack = config.encoder
-    kinds = Counter(mixer.kind for mixer in stack.mixers if mixer.kind != "none")
-    mixers = "".join(f"{number} {kind} and " for kind, number in kinds.items())
+    stacks = []
+    for name, stack in config.stacks.items():
+        kinds = Counter[str](mixer.kind for mixer in stack.mixers if mixer.kind != "none")
+        kinds.update(["cross-attention"] * len(stack.crosses))
+        mixers = "".join(f"{number} {kind} and " for kind, number in kinds.items())
+        where = f" in the {name}" * config.task.generates
+        stacks.append(f"{len(stack.passes)} passes over {mixers}{len(stack.ffns)} feed-forward blocks{where}")
     return [
         "## Shape",
         f"{config.vocab_size:,} tokens of {config.embedding_size} numbers, hidden size {config.hidden_size}, "
-        f"{len(stack.passes)} passes over {mixers}{len(stack.ffns)} feed-forward "
-        f"blocks. {reach(config)}",
+        f"{'; '.join(stacks)}. {reach(config)}",
     ]
 
 
 def reach(config: StudentConfig) -> str:
     if config.task.per_token:
         return f"It reads {config.max_length} tokens at a time, and decoct gives it longer text in windows."
+    if config.task.name == "language-model":
+        return f"It sees {config.max_length} tokens, of the text's end and of its own."
     return f"It reads the first {config.max_length} tokens of a text."
 
 

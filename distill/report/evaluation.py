@@ -7,6 +7,7 @@ from typing import Any
 
 from distill.evaluation import Evaluation
 from distill.report.printable import printable, width
+from distill.report.summary import unended_note
 from distill.tasks.metrics import shown
 
 _ROWS, _MATRIX_LABELS, _CONFUSIONS, _DISAGREEMENTS = 10, 6, 5, 3
@@ -38,6 +39,7 @@ def _headline(result: Evaluation) -> list[str]:
     if result.cut_rows:
         rows = "1 row was" if result.cut_rows == 1 else f"{result.cut_rows:,} rows were"
         lines.append(f"{rows} cut at the model's maximum length.")
+    lines += unended_note(result.unended_rows)
     return lines
 
 

@@ -67,7 +67,7 @@ def export_card(result: Export, model: str, config: StudentConfig, labels: Seque
         f"# {card.code(result.folder.name)}",
         card.opening(config.task, labels, f"{made} from {card.code(card.public_name(teacher))}"),
         " ".join(result.description()),
-        *card.usage(config.task, stock),
+        *card.usage(config, stock),
         *card.shape(config),
         *card.LIMITS,
     ]

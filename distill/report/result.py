@@ -56,6 +56,7 @@ class Result:
     cut_rows: int | None = None
     tfidf_score: float | None = None
     held_out_losses: dict[str, list[float]] = field(default_factory=dict)
+    unended_rows: int | None = None
     # Under `--baseline`. It has a folder of its own, and is not stored in this one.
     baseline: "Result | None" = None
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from compress.task import GENERATIVE
 from distill.report.progress import count, duration, size
 from distill.report.result import Result
-from distill.tasks.metrics import shown
+from distill.tasks.metrics import PERPLEXITIES, shown
 
 
 def table(result: Result) -> list[tuple[str, str, str, str]]:
@@ -13,6 +14,7 @@ def table(result: Result) -> list[tuple[str, str, str, str]]:
     rows = [("", "teacher", "student", "")]
     if r.metric != "agreement":
         kept = f"{r.score / r.teacher_score:.1%} kept" if r.teacher_score > 0 else ""
+        kept = "lower is better" if r.metric in PERPLEXITIES else kept
         rows.append((r.metric, shown(r.metric, r.teacher_score), shown(r.metric, r.score), kept))
     if r.tfidf_score is not None:
         rows.append(
@@ -20,6 +22,8 @@ def table(result: Result) -> list[tuple[str, str, str, str]]:
         )
     if r.baseline is not None:
         gain = f"distilling adds {100 * (r.score - r.baseline.score):+.1f} points"
+        if r.metric in PERPLEXITIES:
+            gain = f"distilling changes it by {r.score / r.baseline.score - 1:+.1%}"
         rows.append(("on labels alone", "", shown(r.metric, r.baseline.score), gain))
     rows += [
         (f"{name} loss", "", f"{after:.3g}", f"on held-out text; {before:.3g} at the start")
@@ -48,8 +52,8 @@ def table(result: Result) -> list[tuple[str, str, str, str]]:
         ),
         (
             "CPU latency",
-            f"{r.teacher_p50_ms:.3g} ms" if r.teacher_p50_ms < 999 else f"{r.teacher_p50_ms:.0f} ms",
-            f"{r.p50_ms:.3g} ms",
+            _milliseconds(r.teacher_p50_ms),
+            _milliseconds(r.p50_ms),
             _ratio(r.teacher_p50_ms, r.p50_ms, "faster", "slower"),
         ),
     ]
@@ -67,6 +71,7 @@ def footnotes(result: Result) -> list[str]:
         f"(95% interval {low} to {high}{in_float}).",
         *tfidf_note(r.tfidf_score, r.score, "student"),
         *cut_note(r.cut_rows, r.scored_on),
+        *unended_note(r.unended_rows),
         *quantisation_note(r.quantisation, r.task),
         *_vocabulary_note(r),
         f"Latency is the median from text to answer, one row, one CPU thread; the teacher runs in torch. "
@@ -84,15 +89,22 @@ def cut_note(rows: int | None, scored_on: str) -> list[str]:
     return [f"{rows:,} {scored_on} rows are longer than the model reads, and were cut."] if rows else []
 
 
+def unended_note(rows: int | None) -> list[str]:
+    some = "1 output" if rows == 1 else f"{rows or 0:,} outputs"
+    return [f"{some} did not end within the limit on new tokens, and stopped there."] if rows else []
+
+
 def quantisation_note(figures: Mapping[str, Any], task: str) -> list[str]:
     if not figures:
         return []
     rows = f"{figures['rows']:,} {'made-up' if figures.get('text') == 'made-up' else 'real'} rows"
+    same = "next token" if task in GENERATIVE else "label"
     moved = {
         "regression": f"scores moved by {figures['drift']:.2%} of their range",
         "embedding": f"a mean cosine of {1 - figures['drift']:.4f}",
     }.get(
-        task, f"the same label on {figures['agreement']:.1%}, and {figures['drift']:.2%} of probability moved"
+        task,
+        f"the same {same} on {figures['agreement']:.1%}, and {figures['drift']:.2%} of probability moved",
     )
     return [f"Against the float model, on {rows}: {moved}. It multiplies in {figures['arithmetic']}."]
 
@@ -115,6 +127,10 @@ def as_text(result: Result) -> str:
     name, teacher, student, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = [f"{a:<{name}}   {b:>{teacher}}   {c:>{student}}   {d}".rstrip() for a, b, c, d in rows]
     return "\n".join([*lines, "", *footnotes(result)])
+
+
+def _milliseconds(taken: float) -> str:
+    return f"{taken:.3g} ms" if taken < 999 else f"{taken:.0f} ms"
 
 
 def _ratio(teacher: float, student: float, better: str, worse: str) -> str:

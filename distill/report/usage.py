@@ -14,6 +14,23 @@ inputs = {{"input_ids": [row.ids], "attention_mask": [row.attention_mask]{segmen
 logits = InferenceSession("model.onnx").run(None, {{k: np.int64(v) for k, v in inputs.items()}})[0][0]
 {answer}"""
 
+_GENERATOR = """\
+import numpy as np
+from onnxruntime import InferenceSession
+from tokenizers import Tokenizer
+
+tokenizer, model = Tokenizer.from_file("tokenizer.json"), InferenceSession("model.onnx")
+text, ids = tokenizer.encode("Your text here").ids, [*map(tokenizer.token_to_id, {opening!r})]
+{given}
+shapes = {{each.name: each.shape[1:] for each in model.get_inputs() if each.name.startswith("past")}}
+past, start = [np.zeros([1, *(n if type(n) is int else 0 for n in s)], "f") for s in shapes.values()], 0
+while len(ids) < {most} and (not start or ids[-1] != tokenizer.token_to_id({end!r})):
+    step = {{"decoder_input_ids": np.int64([ids[start:]]), "start": np.array(start, np.int64)}}
+    logits, *past = model.run(None, source | step | dict(zip(shapes, past)))
+    ids, start = [*ids, int(logits[0, -1].argmax())], len(ids)
+print(tokenizer.decode(ids))"""
+_SOURCE = 'source = {"input_ids": np.int64([text]), "attention_mask": np.int64([[1] * len(text)])}'
+
 _TRANSFORMERS = """\
 import numpy as np
 from transformers import {kind}, AutoTokenizer
@@ -38,7 +55,10 @@ _CLASSES = {
 }
 
 
-def onnx_lines(task: Task) -> str:
+def onnx_lines(task: Task, max_length: int) -> str:
+    if task.generates:
+        given = _SOURCE if task.has_source else "source, ids = {}, ids + text"
+        return _GENERATOR.format(opening=task.opening, end=task.end, given=given, most=max_length)
     segments = ', "token_type_ids": [row.type_ids]' * task.pairs
     answer = _ANSWERS[task.name].format(thresholds='json.load(open("config.json"))["thresholds"]')
     return _ONNX.format(texts=_texts(task), segments=segments, answer=answer)

@@ -9,7 +9,7 @@ from compress import cost
 from compress.budget import Budget
 from compress.errors import DecoctError
 from compress.export.config import bytes_beside_the_graph
-from compress.model.shapes import DEFAULT_PRESETS
+from compress.model.shapes import DEFAULT_PRESETS, family
 from compress.pruning.units import thinned
 from distill.design import Design
 from distill.groundwork import Groundwork
@@ -35,7 +35,9 @@ def trial_recipe(base: Recipe, settings: Mapping[str, Any]) -> Recipe:
     """With a named preset, so that the budget chooses none."""
     named = base.student.checkpoint or base.student.preset
     return with_settings(
-        base, ({} if named else {"student.preset": DEFAULT_PRESETS[base.export.format]}) | dict(settings)
+        base,
+        ({} if named else {"student.preset": DEFAULT_PRESETS[family(base.task, base.export.format)]})
+        | dict(settings),
     )
 
 

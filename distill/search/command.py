@@ -40,6 +40,7 @@ from distill.search.schedule import SHORT_TIME
 from distill.search.settings import DEFAULT_TRIALS, SearchSettings, Sizes
 from distill.search.space import VOCABULARY, Space, preset_points, space_of
 from distill.search.store import Store, open_store
+from distill.tasks.metrics import PERPLEXITIES
 from distill.timing import Stopwatch, fit_latency
 from distill.tracking import Run, track
 from distill.workspace import write_atomically
@@ -77,7 +78,9 @@ class Search:
             recipe = replace(self.recipe, teacher=made.teacher, task=made.task)
             return replace(self, recipe=recipe).run(inputs, folder, clock.started)
         ground = Groundwork.lay(base, inputs, clock)
-        if compares_texts(ground.teacher.task) and not base.student.checkpoint:
+        if (
+            compares_texts(ground.teacher.task) or ground.teacher.task.has_source
+        ) and not base.student.checkpoint:
             note("For this task new students need much text. With little, give a pretrained --student.")
         return self._up_to_its_student(ground)._run(ground, url, folder, clock)
 
@@ -169,6 +172,9 @@ class Search:
     def _base(self, minutes: float | None) -> Recipe:
         """The recipe that each trial changes. Choices rest on the validation rows, so there are never few."""
         recipe = self.recipe
+        if recipe.task == "language-model" and (recipe.metric or PERPLEXITIES[0]).lower() in PERPLEXITIES:
+            # A study's score rises to 1. This one orders models exactly as their perplexity does.
+            recipe = replace(recipe, metric="compression")
         budget = replace(self._sizes.budget(recipe.budget), minutes=minutes)
         return replace(
             recipe, budget=budget, data=replace(recipe.data, val_rows=recipe.data.val_rows or VAL_ROWS)
@@ -251,7 +257,7 @@ def _checked_speed(job: Job, minutes: float | None) -> float:
     ground = job.ground
     if not ground.corpus.val:
         raise DecoctError("A search needs validation rows, and --data has too few to spare. Give --val.")
-    speed = ground.runtime(replace(job.recipe.teacher, runtime="torch")).torch_speed
+    speed = ground.torch_speed(job.recipe.teacher)
     seconds = ground.assessor.unread_tokens(judging=True) / speed
     plan.check_scoring_fits(minutes, seconds, len(ground.corpus.val) + len(ground.corpus.test))
     return speed

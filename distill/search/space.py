@@ -10,7 +10,7 @@ import numpy as np
 
 from compress import cost
 from compress.errors import DecoctError
-from compress.model.shapes import LADDERS, PRESETS, Shape
+from compress.model.shapes import LADDERS, PRESETS, Shape, family
 from distill import plan
 from distill.job import Job
 from distill.recipe import Recipe
@@ -34,7 +34,8 @@ _NOT_SEARCHABLE = ("training.device", "student.checkpoint")
 def space_of(job: Job, search: SearchSettings, sizes: Sizes, fixed: Collection[str]) -> Space:
     """`job` is of the recipe as it stands. The keys that it sets, `fixed`, leave the default space."""
     space = _shape_axes(job, sizes) | _training_axes(job)
-    if job.asked.budget.max_latency or search.objective:
+    # A generator's length limits what it writes too.
+    if (job.asked.budget.max_latency or search.objective) and not job.ground.teacher.task.generates:
         lengths = job.ground.sample.lengths
         longest = job.design.student.config.max_length
         space[LENGTH] = Range(min(max(8, int(np.percentile(lengths, 25))), longest), longest, log=True)
@@ -83,6 +84,7 @@ def preset_points(job: Job, space: Space, sizes: Sizes, count: int) -> list[tupl
             preset = Job.prepare(recipe, job.ground, job.clock, student)
             known = {
                 "prune.keep": recipe.prune.keep or 1.0,
+                "student.decoder_depth": len(preset.design.student.config.decoder.passes),
                 RATE: plan.learning_rate(preset.recipe, preset.design.student),
             }
             values = preset.recipe.to_data()
@@ -102,6 +104,7 @@ def _shape_axes(job: Job, sizes: Sizes) -> Space:
     words = min(vocabulary.largest, high.vocab_size * 3 // 2)
     fewest = max(vocabulary.smallest, min(low.vocab_size, words) // 2)
     assert isinstance(low.ffn_size, int) and isinstance(high.ffn_size, int)
+    decoder: Space = {"student.decoder_depth": Range(1, 2)} if job.ground.teacher.task.has_source else {}
     return {
         VOCABULARY: Range(fewest, words, log=True),
         "student.embedding_size": Range(low.embedding_size, high.embedding_size, log=True),
@@ -112,6 +115,7 @@ def _shape_axes(job: Job, sizes: Sizes) -> Space:
         "student.sharing": ("all", "none") if stock else ("all", "attention", "ffn", "none"),
         "student.groups": Range(1, 2),
         MIXER: _MIXERS,
+        **decoder,
     }
 
 
@@ -125,7 +129,7 @@ def _takes_any_mixer(job: Job, search: SearchSettings) -> bool:
 
 def _ends(job: Job, sizes: Sizes) -> tuple[Shape, Shape]:
     """Half the preset below the range, and the preset above it."""
-    names = LADDERS[job.asked.export.format]
+    names = LADDERS[family(job.asked.task, job.asked.export.format)]
     designer, nano = job.ground.designer, PRESETS[names[0]]
     fitter = designer.fitter(job.asked.budget, job.asked.export.precision)
 

@@ -103,7 +103,9 @@ class TrialRunner:
 
         with self._tracked(trial) as run:
             transfer = job.train(run, None)
-            latency, byte_count = timed or self._timed(job, limit)
+            # A generator's vocabulary is settled as it trains.
+            final = None if ground.teacher.task.generates else timed
+            latency, byte_count = final or self._timed(job, limit)
             if limit and not timed:
                 excess["max_latency"] = math.log(MARGIN * latency.p95_ms / limit)
             student, start = job.design.student, job.recipe.student.checkpoint

@@ -77,7 +77,15 @@ def _sorted_out(
         recipe = cells[place].recipe
         teacher = replace(recipe.teacher, runtime="auto", components=0)
         return repr(
-            (teacher, recipe.task, recipe.metric, recipe.data, recipe.budget.minutes, recipe.training.device)
+            (
+                teacher,
+                recipe.generation,
+                recipe.task,
+                recipe.metric,
+                recipe.data,
+                recipe.budget.minutes,
+                recipe.training.device,
+            )
         )
 
     for _, group in groupby(sorted(range(len(cells)), key=grounds), key=grounds):
@@ -87,7 +95,7 @@ def _sorted_out(
             try:
                 with silence():
                     ground = ground or Groundwork.lay(cell.recipe, _inputs(cell.recipe), clock)
-                    recipe = routed(cell.recipe, ground.teacher)
+                    recipe = routed(cell.recipe, ground.teacher, len(ground.corpus.train))
                     design = Job.prepare(recipe, ground, clock).design
             except DecoctError as error:
                 raise DecoctError(f"In {cell.variant!r} on {cell.data!r}: {error}") from None

@@ -24,6 +24,11 @@ def row_keys(rows: Ragged) -> np.ndarray:
     return np.frombuffer(b"".join(digests), dtype="S16")
 
 
+def places_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Every row of these spans, in order."""
+    return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+
+
 class Store:
     def __init__(self, identity: Mapping[str, object], width: int, dtype: str) -> None:
         self._lease = Lease(identity)
@@ -34,14 +39,18 @@ class Store:
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Where in `values()` each key's rows start; -1 for a key that is not there."""
+        return self.spans(keys)[0]
+
+    def spans(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `find`, and how many rows each key has."""
         with self._lock:
             self._repair()
             entries = np.fromfile(self._index, _ENTRY)
         if not len(entries):
-            return np.full(len(keys), -1)
+            return np.full(len(keys), -1), np.zeros(len(keys), np.int64)
         entries = entries[np.argsort(entries["key"], kind="stable")]
         found = entries[np.searchsorted(entries["key"], keys).clip(max=len(entries) - 1)]
-        return np.where(found["key"] == keys, found["start"], -1)
+        return np.where(found["key"] == keys, found["start"], -1), found["end"] - found["start"]
 
     def values(self) -> np.ndarray:
         """[rows, width], read from disk as it is used."""

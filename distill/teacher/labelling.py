@@ -18,13 +18,13 @@ from distill.data.tokens import Ragged
 from distill.memory import is_out_of_memory
 from distill.report.progress import progress, warn
 from distill.teacher.basis import basis
-from distill.teacher.cache import Store, row_keys
+from distill.teacher.cache import Store, places_of, row_keys
 from distill.teacher.model import Teacher
 from distill.teacher.runtimes import Runtime, RuntimeName, TorchRuntime, open_runtime, runtime_by_rule
 from distill.teacher.zero_shot import HYPOTHESIS
 from distill.threads import side_by_side
 
-_SAVE_EVERY_SECONDS = 5.0
+SAVE_EVERY_SECONDS = 5.0
 _CHECK_TOKENS, _CHECK_ROWS, _TIMED_TOKENS = 1500, 8, 1024
 _SLOW_SECONDS = {"cpu": 3.0, "mps": 30.0, "cuda": 30.0}
 # The share of probability that a fast runtime may move between labels, on average.
@@ -105,13 +105,13 @@ class Labeller:
             starts = self._find(keys)
         logits, *states = (store.values() for store in self._stores)
         by_layer = (dict(zip(self._layers, part, strict=True)) for part in (states, starts[1:]))
-        return Labelled(logits[_places(starts[0], self._counts(rows, 0))], *by_layer)
+        return Labelled(logits[places_of(starts[0], self._counts(rows, 0))], *by_layer)
 
     def stored(self, rows: Ragged) -> dict[str, np.ndarray]:
         """All that is cached of these rows, for another machine's `store`."""
         starts = self._find(row_keys(rows))
         return {
-            str(number): store.values()[_places(starts[number], self._counts(rows, number))]
+            str(number): store.values()[places_of(starts[number], self._counts(rows, number))]
             for number, store in enumerate(self._stores)
         }
 
@@ -146,7 +146,7 @@ class Labeller:
             for batch, signals in side_by_side(read, batches, self.runtime.workers):
                 done.append((batch, signals))
                 advance(int(rows.lengths[batch].sum()))
-                if batch is batches[-1] or time.monotonic() - saved > _SAVE_EVERY_SECONDS:
+                if batch is batches[-1] or time.monotonic() - saved > SAVE_EVERY_SECONDS:
                     self._save(done, keys, lacking)
                     done, saved = [], time.monotonic()
 
@@ -187,10 +187,6 @@ class Labeller:
             parts = [signals[number][lacks[batch]] for batch, signals in done]
             counts = np.concatenate([np.full(len(part), part.shape[1]) for part in parts])
             store.append(keys[rows], counts, np.concatenate([p.reshape(-1, p.shape[2]) for p in parts]))
-
-
-def _places(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Loads a teacher, from the hub, a transformers folder or a decoct folder, behind one interface."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,19 +13,29 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from compress import checkpoints, cost, hub
+from compress import checkpoints, cost, generators, hub, inherit
 from compress.errors import DecoctError
 from compress.export.folder import load_student
 from compress.model.outputs import Dimensions
+from compress.model.steps import TorchSteps
 from compress.model.student import Student
 from compress.paths import expanded
+from compress.prefix import with_prefix
 from compress.runtime.folder import is_model_folder, read_config, shipped_bytes
+from compress.runtime.generator import generator_for
 from compress.runtime.loading import PREDICTORS, load_tokenizer
 from compress.runtime.predictor import Predictor
-from compress.task import ONE_LABEL, Task, TaskName
+from compress.task import GENERATIVE, ONE_LABEL, Task, TaskName
 from compress.vocabulary import plain
 from distill.teacher.adapter import Adapter
-from distill.teacher.kinds import check_task, no_head, teacher_task
+from distill.teacher.kinds import (
+    check_task,
+    generator_task,
+    instruction,
+    no_head,
+    teacher_task,
+    writes_unasked,
+)
 from distill.teacher.mixture import LayerMix, saved_mix
 from distill.teacher.zero_shot import HYPOTHESIS, ZeroShot, check_zero_shot
 
@@ -42,6 +53,8 @@ class Teacher:
     file_bytes: int
     # All that decides the outputs, apart from the weights and the tokenizer.
     architecture: str
+    # A generator's instruction, which its tokenizer puts before each text.
+    prefix: str | None = None
 
     @property
     def dimensions(self) -> Dimensions:
@@ -106,7 +119,11 @@ class Teacher:
 
 
 def load_teacher(
-    name: str, task: TaskName | None = None, labels: Sequence[str] = (), hypothesis: str = HYPOTHESIS
+    name: str,
+    task: TaskName | None = None,
+    labels: Sequence[str] = (),
+    hypothesis: str = HYPOTHESIS,
+    prefix: str | None = None,
 ) -> Teacher:
     """On the CPU, in float32, with dropout off. With `labels`, an NLI model chooses among them."""
     folder = expanded(name)
@@ -118,6 +135,8 @@ def load_teacher(
             raise DecoctError(
                 f"--labels needs an NLI model from transformers, and {name} is a decoct folder."
             )
+        if prefix:
+            raise DecoctError(f"{name} is a decoct folder, which needs no --prefix. Remove it.")
         return Teacher(
             name=name,
             network=student,
@@ -129,13 +148,15 @@ def load_teacher(
             architecture=(
                 repr(student.config) + ("" if own == ONE_LABEL else repr(own))
                 if student.config.is_plain
-                else json.dumps(asdict(student.config))
+                else json.dumps(student.config.description)
             ),
         )
 
     config = hub.open_config(name)
     if labels:
         check_zero_shot(config, labels, hypothesis)
+    if (task := task or writes_unasked(name, prefix, labelled=False)) in GENERATIVE:
+        return open_generator(name, config, task, prefix)[0]
     loaded = hub.open_model(name, config, teacher_task(name, config, task))
     if loaded.missing:
         raise no_head(name, f"its checkpoint lacks {min(loaded.missing)}")
@@ -170,6 +191,21 @@ def load_teacher(
     )
 
 
+def open_generator(
+    name: str, config: Any, task: TaskName, prefix: str | None
+) -> tuple[Teacher, hub.Pretrained]:
+    """In the student class, and as transformers has it."""
+    task = generator_task(name, config, task)
+    prefix = instruction(name, config, task, prefix)
+    loaded = hub.open_model(name, config, task)
+    if loaded.missing:
+        raise DecoctError(f"{name} cannot write: its checkpoint lacks {min(loaded.missing)}.")
+    network = generators.from_transformers(loaded.model, loaded.task, loaded.max_length).requires_grad_(False)
+    tokenizer, shape = with_prefix(loaded.tokenizer, prefix), json.dumps(network.config.description)
+    size = sum(weight.nbytes for weight in network.parameters()) + len(tokenizer.to_str().encode())
+    return Teacher(name, network, tokenizer, (), loaded.max_length, 0, size, shape, prefix), loaded
+
+
 def weights_digest(network: nn.Module, description: str) -> str:
     digest = hashlib.sha256(description.encode())
     for name, tensor in sorted(network.state_dict().items()):
@@ -183,6 +219,11 @@ def torch_predictor(
 ) -> Predictor:
     """Runs `network` in float, on the device where it is now."""
     device, task = next(network.parameters()).device, network.dimensions.task
+    if task.generates:
+        if not isinstance(network.embeddings.tokens, nn.Embedding):
+            # Or every step would generate the whole table.
+            inherit.fold_embeddings(network := copy.deepcopy(network))
+        return generator_for(tokenizer, TorchSteps(network), task)
 
     @torch.no_grad()
     def forward(ids: np.ndarray, segments: np.ndarray | None) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from distill.data.tokens import Ragged
+from distill.generation.scribe import Scribe
 from distill.peers import Peers
 from distill.teacher.labelling import Labelled, Labeller
 
@@ -14,6 +15,12 @@ def label_together(labeller: Labeller, rows: Ragged, title: str, group: Peers) -
     if group.size > 1:
         # Components that were fitted on another machine may differ in sign, and would not mix.
         labeller = labeller.with_basis(load(group.broadcast(save({"basis": labeller.basis})))["basis"])
+    share_out(labeller, rows, title, group)
+    return labeller.label(rows, title)
+
+
+def share_out(labeller: Labeller | Scribe, rows: Ragged, title: str, group: Peers) -> None:
+    if group.size > 1:
         todo = np.flatnonzero(group.any(labeller.missing(rows)))
         shares = [todo[rank :: group.size] for rank in range(group.size)]
         labeller.label(rows.take(shares[group.rank]), title)
@@ -22,10 +29,9 @@ def label_together(labeller: Labeller, rows: Ragged, title: str, group: Peers) -
         lacking = group.any(labeller.missing(rows))
         for source, share in enumerate(shares):
             _send(labeller, rows.take(share[lacking[share]]), source, group)
-    return labeller.label(rows, title)
 
 
-def _send(labeller: Labeller, rows: Ragged, source: int, group: Peers) -> None:
+def _send(labeller: Labeller | Scribe, rows: Ragged, source: int, group: Peers) -> None:
     for part in np.array_split(np.arange(len(rows)), 1 + rows.tokens // _TOKENS_A_MESSAGE):
         if len(part):
             some = rows.take(part)

@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from compress.runtime.loading import load_predictor
+from compress.task import GENERATIVE
 
 # Each task's columns, with MLflow's name for their type. A list in a string is JSON.
-OUTPUTS = {
+OUTPUTS: dict[str, dict[str, str]] = {
     "classification": {"label": "string", "score": "double"},
     "multi-label": {"labels": "string", "scores": "string"},
     "regression": {"score": "double"},
     "tagging": {"entities": "string"},
     "question-answering": {"answer": "string", "score": "double"},
     "embedding": {"embedding": "array"},
+    **{name: {"text": "string"} for name in GENERATIVE},
 }
 
 

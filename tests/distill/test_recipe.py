@@ -90,7 +90,9 @@ def test_a_mistake_is_named_with_its_fix(key, value, words):
 
 def test_a_checkpoints_shape_is_not_silently_kept_against_the_recipe():
     with pytest.raises(DecoctError, match=r"Remove student\.depth"):
-        recipe({"student": {"checkpoint": "owner/model", "depth": 2}})
+        recipe({"task": "tagging", "student": {"checkpoint": "owner/model", "depth": 2}})
+    with pytest.raises(DecoctError, match=r"Remove student\.heads"):
+        recipe({"student": {"checkpoint": "owner/model", "heads": 2}})
 
 
 def test_a_missing_recipe_lists_the_built_in_ones():
