@@ -30,7 +30,7 @@ def measured() -> Iterator[tuple[str, list[Result]]]:
 
 
 def student(cold: Result) -> str:
-    start, mixer = cold["metrics"]["started_from"], cold["recipe"]["student"]["mixer"]
+    start, mixer = cold["metrics"]["started_from"], cold["recipe"]["student"].get("mixer")
     return f"from `{start}`" if start else {"attention": "Transformer", "lstm": "LSTM"}[mixer]
 
 
