@@ -2,10 +2,12 @@
 
 from collections import Counter
 
+from compress.task import GENERATIVE
 from distill.data.columns import (
     DATE_OR_LINK,
     LABEL_NAMES,
     NUMBER,
+    TARGET_NAMES,
     column_of,
     is_text_name,
     known_names,
@@ -27,7 +29,8 @@ def find_header(rows: list[Row], columns: Columns) -> Row | None:
         named = [row for row in starts if is_text_name(row.cells[0], columns)]
         if named:
             return named[-1]
-        return top[0] if name_key(top[0].cells[0]) in LABEL_NAMES[0] else None
+        gold = TARGET_NAMES[0] | LABEL_NAMES[0] if columns.task in GENERATIVE else LABEL_NAMES[0]
+        return top[0] if name_key(top[0].cells[0]) in gold else None
     full = [row for row in top if sum(map(bool, row.cells)) > 1 or len(row.cells) > 1 == row.cells.count("")]
     best = max(top, key=lambda row: (known_names(row.cells, columns), row in full, row.reach))
     if known_names(best.cells, columns) > 1 and not _recurs(best, rows):

@@ -72,6 +72,13 @@ def test_several_references_come_as_numbered_columns_or_as_a_list(tmp_path):
     assert read(path, "summarization") == listed == [(a, b, a) for a, b in PAIRS]
 
 
+def test_targets_alone_are_not_taken_for_sources(tmp_path):
+    (path := tmp_path / "rows.tsv").write_text("\n".join(["target", *(b for _, b in PAIRS)]), "utf-8")
+
+    with pytest.raises(DecoctError, match="the source is in none of column 'target'"):
+        read(path)
+
+
 def test_a_blank_target_is_none_and_a_doubt_is_an_error():
     assert read([*PAIRS, ("No one wrote this one.", "")])[-1] == ("No one wrote this one.",)
     with pytest.raises(DecoctError, match="the target could be any of columns 'de', 'fr'"):
