@@ -355,6 +355,6 @@ def _recipe_and_inputs(arguments: Mapping[str, Any], taught: bool = True) -> tup
     start = student and os.fspath(student)
     composed = partial(compose, arguments["recipe"], start, arguments["settings"] or {})
     recipe = composed(flags)
-    sources: list[Any] = [given.get(role, getattr(recipe.data, role)) for role in roles]
-    task, inputs = read_inputs(recipe, sources, taught)
+    by_role: list[Any] = [given.get(role, getattr(recipe.data, role)) for role in roles]
+    task, inputs = read_inputs(recipe, by_role, taught)
     return composed(flags | {"task": task}) if task else recipe, inputs
