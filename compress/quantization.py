@@ -45,18 +45,15 @@ def quantise_graph(model: onnx.ModelProto, forms: Mapping[str, Form], fused: boo
     graph, rewrite = model.graph, _Rewrite(fused)
     stored, products = matrices(graph), multiplied(graph)
     weights = {name: numpy_helper.to_array(stored[name]) for name, form in forms.items() if form.bits < 32}
-    tables = {node.input[0] for node in graph.node if node.op_type == "Gather"} - {*products.values()}
+    tables = weights.keys() & {node.input[0] for node in graph.node if node.op_type == "Gather"}
+    tables -= {*products.values()}
     # The runtime expands these once, as it loads the graph. Those that no node reads are dropped below.
     for name, weight in weights.items():
         rewrite.store(name, weight, forms[name], name in tables)
     for node in graph.node:
         if (name := products.get(node.output[0], "")) in weights and forms[name].native:
             rewrite.product(node.input[0], name, node.output[0], forms[name].bits)
-        elif (
-            node.op_type == "Gather"
-            and (name := node.input[0]) in tables & weights.keys()
-            and forms[name].bits > 4
-        ):
+        elif node.op_type == "Gather" and (name := node.input[0]) in tables and forms[name].bits > 4:
             # Only the rows looked up are expanded, so a table stays small in memory too.
             rows = rewrite.add("Gather", f"{name}.stored", node.input[1])
             rewrite.expand(rows, name, forms[name].bits, node.output[0])

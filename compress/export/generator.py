@@ -116,9 +116,10 @@ def generator_graph(student: Student) -> onnx.ModelProto:
 def branch(model: onnx.ModelProto) -> None:
     """Moves under an If all that only the first step needs. Weights stay outside, to be expanded once."""
     graph = model.graph
-    nodes = [NodeProto.FromString(node.SerializeToString()) for node in graph.node]
-    if not (forks := [node for node in nodes if node.op_type == _AT_FIRST]):
+    if all(node.op_type != _AT_FIRST for node in graph.node):
         return
+    nodes = [NodeProto.FromString(node.SerializeToString()) for node in graph.node]
+    forks = [node for node in nodes if node.op_type == _AT_FIRST]
     always, varies = {output.name for output in graph.output}, {value.name for value in graph.input}
     for node in reversed(nodes):
         if node.op_type != _AT_FIRST and always.intersection(node.output):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -171,13 +170,9 @@ class LanguageModel(Generator):
         return [len(whole) > len(kept) for whole, kept in pairs]
 
     def _encoded(self, texts: Sequence[Any]) -> list[Any]:
-        return self._whole.encode_batch([self._checked(text) for text in texts], add_special_tokens=False)
-
-    @cached_property
-    def _whole(self) -> Tokenizer:
-        tokenizer = Tokenizer.from_str(self._tokenizer.to_str())
-        tokenizer.no_truncation()
-        return tokenizer
+        return self._untruncated.encode_batch(
+            [self._checked(text) for text in texts], add_special_tokens=False
+        )
 
 
 def generator_for(tokenizer: Tokenizer, network: Steps, task: Task) -> Generator:

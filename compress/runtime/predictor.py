@@ -1,6 +1,7 @@
 """Text in, answer out: what every task shares. Imports numpy and tokenizers; never torch."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -103,6 +104,12 @@ class Predictor:
     def _are_cut(self, texts: Sequence[Any]) -> list[bool]:
         encodings = self._tokenizer.encode_batch_fast([self._checked(text) for text in texts])
         return [bool(encoding.overflowing) for encoding in encodings]
+
+    @cached_property
+    def _untruncated(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self._tokenizer.to_str())
+        tokenizer.no_truncation()
+        return tokenizer
 
     def _is_one(self, texts: object) -> bool:
         return isinstance(texts, str) or (self.task.pairs and is_pair(texts) and isinstance(texts, tuple))

@@ -4,11 +4,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Encoding
 
 from compress.runtime.predictor import Prediction, Predictor, Run, Tokens
 
@@ -56,12 +55,6 @@ class SpanPredictor(Predictor):
         length = self._tokenizer.truncation["max_length"]
         encodings = self._untruncated.encode_batch([self._checked(text) for text in texts])
         return [in_windows(encoding, length, self.task.pairs) for encoding in encodings]
-
-    @cached_property
-    def _untruncated(self) -> Tokenizer:
-        tokenizer = Tokenizer.from_str(self._tokenizer.to_str())
-        tokenizer.no_truncation()
-        return tokenizer
 
 
 def in_windows(encoding: Encoding, length: int, pairs: bool) -> Windows:

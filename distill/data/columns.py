@@ -61,7 +61,9 @@ _KNOWN_NAMES = frozenset().union(*TEXT_NAMES, *LABEL_NAMES, ("id", "idx", "index
 
 # Scripts written without spaces: Thai, Lao, Myanmar, Khmer, kana and Han.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_UNSPACED = re.compile(f"[{UNSPACED}]")
+UNSPACED_LETTER = re.compile(f"[{UNSPACED}]")
+# In those scripts, each character is one.
+WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?%?", re.IGNORECASE)
 DATE_OR_LINK = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T][\d:.+Z APM-]+)?|https?://\S+|\S+@\S+\.\w+")
 _CODE = re.compile(r"[a-zA-Z_#.:/-]*\d[a-zA-Z\d_.:/-]*")
@@ -157,7 +159,7 @@ def _asked(*names: str | None) -> set[str]:
 
 
 def word_count(text: str) -> float:
-    return max(len(text.split()), len(_UNSPACED.findall(text)) / 2)
+    return max(len(text.split()), len(UNSPACED_LETTER.findall(text)) / 2)
 
 
 def column_of(rows: list[Row], index: int, name: str = "") -> Column:

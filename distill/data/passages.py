@@ -8,6 +8,7 @@ from itertools import pairwise
 from tokenizers import Tokenizer
 
 from compress.task import Input, sides
+from compress.vocabulary import plain
 
 # A full stop after an initial or a short title ends no sentence.
 _SENTENCE_END = re.compile(
@@ -23,8 +24,7 @@ def sentences(text: str) -> list[str]:
 
 def in_pieces(texts: Sequence[Input], tokenizer: Tokenizer) -> list[str]:
     """All of the text, in pieces that `tokenizer` does not cut short."""
-    whole, most = Tokenizer.from_str(tokenizer.to_str()), tokenizer.truncation["max_length"] - 2
-    whole.no_truncation()
+    whole, most = plain(tokenizer), tokenizer.truncation["max_length"] - 2
     return [s[start:end] for text in texts for s in sides(text) for start, end in pieces(s, whole, most)]
 
 

@@ -62,8 +62,7 @@ class Ragged:
 
     def take(self, rows: np.ndarray) -> "Ragged":
         lengths = self.lengths[rows]
-        shifts = np.repeat(self.bounds[rows] - (lengths.cumsum() - lengths), lengths)
-        places = shifts + np.arange(len(shifts))
+        places = places_of(self.bounds[rows], lengths)
         return Ragged(self.values[places], lengths, None if self.segments is None else self.segments[places])
 
     def padded(self, rows: np.ndarray, fill: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -81,6 +80,11 @@ class Ragged:
     def segment_rows(self) -> "Ragged":
         assert self.segments is not None
         return Ragged(self.segments, self.lengths)
+
+
+def places_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Every place in these spans, in order."""
+    return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 
 
 def encode(tokenizer: Tokenizer, texts: Sequence[Input]) -> Ragged:

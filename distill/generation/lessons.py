@@ -13,10 +13,9 @@ from compress.model.mixers import MASKED
 from compress.model.outputs import Outputs, Signals
 from distill.data.batches import Batch, Batches, batch_inputs, sent
 from distill.data.labels import UNLABELLED
-from distill.data.tokens import Ragged, encode
+from distill.data.tokens import Ragged, encode, places_of
 from distill.generation.script import Script
 from distill.report.progress import note
-from distill.teacher.cache import places_of
 
 
 class WritingLessons:

@@ -6,6 +6,7 @@ A record has a row for each token: its id, its log probability, and the likelies
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,9 +15,9 @@ from compress.errors import DecoctError
 from compress.runtime.generator import SCORED_TOKENS, Generator
 from compress.runtime.predictor import Tokens
 from distill.data.batches import Batches, batch_inputs, sent
-from distill.data.tokens import Ragged
+from distill.data.tokens import Ragged, places_of
 from distill.report.progress import progress
-from distill.teacher.cache import Store, places_of, row_keys
+from distill.teacher.cache import Store, row_keys
 from distill.teacher.labelling import SAVE_EVERY_SECONDS
 from distill.teacher.model import Teacher
 
@@ -57,20 +58,17 @@ class Scribe:
         self._has_source, self.top_k = teacher.task.has_source, min(top_k, len(teacher.table))
         identity = {"teacher": teacher.digest, "device": device.type, "most": generator.limits.most}
         self._store = Store(identity | {"signal": f"top {self.top_k} tokens"}, 2 + 2 * self.top_k, "<f4")
-        self._pace: Pace | None = None
 
-    @property
+    @cached_property
     def pace(self) -> Pace:
-        if self._pace is None:
-            most = _TIMED_TOKENS if self._has_source else SCORED_TOKENS
-            rows = np.arange(max(1, min(_TIMED_ROWS, self._sample.prefix_within(most))))
-            self._network.to(self._device)
-            started, ids = time.perf_counter(), self._sample.take(rows)
-            jobs = [rows] if self._has_source else np.split(rows, len(rows))
-            found = [self._write(ids, n) if self._has_source else self._follow(None, ids, n) for n in jobs]
-            written = sum(len(record) for batch in found for record in batch)
-            self._pace = Pace((time.perf_counter() - started) / ids.tokens, written / ids.tokens)
-        return self._pace
+        most = _TIMED_TOKENS if self._has_source else SCORED_TOKENS
+        rows = np.arange(max(1, min(_TIMED_ROWS, self._sample.prefix_within(most))))
+        self._network.to(self._device)
+        started, ids = time.perf_counter(), self._sample.take(rows)
+        jobs = [rows] if self._has_source else np.split(rows, len(rows))
+        found = [self._write(ids, n) if self._has_source else self._follow(None, ids, n) for n in jobs]
+        written = sum(len(record) for batch in found for record in batch)
+        return Pace((time.perf_counter() - started) / ids.tokens, written / ids.tokens)
 
     def missing(self, rows: Ragged) -> np.ndarray:
         return self._store.find(row_keys(rows)) < 0
@@ -125,16 +123,15 @@ class Scribe:
         if len(todo := todo[np.unique(keys[todo], return_index=True)[1]]):
             self._network.to(self._device)
             jobs = [todo[batch] for batch in batches(lengths[todo])]
+            # Mixed lengths keep the time left steady.
+            jobs = [jobs[place] for place in np.random.default_rng(0).permutation(len(jobs))]
             rows, records, saved = list[int](), list[np.ndarray](), time.monotonic()
             with progress(title, int(lengths[todo].sum())) as advance:
-                # Mixed lengths keep the time left steady.
-                for left, place in zip(
-                    reversed(range(len(jobs))), np.random.default_rng(0).permutation(len(jobs)), strict=True
-                ):
-                    rows += jobs[place].tolist()
-                    records += work(jobs[place])
-                    advance(int(lengths[jobs[place]].sum()))
-                    if not left or time.monotonic() - saved > SAVE_EVERY_SECONDS:
+                for job in jobs:
+                    rows += job.tolist()
+                    records += work(job)
+                    advance(int(lengths[job].sum()))
+                    if job is jobs[-1] or time.monotonic() - saved > SAVE_EVERY_SECONDS:
                         self._store.append(
                             keys[rows], np.array([*map(len, records)]), np.concatenate(records)
                         )

@@ -12,6 +12,7 @@ from pathlib import Path
 from distill.report.progress import count, duration, size
 from distill.report.result import Result
 from distill.report.spreadsheet import no_formula
+from distill.report.summary import latency_cell
 from distill.tasks.metrics import PERPLEXITIES
 from distill.workspace import write_atomically
 
@@ -149,4 +150,4 @@ def _scale(result: Result) -> int:
 
 
 def _costs(params: float, byte_count: float, flops: float, ms: float) -> list[str]:
-    return [count(params), size(byte_count), count(flops), f"{ms:.3g} ms" if ms < 999 else f"{ms:.0f} ms"]
+    return [count(params), size(byte_count), count(flops), latency_cell(ms)]

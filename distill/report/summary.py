@@ -52,8 +52,8 @@ def table(result: Result) -> list[tuple[str, str, str, str]]:
         ),
         (
             "CPU latency",
-            _milliseconds(r.teacher_p50_ms),
-            _milliseconds(r.p50_ms),
+            latency_cell(r.teacher_p50_ms),
+            latency_cell(r.p50_ms),
             _ratio(r.teacher_p50_ms, r.p50_ms, "faster", "slower"),
         ),
     ]
@@ -129,7 +129,7 @@ def as_text(result: Result) -> str:
     return "\n".join([*lines, "", *footnotes(result)])
 
 
-def _milliseconds(taken: float) -> str:
+def latency_cell(taken: float) -> str:
     return f"{taken:.3g} ms" if taken < 999 else f"{taken:.0f} ms"
 
 

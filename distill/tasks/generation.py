@@ -14,7 +14,7 @@ from compress.errors import DecoctError
 from compress.runtime.generator import LanguageModel, Reading
 from compress.runtime.predictor import Prediction, Predictor, Run, Tokens
 from compress.task import Input
-from distill.data.columns import UNSPACED
+from distill.data.columns import UNSPACED_LETTER, WORD
 from distill.data.examples import Example
 from distill.data.passages import in_pieces
 from distill.data.rows import Rows, objects
@@ -23,8 +23,7 @@ from distill.tasks.base import Rules
 from distill.tasks.metrics import Metric
 
 _ROUGES = ("rougeL", "rouge1", "rouge2")
-_UNSPACED, _NOT_LATIN = re.compile(f"[{UNSPACED}]"), re.compile(r"[^\W\0-\u024f]")
-_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_NOT_LATIN = re.compile(r"[^\W\0-\u024f]")
 
 
 class _Writing(Rules):
@@ -53,7 +52,7 @@ class Translation(_Writing):
     def compare(self, decisions: np.ndarray, gold: np.ndarray) -> np.ndarray:
         """Matches and totals of runs of one to four words, the text's length, and the nearest reference's."""
         counter = _library("sacrebleu").BLEU(
-            tokenize="char" if _mostly(_UNSPACED, gold) else None, effective_order=True
+            tokenize="char" if _mostly(UNSPACED_LETTER, gold) else None, effective_order=True
         )
         rows = (counter.sentence_score(ours, theirs) for (ours,), theirs in zip(decisions, gold, strict=True))
         return np.array([[*row.counts, *row.totals, row.sys_len, row.ref_len] for row in rows])
@@ -111,7 +110,7 @@ class LanguageModelling(Rules):
         """Surprise; words, tokens and bytes; hits and tries, at the text or at another model's guesses."""
         found = []
         for ours, theirs in zip(decisions, gold, strict=True):
-            sizes = len(_WORD.findall(ours.text)), ours.tokens, len(ours.text.encode(errors="replace"))
+            sizes = len(WORD.findall(ours.text)), ours.tokens, len(ours.text.encode(errors="replace"))
             alike = theirs and (len(ours.guesses.items() & theirs.guesses.items()), len(theirs.guesses))
             found.append((ours.surprise, *sizes, *(alike or (ours.right, ours.tokens))))
         return np.array(found, np.float64)
@@ -124,7 +123,7 @@ class LanguageModelling(Rules):
 
 class _AnyScript:
     def tokenize(self, text: str) -> list[str]:
-        words = (re.sub(r"^\W+|[.,:;!?\"')»”。，、]+$", "", word) for word in _WORD.findall(text.casefold()))
+        words = (re.sub(r"^\W+|[.,:;!?\"')»”。，、]+$", "", word) for word in WORD.findall(text.casefold()))
         return list(filter(None, words))
 
 

@@ -13,7 +13,7 @@ from compress.runtime.predictor import Prediction, Predictor
 from compress.task import Input, sides
 from compress.vocabulary import plain
 from distill.data.asking import is_worth_asking_about, question_about
-from distill.data.columns import UNSPACED
+from distill.data.columns import WORD
 from distill.data.examples import Answer, Example
 from distill.data.labels import UNLABELLED
 from distill.data.passages import pieces
@@ -23,7 +23,6 @@ from distill.tasks.metrics import Metric
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation + "，。、；：？！“”‘’《》（）")
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
-_TOKEN = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 
 class Questions(Rules):
@@ -99,7 +98,7 @@ def _with_a_question(passage: str) -> tuple[str, str]:
 
 def _tokens(answer: str) -> list[str]:
     """In a script without spaces, each character is one."""
-    return _TOKEN.findall(_ARTICLES.sub(" ", answer.lower().translate(_PUNCTUATION)))
+    return WORD.findall(_ARTICLES.sub(" ", answer.lower().translate(_PUNCTUATION)))
 
 
 def _overlap(ours: list[str], theirs: list[str]) -> float:

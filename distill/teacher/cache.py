@@ -24,11 +24,6 @@ def row_keys(rows: Ragged) -> np.ndarray:
     return np.frombuffer(b"".join(digests), dtype="S16")
 
 
-def places_of(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Every row of these spans, in order."""
-    return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
-
-
 class Store:
     def __init__(self, identity: Mapping[str, object], width: int, dtype: str) -> None:
         self._lease = Lease(identity)

@@ -44,12 +44,6 @@ def reading_for(
 
 def teacher_task(name: str, config: Any, asked: TaskName | None) -> TaskName:
     own = hub.own_task(name, config)
-    if (
-        asked in GENERATIVE
-        or own in GENERATIVE
-        or (not own and not asked and generators.can_generate(config))
-    ):
-        return generator_task(name, config, asked)
     if own is None and asked != "embedding":
         raise no_head(name, f"it is a {config.architectures[0]}")
     if own == "regression" and config.num_labels > 1:

@@ -14,11 +14,11 @@ from compress.errors import DecoctError
 from compress.model.choices import differences
 from compress.runtime.predictor import Tokens, equal_length_batches
 from compress.settings import Count, Size
-from distill.data.tokens import Ragged
+from distill.data.tokens import Ragged, places_of
 from distill.memory import is_out_of_memory
 from distill.report.progress import progress, warn
 from distill.teacher.basis import basis
-from distill.teacher.cache import Store, places_of, row_keys
+from distill.teacher.cache import Store, row_keys
 from distill.teacher.model import Teacher
 from distill.teacher.runtimes import Runtime, RuntimeName, TorchRuntime, open_runtime, runtime_by_rule
 from distill.teacher.zero_shot import HYPOTHESIS
