@@ -26,6 +26,7 @@ _BUDGETS = {
 RUNS = {
     **_BUDGETS,
     **{f"{name}-lstm": f"{flags} --set student.mixer=lstm" for name, flags in _BUDGETS.items()},
+    "13M-pruned": "--max-params 13M --minutes 50",
     "13M": "--max-params 13M --student albert/albert-base-v2 --minutes 50",
 }
 
@@ -42,7 +43,8 @@ def measure(name: str, seed: int, shop: Workshop, results: Path) -> dict[str, An
     else:
         shutil.rmtree(home, ignore_errors=True)
         command = [TEACHER, *shop.flags("sst2"), *RUNS[name].split()]
-    spent = timed(["distill", *command, "--out", out, "--overwrite"], home)
+    verb = "prune" if name.endswith("pruned") else "distill"
+    spent = timed([verb, *command, "--out", out, "--overwrite"], home)
     shape, about = read_shape(out), {"flags": RUNS[name], "threads": torch.get_num_threads()}
     return about | {"table_params": shape.vocab_size * shape.embedding_size} | spent | figures(out, shop.work)
 
@@ -55,7 +57,7 @@ def main() -> None:
 
     shop = Workshop(options.data, options.work)
     for name in options.runs:
-        for seed in (seed for seed in options.seeds if name != "13M" or not seed):
+        for seed in (seed for seed in options.seeds if not (seed and name.startswith("13M"))):
             run = partial(measure, name, seed, shop, options.results)
             once(options.results / f"{name}-seed{seed}.json", shop.work, run)
 

@@ -19,6 +19,7 @@ from transformers import (
 )
 
 from distill.devices import multiplies_in_bf16
+from distill.teacher.mixture import features_of, saved_mix
 from experiments.peers.contest import Contest, Made, in_int8
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -26,10 +27,25 @@ BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 _RATE, _BATCH_ROWS, _EPOCHS, _LEAST_STEPS, _WARMUP = 3e-4, 32, 4, 6000, 0.05
 _TEMPERATURE, _SOFT_SHARE = 2.0, 0.5
 _LOOKS = 60
+_INPUTS = ("input_ids", "attention_mask")
 
 
 class _Over(Exception):
     """Ends a library's loop, which was told of no end."""
+
+
+def _teacher(name: str) -> Any:
+    """Where it has a head on a mix of its layers, that head gives its logits, as it does for decoct."""
+    kind = torch.bfloat16 if multiplies_in_bf16(torch.device("cpu")) else torch.float32
+    model = AutoModelForSequenceClassification.from_pretrained(name, dtype=kind)
+    if mix := saved_mix(name, model.config):
+
+        def mixed(_: Any, __: Any, inputs: dict[str, Any], outputs: Any) -> None:
+            outputs.logits = mix.eval()(features_of(outputs.hidden_states, inputs["attention_mask"]))
+
+        model.config.output_hidden_states = True
+        model.register_forward_hook(mixed, with_kwargs=True)
+    return model
 
 
 class _Course:
@@ -43,8 +59,7 @@ class _Course:
         )
         self.teacher = None
         if taught:
-            kind = torch.bfloat16 if multiplies_in_bf16(torch.device("cpu")) else torch.float32
-            self.teacher = AutoModelForSequenceClassification.from_pretrained(contest.teacher, dtype=kind)
+            self.teacher = _teacher(contest.teacher)
         self.steps, self._looks = 0, 0
         self._all_steps = max(_LEAST_STEPS, _EPOCHS * len(contest.train.texts) // _BATCH_ROWS)
         self.optimiser = torch.optim.AdamW(self.student.parameters(), _RATE, fused=True)
@@ -98,7 +113,7 @@ def _by_trainer(course: _Course) -> Made:
             if course.teacher is None:
                 return ours.loss
             with torch.no_grad():
-                theirs = course.teacher(inputs["input_ids"], inputs["attention_mask"]).logits.float()
+                theirs = course.teacher(**{key: inputs[key] for key in _INPUTS}).logits.float()
             soft = functional.kl_div(
                 (ours.logits / _TEMPERATURE).log_softmax(1),
                 (theirs / _TEMPERATURE).softmax(1),
@@ -150,7 +165,7 @@ def textbrewer(contest: Contest) -> Made:
     with distiller, suppress(_Over):
         distiller.train(
             course.optimiser,
-            ({key: batch[key] for key in ("input_ids", "attention_mask")} for batch in course),
+            ({key: batch[key] for key in _INPUTS} for batch in course),
             num_steps=10**9,
             scheduler_class=torch.optim.lr_scheduler.LambdaLR,
             scheduler_args={"lr_lambda": course.rate},
