@@ -11,7 +11,7 @@ from compress.errors import DecoctError
 from compress.export.config import config_json
 from compress.model.config import StudentConfig
 from compress.settings import Positive, Size
-from compress.vocabulary import Vocabulary
+from compress.vocabulary.trimming import Vocabulary
 
 _COUNTS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 _BYTES = {"": 1, "b": 1, "k": 10**3, "m": 10**6, "g": 10**9, "kb": 10**3, "mb": 10**6, "gb": 10**9}

@@ -31,3 +31,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def is_full(error: OSError) -> bool:
     """Whether the disk, a quota or the file system's largest file stopped a write."""
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)

@@ -13,10 +13,10 @@ from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.predictor import whole
 from compress.task import Input
-from distill.bench.attach import attach_file
-from distill.bench.measure import measure
-from distill.data.examples import Columns, Source, joined_names
-from distill.data.readers import as_sources, stream_examples
+from distill.commands.bench.attach import attach_file
+from distill.commands.bench.measure import measure
+from distill.readers.examples import Columns, Source, joined_names
+from distill.readers.sources import as_sources, stream_examples
 
 _BATCHES, _LENGTH = (1, 16), 32
 _READ_ROWS, _KEPT_ROWS = 50_000, 1024

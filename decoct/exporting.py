@@ -10,11 +10,11 @@ from compress.paths import PathName, expanded
 from compress.runtime.folder import FILES, STOCK_FILES
 from compress.task import task_name
 from decoct.training import Sources
-from distill.data.examples import Columns, joined_names
-from distill.data.readers import as_sources
+from distill.host.workspace import Workspace
+from distill.readers.examples import Columns, joined_names
+from distill.readers.sources import as_sources
 from distill.report.export import Export
 from distill.report.origin import saved_section
-from distill.workspace import Workspace
 
 
 def export(
@@ -45,8 +45,8 @@ def export(
     from compress.budget import parse_bytes
     from compress.export.settings import ExportSettings
     from compress.settings import parse
-    from distill.exporting import Model, export_model, fitted
-    from distill.generation.settings import TOLERANCE
+    from distill.commands.export import Model, export_model, fitted
+    from distill.recipe.generation import TOLERANCE
 
     if other := [key for key in settings or {} if not key.startswith("export.")]:
         raise DecoctError(f"decoct export takes only the keys of `export`, and not {other[0]!r}.")

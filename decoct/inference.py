@@ -14,14 +14,15 @@ from compress.runtime.generator import Generator
 from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Prediction, Predictor
 from compress.task import task_name
-from distill.answering import Answering
-from distill.data.delimited import FORMATS
-from distill.data.examples import Columns, Source, joined_names
-from distill.data.readers import Table, as_sources, open_sheet, read_examples
-from distill.evaluation import Evaluation, columns_for, evaluated, without_row_text
-from distill.prediction_files import check_out, is_spreadsheet, save_lines, save_table
+from distill.commands.evaluate import columns_for, evaluated, without_row_text
+from distill.commands.predict.answering import Answering
+from distill.commands.predict.files import check_out, is_spreadsheet, save_lines, save_table
+from distill.host.progress import note
+from distill.readers.delimited import FORMATS
+from distill.readers.examples import Columns, Source, joined_names
+from distill.readers.sources import Table, as_sources, open_sheet, read_examples
+from distill.report.evaluation import Evaluation
 from distill.report.origin import saved_recipe, saved_section
-from distill.report.progress import note
 from distill.report.study import STUDY, Study
 from distill.tasks import RULES
 

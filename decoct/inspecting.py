@@ -10,8 +10,8 @@ from compress.paths import PathName, expanded
 from compress.runtime.predictor import is_pair, whole
 from compress.task import Input, sides
 from decoct.inference import check_finished
+from distill.host.progress import note, warn
 from distill.report.origin import teacher_of
-from distill.report.progress import note, warn
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 # With more, a teacher's 144 heads could not be read on one sheet.
@@ -42,7 +42,7 @@ def inspect(
     for each in filter(None, (model, teacher)):
         check_finished(each)
 
-    from distill import inspection
+    from distill.commands import inspect as inspection
     from distill.report.attention import Heads, picture
     from distill.report.card import public_name
 

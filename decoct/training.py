@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.folder import STOCK_FILES
-from distill.collection import Collection
-from distill.data.examples import Source, joined_names
-from distill.data.readers import as_sources
+from distill.host.collection import Collection
+from distill.host.workspace import Workspace
+from distill.readers.examples import Source, joined_names
+from distill.readers.sources import as_sources
 from distill.report.ablation import Ablation
 from distill.report.finetuned import Finetuned
 from distill.report.result import Result
 from distill.report.study import Study
-from distill.workspace import Workspace
 
 if TYPE_CHECKING:
-    from distill.data.corpus import Inputs
-    from distill.recipe import Recipe
+    from distill.recipe.schema import Recipe
+    from distill.transfer.corpus import Inputs
 
 Sources = Source | Sequence[Source] | None
 
@@ -99,7 +99,7 @@ def distill(
     workspace = Workspace(out, overwrite)
     beside = Workspace(f"{workspace.out}-baseline", overwrite) if baseline else None
 
-    from distill.pipeline import distil
+    from distill.commands.distill import distil
 
     return distil(*_recipe_and_inputs(arguments), workspace, started, beside)
 
@@ -138,7 +138,7 @@ def finetune(
         raise DecoctError('Name the folder to write the teacher in, as in out="teacher".')
     workspace = Workspace(out, overwrite, STOCK_FILES)
 
-    from distill.finetune import command
+    from distill.commands.finetune import command
 
     others = {"teacher": base, "student": None, "ignore_labels": False}
     return command.finetune(*_recipe_and_inputs(arguments | others, taught=False), workspace, started)
@@ -172,7 +172,7 @@ def pretrain(
     arguments = dict(locals())
     if out is None:
         raise DecoctError('Name the folder to write the model in, as in out="general".')
-    from distill.recipe_sources import pretraining_recipe
+    from distill.recipe.sources import pretraining_recipe
 
     arguments["recipe"] = pretraining_recipe(recipe)
     return distill(**arguments)
@@ -225,8 +225,8 @@ def prune(
     for source in filter(None, (model, teacher)):
         workspace.check_apart_from(source)
 
-    from distill.pipeline import distil
-    from distill.pruning.command import pruning_recipe
+    from distill.commands.distill import distil
+    from distill.commands.prune import pruning_recipe
 
     values = pruning_recipe(os.fspath(model), recipe, has_teacher=teacher is not None)
     checked, inputs = _recipe_and_inputs(arguments | {"student": None, "recipe": values})
@@ -284,9 +284,9 @@ def search(
         raise DecoctError(f"--workers must be 1 or more, not {workers}.")
     folder = Collection(out, "study", _STUDY_FILES + _STUDY_PLOTS, overwrite)
 
+    from distill.commands.search.command import Search
+    from distill.commands.search.sources import split_search
     from distill.losses.registry import run_plugins
-    from distill.search.command import Search
-    from distill.search.sources import split_search
 
     run_plugins(plugins)
     flags = {"min_params": min_params, "min_size": min_size, "objective": objective, "trials": trials}
@@ -313,9 +313,9 @@ def sweep(
     """
     folder = Collection(out, "sweep", (), overwrite=False)
 
-    from distill.recipe_sources import typed
-    from distill.sweep.cells import read_cells
-    from distill.sweep.command import run_sweep
+    from distill.commands.sweep.cells import read_cells
+    from distill.commands.sweep.command import run_sweep
+    from distill.recipe.sources import typed
 
     flags = {"training.device": device, "tracking.experiment": experiment}
     changes = {key: typed(key, value) for key, value in (settings or {}).items()}
@@ -326,15 +326,15 @@ def sweep(
 
 def ui(port: int = 5000) -> None:
     """Serves MLflow's dashboard of every run on 127.0.0.1, until interrupted."""
-    from distill.dashboard import serve
+    from distill.tracking.dashboard import serve
 
     serve(port)
 
 
 def _recipe_and_inputs(arguments: Mapping[str, Any], taught: bool = True) -> tuple["Recipe", "Inputs"]:
     """From the arguments that the commands that train share. If `taught`, the teacher says what to read."""
-    from distill.reading import read_inputs
-    from distill.recipe_sources import compose, lasting
+    from distill.recipe.reading import read_inputs
+    from distill.recipe.sources import compose, lasting
 
     teacher, student = arguments["teacher"], arguments["student"]
     flags = {key: arguments.get(name) for name, key in _KEYS.items()}

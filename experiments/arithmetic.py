@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from compress import cost
+from compress.bench.hardware import hardware
+from compress.bench.latency import compare
 from compress.export.graph import Graphs
-from compress.hardware import hardware
-from compress.latency import compare
 from compress.model.shapes import PRESETS
 from compress.model.student import Student
 from compress.quantization import Form

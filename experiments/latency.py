@@ -15,7 +15,7 @@ from typing import Any
 
 import decoct
 from compress.bench.devices import gpu_number
-from distill.bench.table import as_text
+from distill.commands.bench.table import as_text
 from experiments.commands import RESULTS, TEACHER
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "reviews.csv"

@@ -19,8 +19,8 @@ import numpy as np
 import torch
 
 from compress import cost
+from compress.bench.hardware import hardware
 from compress.export.student import student_graph
-from compress.hardware import hardware
 from compress.model.config import MixerKind, StudentConfig
 from compress.model.outputs import Outputs, Signals
 from compress.model.shapes import PRESETS, Shape
@@ -30,7 +30,7 @@ from distill.data.batches import Batch, Batches, gold_batch
 from distill.data.tokens import Ragged
 from distill.losses.base import Loss
 from distill.losses.objective import Objective
-from distill.trainer import Stage, Trainer, TrainingSettings
+from distill.training.trainer import Stage, Trainer, TrainingSettings
 from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
 
 KINDS: tuple[MixerKind, ...] = get_args(MixerKind)

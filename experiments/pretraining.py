@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import decoct
-from compress.hardware import hardware
-from distill.recipe_sources import read_recipe
+from compress.bench.hardware import hardware
+from distill.recipe.sources import read_recipe
 from experiments.commands import MINILM, data_parser, once
 
 RUNS = ("general", "cbow", "window-lm", "elmo", "gpt", "bert", "roberta", "albert-pretraining", "electra")

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import decoct
-from compress.hardware import hardware
+from compress.bench.hardware import hardware
 from experiments.commands import RESULTS, once, sst2_parser
 
 BASE = "google/bert_uncased_L-2_H-128_A-2"

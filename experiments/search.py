@@ -19,17 +19,17 @@ from typing import Any
 import numpy as np
 
 from compress.runtime.loading import load_predictor
-from distill.data.corpus import VAL_ROWS, Inputs
-from distill.groundwork import Groundwork
-from distill.job import Job
-from distill.plan import Clock
-from distill.recipe import Recipe
-from distill.recipe_sources import compose
+from distill.commands.search.candidate import trial_recipe
+from distill.commands.search.judge import Judge
+from distill.host.workspace import Workspace
+from distill.jobs.groundwork import Groundwork
+from distill.jobs.job import Job
+from distill.jobs.plan import Clock
+from distill.recipe.schema import Recipe
+from distill.recipe.sources import compose
 from distill.report.study import Entry, Study
-from distill.search.candidate import trial_recipe
-from distill.search.judge import Judge
 from distill.tracking import Run
-from distill.workspace import Workspace
+from distill.transfer.corpus import VAL_ROWS, Inputs
 from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
 
 FLAGS = ["--min-params", "150k", "--max-params", "2M", "--trials", "24", "--workers", "2", "--device", "cpu"]

@@ -19,16 +19,16 @@ from onnx import TensorProto, helper, numpy_helper
 
 import decoct
 from compress import cost
-from compress.hardware import hardware
+from compress.bench.hardware import hardware
 from compress.model.shapes import PRESETS
 from compress.runtime.session import open_session
 from distill.data.tokens import encode
-from distill.devices import trains_in_bf16
-from distill.report.progress import silence
+from distill.host.devices import trains_in_bf16
+from distill.host.progress import silence
+from distill.host.threads import side_by_side
 from distill.teacher.labelling import Labeller
 from distill.teacher.model import load_teacher
 from distill.teacher.runtimes import OnnxRuntime
-from distill.threads import side_by_side
 from experiments.commands import TEACHER, data_parser, once, versions
 from experiments.mixers import Agreement, trainer_of
 from experiments.speed_ups import speed_ups

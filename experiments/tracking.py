@@ -24,7 +24,7 @@ import psutil
 
 import decoct
 from distill.tracking import Run, TrackingSettings, opening, track, tracking_uri
-from distill.trainer import Trainer
+from distill.training.trainer import Trainer
 from experiments.commands import RESULTS, TEACHER, sst2_parser
 
 EXPERIMENT = "tracking-cost"

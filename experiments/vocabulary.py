@@ -18,9 +18,9 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import decoct
-from compress.coverage import coverage
-from compress.languages import balanced_counts
-from compress.vocabulary import Vocabulary, plain
+from compress.vocabulary.coverage import coverage
+from compress.vocabulary.languages import balanced_counts
+from compress.vocabulary.trimming import Vocabulary, plain
 from distill.data.tokens import encode
 from experiments.commands import RESULTS
 

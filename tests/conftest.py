@@ -4,7 +4,7 @@ import os
 import pytest
 import torch
 
-from distill.garbage import collect_seldom
+from distill.host.garbage import collect_seldom
 from tests import toys
 
 # Tiny models gain nothing from a second thread, and on a busy machine they lose many times over.
@@ -49,10 +49,10 @@ def files(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ground(teacher_folder, files):
     """The toy teacher and data, laid out for any student."""
-    from distill.data.corpus import Inputs
-    from distill.groundwork import Groundwork
-    from distill.plan import Clock
-    from distill.recipe_sources import compose
+    from distill.jobs.groundwork import Groundwork
+    from distill.jobs.plan import Clock
+    from distill.recipe.sources import compose
+    from distill.transfer.corpus import Inputs
 
     recipe = compose(None, None, {"teacher.name": teacher_folder, "training.device": "cpu"}, {})
     return Groundwork.lay(recipe, Inputs.read(recipe.data, [files / "train.csv"], [], []), Clock(0))

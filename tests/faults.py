@@ -8,8 +8,8 @@ import sys
 
 import decoct
 from compress.paths import is_full
-from distill import pipeline, trainer  # noqa: F401 - loaded once, by the server that forks
 from distill.teacher import labelling
+from distill.training import trainer
 
 
 def distil(home, arguments, fault):

@@ -1,11 +1,10 @@
 import ast
-from pathlib import Path
 
 import pytest
 
 import decoct
+from tests.places import ROOT
 
-ROOT = Path(__file__).parent.parent
 LAYERS = ["compress", "distill", "decoct", "experiments"]
 
 

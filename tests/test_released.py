@@ -1,16 +1,14 @@
 """What a release stored must open in every later one. Never regenerate a folder under `released/`."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import decoct
-from distill.recipe_sources import compose
+from distill.recipe.sources import compose
 from distill.report.result import Result
 from distill.teacher.model import load_teacher
+from tests.places import RELEASED
 
-RELEASED = Path(__file__).parent / "released"
 # Texts, and the logits that each folder gave when it was written. Format 3 has every mixer, reversibly.
 GAVE = {
     "format-1": (

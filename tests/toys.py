@@ -2,12 +2,10 @@
 
 import random
 import string
-from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
 SST2_TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 # Not in sort order, so that matching labels by sorting them would show.
 LABELS = ("POSITIVE", "NEGATIVE")

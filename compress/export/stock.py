@@ -8,13 +8,13 @@ import torch
 from safetensors.torch import save
 from tokenizers import Tokenizer
 
-from compress.checkpoints import FAMILIES, PARTS, TOKEN_HEADS
-from compress.hub import OWN_KEY, PROBLEMS, head_class
 from compress.model.config import StudentConfig
 from compress.model.student import Student
+from compress.pretrained.encoders import FAMILIES, PARTS, TOKEN_HEADS
+from compress.pretrained.hub import OWN_KEY, PROBLEMS, head_class
 from compress.runtime.folder import CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
 from compress.task import ONE_LABEL
-from compress.vocabulary import plain
+from compress.vocabulary.trimming import plain
 
 _NEEDED = {"positions": "learned", "norm": "post", "pooling": "first", "pooler": "tanh"}
 _ACTIVATIONS = {"gelu": "gelu", "gelu_tanh": "gelu_new", "relu": "relu"}

@@ -7,7 +7,7 @@ import typer
 from compress.errors import DecoctError
 from compress.paths import is_full
 from decoct.cli import bench, export, inference, training, upkeep
-from distill.garbage import collect_seldom
+from distill.host.garbage import collect_seldom
 
 _NOT_IN_A_LIGHT_INSTALL = (
     *("torch", "torch_pruning", "transformers", "safetensors", "onnx", "onnxscript", "scipy", "sklearn"),

@@ -58,7 +58,7 @@ def bench(
         text_column=text_column,
     )
 
-    from distill.bench.table import as_text
+    from distill.commands.bench.table import as_text
 
     print(json.dumps(entries, indent=1) if as_json else as_text(entries))
 

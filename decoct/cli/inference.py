@@ -57,9 +57,9 @@ def predict(
     Example: decoct predict tiny "a quiet triumph"
     """
     from decoct.cli.typed import answer
-    from distill.answering import Answering
-    from distill.prediction_files import check_out, write_lines
-    from distill.report.progress import warn
+    from distill.commands.predict.answering import Answering
+    from distill.commands.predict.files import check_out, write_lines
+    from distill.host.progress import warn
 
     writing: dict[str, Any] = {
         "task": task,
@@ -166,7 +166,7 @@ def inspect(
 
     Example: decoct inspect tiny "a quiet triumph" --out attention.png
     """
-    from distill.report.progress import note
+    from distill.host.progress import note
 
     result = decoct.inspect(model, text if pair is None else (text, pair), out, teacher, overwrite=overwrite)
     for (ours, theirs), row in zip(result.mapping.items(), result.similarity, strict=True):

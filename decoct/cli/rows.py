@@ -5,9 +5,9 @@ from typing import Any
 
 from compress.runtime.tagger import entities
 from compress.task import sides
-from distill.data.examples import Example
-from distill.data.readers import Table
-from distill.report.printable import printable
+from distill.host.printable import printable
+from distill.readers.examples import Example
+from distill.readers.sources import Table
 
 
 def show(table: Table, as_json: bool) -> None:

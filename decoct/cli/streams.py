@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from distill.report.progress import note
+from distill.host.progress import note
 
 
 def stdin_batches() -> Iterator[list[str]]:

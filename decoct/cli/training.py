@@ -263,8 +263,8 @@ def _together(function: Callable[..., Made], arguments: dict[str, Any]) -> Made 
         run_plugins(plugins)
     if not _under_torchrun():
         return function(**arguments)
-    from distill.following import follow
-    from distill.peers import joined
+    from distill.commands.following import follow
+    from distill.host.processes import joined
 
     with joined() as group:
         if not group.rank:

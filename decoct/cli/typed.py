@@ -10,10 +10,10 @@ from compress.runtime.predictor import Predictor
 from compress.task import Input
 from decoct.cli.streams import stdin_batches
 from decoct.inference import check_takes_pairs, takes_pairs
-from distill.answering import Answering
-from distill.data.readers import Sheet
-from distill.prediction_files import is_spreadsheet, save_lines, save_table, write_lines
-from distill.report.progress import note
+from distill.commands.predict.answering import Answering
+from distill.commands.predict.files import is_spreadsheet, save_lines, save_table, write_lines
+from distill.host.progress import note
+from distill.readers.sources import Sheet
 
 
 def answer(answering: Answering, texts: list[str] | None, as_pairs: bool, out: Path | None) -> None:

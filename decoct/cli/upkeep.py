@@ -13,8 +13,8 @@ def cache(
     as_json: Json = False,
 ) -> None:
     """List the teacher cache, or clear it."""
-    from distill.home import home
-    from distill.report.progress import size
+    from distill.host.home import home
+    from distill.host.progress import size
     from distill.teacher.shelf import cap
 
     most, entries = cap(), decoct.cache(clear)

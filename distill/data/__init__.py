@@ -1,1 +1,1 @@
-"""From files to batches. Reading a file imports no torch, since `predict` does it too."""
+"""Rows in memory: their gold, their token ids, their splits and their batches."""

@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 
-from distill.data.columns import UNSPACED
 from distill.data.passages import sentences
+from distill.readers.columns import UNSPACED
 
 FEWEST_WORDS = 8
 _WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+(?:[-'.,][^\W{UNSPACED}]+)*")

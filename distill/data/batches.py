@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distill.data.labels import UNLABELLED
 from distill.data.tokens import Ragged
+from distill.readers.labels import UNLABELLED
 
 
 @dataclass(frozen=True)

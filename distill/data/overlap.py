@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from distill.data.columns import UNSPACED
+from distill.readers.columns import UNSPACED
 
 Indices = NDArray[np.int64]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from compress.task import Input
-from distill.data.labels import UNLABELLED
+from distill.readers.labels import UNLABELLED
 
 
 @dataclass(frozen=True)

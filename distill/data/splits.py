@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from distill.data.labels import UNLABELLED
 from distill.data.overlap import Indices, OverlapIndex
-from distill.report.progress import warn
+from distill.host.progress import warn
+from distill.readers.labels import UNLABELLED
 
 MAX_HELD_OUT = 0.1
 MAX_SET_ASIDE = 0.2

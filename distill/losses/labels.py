@@ -13,8 +13,8 @@ from compress.model.outputs import LOGITS, Dimensions, Outputs
 from compress.settings import Positive
 from compress.task import ONE_LABEL, Task
 from distill.data.batches import Batch
-from distill.data.labels import UNLABELLED
 from distill.losses.base import Loss
+from distill.readers.labels import UNLABELLED
 
 # `auto` softens the teacher until it is this sure of its median row.
 CONFIDENCE, TEMPERATURES = 0.88, (1.0, 16.0)

@@ -18,8 +18,8 @@ from compress.model.config import Side
 from compress.model.outputs import Signals
 from compress.model.student import BERT_INITIAL_STD, Student
 from distill.data.batches import Batch
-from distill.data.columns import UNSPACED
 from distill.losses.base import Loss, MeanOver
+from distill.readers.columns import UNSPACED
 
 # A shorter row, such as a probe, is no running text.
 _FEWEST_TOKENS = 3

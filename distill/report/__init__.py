@@ -1,1 +1,1 @@
-"""What the user reads: progress, the closing table and the model card."""
+"""What the user reads: each command's figures, and their tables, cards, plots and pages."""

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 
-from distill.report.progress import count, duration, size
+from compress.paths import write_atomically
+from distill.host.progress import count, duration, size
 from distill.report.result import Result
 from distill.report.spreadsheet import no_formula
 from distill.report.summary import latency_cell
 from distill.tasks.metrics import PERPLEXITIES
-from distill.workspace import write_atomically
 
 _HEADER = [
     "data",

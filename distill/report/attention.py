@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.patches import Rectangle
 
+from distill.host.printable import printable
 from distill.report.plots import BLUE, FAINT, GOLD, INK, MUTED, SHADE, TEACHER
-from distill.report.printable import printable
 
 _MARGIN, _HEADER, _TITLE, _LABELS, _GAP, _SQUARE = 0.4, 1.45, 0.35, 1.15, 0.12, 0.46
 _TOKEN, _SMALLEST_HEAD, _NARROWEST, _TOKEN_LETTERS = 0.095, 1.1, 9.0, 13

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from compress.model.config import StudentConfig
 from compress.paths import expanded
 from compress.task import Task
-from distill.data.readers import Table
+from distill.readers.sources import Table
 from distill.report.result import Result
 from distill.report.summary import footnotes, table
 from distill.report.usage import onnx_lines, transformers_lines

@@ -2,16 +2,63 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from distill.evaluation import Evaluation
-from distill.report.printable import printable, width
+from compress.task import TaskName
+from distill.host.printable import printable, width
 from distill.report.summary import unended_note
+from distill.tasks.base import Score
+from distill.tasks.breakdown import ClassFigures, Confusion
+from distill.tasks.calibration import Calibration
 from distill.tasks.metrics import shown
 
 _ROWS, _MATRIX_LABELS, _CONFUSIONS, _DISAGREEMENTS = 10, 6, 5, 3
 _NAME, _HEADING, _TEXT = 40, 13, 90
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The rows with one value in a column. `name` is empty for those with none."""
+
+    name: str
+    score: float
+    rows: int
+    interval: tuple[float, float]
+    teacher_score: float | None
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """`gold` is None for a row without any. `distance` orders the rows, and its unit is the task's own."""
+
+    source: str
+    line: int
+    text: str
+    pair: str | None
+    answer: Any
+    teacher_answer: Any
+    gold: Any
+    distance: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Score):
+    """A score and what lies behind it: against the gold or, if there is none, the teacher's answers.
+
+    `measured_by` is the metric of `score`, even one that is called agreement; `agreement_by` is agreement's.
+    """
+
+    task: TaskName
+    measured_by: str
+    agreement_by: str
+    cut_rows: int
+    classes: list[ClassFigures]
+    confusion: Confusion | None
+    calibration: Calibration | None
+    slices: list[Slice]
+    disagreements: list[Disagreement]
+    unended_rows: int | None = None
 
 
 def as_json(result: Evaluation) -> str:

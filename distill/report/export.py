@@ -11,9 +11,9 @@ import yaml
 from compress.model.config import StudentConfig
 from compress.paths import expanded
 from compress.runtime.folder import METRICS
+from distill.host.progress import count, size, warn
 from distill.report import card
 from distill.report.origin import first_teacher, licence_of, saved_section
-from distill.report.progress import count, size, warn
 from distill.report.summary import quantisation_note
 from distill.tasks import RULES
 from distill.tasks.metrics import shown

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 from compress.runtime.folder import METRICS, damaged
-from distill.data.readers import Table
+from distill.host.progress import count, duration
+from distill.readers.sources import Table
 from distill.report import card
-from distill.report.progress import count, duration
 from distill.report.summary import cut_note, tfidf_note
 from distill.tasks.base import Rules
 from distill.tasks.metrics import shown

@@ -1,6 +1,6 @@
 """A study's closing table: the frontier beside the teacher."""
 
-from distill.report.progress import count, duration, size
+from distill.host.progress import count, duration, size
 from distill.report.study import Entry, Figures, Study
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from compress.paths import write_atomically
+from distill.host.progress import count, duration, size
 from distill.report import plots
-from distill.report.progress import count, duration, size
 from distill.report.standings import Scored, budget_text, contenders, milliseconds, scored, staircase
 from distill.report.study import Figures, Study
-from distill.workspace import write_atomically
 
 PAGE = "report.html"
 PICTURES = {

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from compress.errors import DecoctError
-from distill.data.columns import NUMBER
-from distill.data.grid import Numeral, as_cell, is_nested
+from distill.readers.columns import NUMBER
+from distill.readers.grid import Numeral, as_cell, is_nested
 
 SUFFIXES = (".csv", ".tsv", ".xlsx")
 _MOST_ROWS, _MOST_CHARACTERS = 1_048_576, 32_767

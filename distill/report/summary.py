@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from compress.task import GENERATIVE
-from distill.report.progress import count, duration, size
+from distill.host.progress import count, duration, size
 from distill.report.result import Result
 from distill.tasks.metrics import PERPLEXITIES, shown
 

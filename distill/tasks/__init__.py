@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from compress.errors import DecoctError
 from compress.task import Task, TaskName
 from distill.tasks.base import Rules
 from distill.tasks.classification import Classification, MultiLabel
@@ -25,3 +26,11 @@ RULES: dict[TaskName, type[Rules]] = {
 
 def rules_for(task: Task, labels: Sequence[str], metric: str | None = None) -> Rules:
     return RULES[task.name](task, labels, metric)
+
+
+def check_same_task(ours: TaskName, theirs: TaskName) -> None:
+    if ours != theirs:
+        raise DecoctError(
+            f"The model is {RULES[ours].model}, and the teacher {RULES[theirs].model}. "
+            "Give a teacher of the same task."
+        )

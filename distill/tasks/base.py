@@ -10,10 +10,10 @@ from tokenizers import Tokenizer
 from compress.errors import DecoctError, suggestion
 from compress.runtime.predictor import Predictor, Run, Tokens
 from compress.task import Input, Task, flat
-from distill.data.examples import Example
-from distill.data.labels import UNLABELLED
 from distill.data.rows import Rows, has_gold
 from distill.data.tokens import Ragged
+from distill.readers.examples import Example
+from distill.readers.labels import UNLABELLED
 from distill.tasks.metrics import Metric, bootstrap, wilson
 
 _GOLD = {

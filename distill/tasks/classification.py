@@ -8,9 +8,9 @@ import numpy as np
 
 from compress.runtime.classifier import MultiLabeller, sigmoid
 from compress.runtime.predictor import Predictor
-from distill.data.examples import Example
-from distill.data.labels import UNLABELLED, label_ids
 from distill.data.rows import Rows
+from distill.readers.examples import Example
+from distill.readers.labels import UNLABELLED, label_ids
 from distill.tasks.base import Rules
 from distill.tasks.metrics import Metric, class_counts, f1, macro_f1, matthews
 

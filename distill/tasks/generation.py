@@ -14,11 +14,11 @@ from compress.errors import DecoctError
 from compress.runtime.generator import LanguageModel, Reading
 from compress.runtime.predictor import Prediction, Predictor, Run, Tokens
 from compress.task import Input
-from distill.data.columns import UNSPACED_LETTER, WORD
-from distill.data.examples import Example
 from distill.data.passages import in_pieces
 from distill.data.rows import Rows, objects
 from distill.data.splits import overlapping
+from distill.readers.columns import UNSPACED_LETTER, WORD
+from distill.readers.examples import Example
 from distill.tasks.base import Rules
 from distill.tasks.metrics import Metric
 

@@ -11,13 +11,13 @@ from tokenizers import Tokenizer
 
 from compress.runtime.predictor import Prediction, Predictor
 from compress.task import Input, sides
-from compress.vocabulary import plain
+from compress.vocabulary.trimming import plain
 from distill.data.asking import is_worth_asking_about, question_about
-from distill.data.columns import WORD
-from distill.data.examples import Answer, Example
-from distill.data.labels import UNLABELLED
 from distill.data.passages import pieces
 from distill.data.rows import Rows, objects
+from distill.readers.columns import WORD
+from distill.readers.examples import Answer, Example
+from distill.readers.labels import UNLABELLED
 from distill.tasks.base import Rules
 from distill.tasks.metrics import Metric
 

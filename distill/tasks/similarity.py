@@ -10,9 +10,9 @@ from compress.errors import DecoctError
 from compress.runtime.embedder import cosines
 from compress.runtime.predictor import Predictor
 from compress.task import Input, sides
-from distill.data.examples import Example
 from distill.data.rows import Rows
 from distill.data.splits import overlapping
+from distill.readers.examples import Example
 from distill.tasks.base import Rules
 from distill.tasks.metrics import Metric, pearson, spearman
 

@@ -12,12 +12,12 @@ from compress.runtime.predictor import Prediction, Predictor
 from compress.runtime.tagger import OUTSIDE, entities, parts
 from compress.runtime.windows import first_pieces, spans_of
 from compress.task import Input
-from compress.vocabulary import plain
-from distill.data.examples import Example
-from distill.data.labels import UNLABELLED
+from compress.vocabulary.trimming import plain
 from distill.data.passages import pieces
 from distill.data.rows import Rows, objects
 from distill.data.tokens import Ragged, chunks
+from distill.readers.examples import Example
+from distill.readers.labels import UNLABELLED
 from distill.tasks.base import Rules
 from distill.tasks.metrics import Metric, f1
 

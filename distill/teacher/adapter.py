@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from compress.errors import DecoctError
-from compress.hub import reads_segments
 from compress.model.mixers import MASKED
 from compress.model.outputs import LOGITS, Attention, Dimensions, Outputs, Signals
-from compress.sentence import SentenceHead, last_token
+from compress.pretrained.hub import reads_segments
+from compress.pretrained.sentence import SentenceHead, last_token
 from compress.task import ONE_LABEL, Task
-from distill.teacher.mixture import LayerMix, features_of
+from distill.teacher.layer_mix import LayerMix, features_of
 
 _RECORDING = "decoct_recording"
 # A layer's attention and, if it may not look everywhere, where it may: [B, 1, L, L].

@@ -13,14 +13,14 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from compress.inherit import principal_axes
-from compress.vocabulary import whole_words
-from distill.report.progress import note
+from compress.paths import write_atomically
+from compress.vocabulary.trimming import whole_words
+from distill.host.progress import note
+from distill.host.threads import side_by_side
 from distill.teacher.model import Teacher
 from distill.teacher.runtimes import Runtime
 from distill.teacher.shelf import cache_folder
 from distill.teacher.zero_shot import ZeroShot
-from distill.threads import side_by_side
-from distill.workspace import write_atomically
 
 _LENGTHS, _ROWS_OF_EACH = (4, 8, 16, 32), 96
 

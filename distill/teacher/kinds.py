@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from compress import generators, hub
 from compress.errors import DecoctError
 from compress.paths import expanded
+from compress.pretrained import generators, hub
 from compress.runtime.folder import is_model_folder, read_config, task_of
 from compress.task import GENERATIVE, Task, TaskName
 from distill.tasks import RULES

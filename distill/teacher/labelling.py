@@ -15,14 +15,14 @@ from compress.model.choices import differences
 from compress.runtime.predictor import Tokens, equal_length_batches
 from compress.settings import Count, Size
 from distill.data.tokens import Ragged, places_of
-from distill.memory import is_out_of_memory
-from distill.report.progress import progress, warn
+from distill.host.memory import is_out_of_memory
+from distill.host.progress import progress, warn
+from distill.host.threads import side_by_side
 from distill.teacher.basis import basis
 from distill.teacher.cache import Store, row_keys
 from distill.teacher.model import Teacher
 from distill.teacher.runtimes import Runtime, RuntimeName, TorchRuntime, open_runtime, runtime_by_rule
 from distill.teacher.zero_shot import HYPOTHESIS
-from distill.threads import side_by_side
 
 SAVE_EVERY_SECONDS = 5.0
 _CHECK_TOKENS, _CHECK_ROWS, _TIMED_TOKENS = 1500, 8, 1024

@@ -13,20 +13,21 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from compress import checkpoints, cost, generators, hub, inherit
+from compress import cost, inherit
 from compress.errors import DecoctError
 from compress.export.folder import load_student
 from compress.model.outputs import Dimensions
 from compress.model.steps import TorchSteps
 from compress.model.student import Student
 from compress.paths import expanded
-from compress.prefix import with_prefix
+from compress.pretrained import encoders, generators, hub
 from compress.runtime.folder import is_model_folder, read_config, shipped_bytes
 from compress.runtime.generator import generator_for
 from compress.runtime.loading import PREDICTORS, load_tokenizer
 from compress.runtime.predictor import Predictor
 from compress.task import GENERATIVE, ONE_LABEL, Task, TaskName
-from compress.vocabulary import plain
+from compress.vocabulary.prefix import with_prefix
+from compress.vocabulary.trimming import plain
 from distill.teacher.adapter import Adapter
 from distill.teacher.kinds import (
     check_task,
@@ -36,7 +37,7 @@ from distill.teacher.kinds import (
     teacher_task,
     writes_unasked,
 )
-from distill.teacher.mixture import LayerMix, saved_mix
+from distill.teacher.layer_mix import LayerMix, saved_mix
 from distill.teacher.zero_shot import HYPOTHESIS, ZeroShot, check_zero_shot
 
 _LEAST_ROOM = 8
@@ -104,7 +105,7 @@ class Teacher:
         return not (
             self.is_zero_shot
             or isinstance(head, LayerMix)
-            or checkpoints.unsupported(self.network.model.config, head)
+            or encoders.unsupported(self.network.model.config, head)
         )
 
     def as_student(self) -> Student | None:
@@ -112,9 +113,7 @@ class Teacher:
             return self.network
         head: Any = self.network.head
         return (
-            checkpoints.from_transformers(self.network.model, self.task, head)
-            if self.can_be_a_student
-            else None
+            encoders.from_transformers(self.network.model, self.task, head) if self.can_be_a_student else None
         )
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from compress import hub
+from compress.pretrained import hub
 from compress.runtime.predictor import Predictor
 from compress.task import Task, TaskName
-from distill.evaluation import check_same_task
+from distill.tasks import check_same_task
 from distill.teacher.kinds import ALIKE, is_nli, needs
 from distill.teacher.model import load_teacher
 from distill.teacher.zero_shot import HYPOTHESIS

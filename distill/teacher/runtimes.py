@@ -9,14 +9,14 @@ import torch
 
 from compress.export.graph import strip, trace
 from compress.model.outputs import Signals
+from compress.paths import write_atomically
 from compress.quantization import Form, multiplied, quantise_graph
 from compress.runtime.session import feed, open_session
-from distill.devices import autocast, has_bf16
-from distill.report.progress import note
+from distill.host.devices import autocast, has_bf16
+from distill.host.progress import note
 from distill.teacher.adapter import Adapter
 from distill.teacher.model import Teacher
 from distill.teacher.shelf import cache_folder
-from distill.workspace import write_atomically
 
 RuntimeName = Literal["torch", "torch-bf16", "onnx-int8"]
 

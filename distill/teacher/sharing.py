@@ -4,9 +4,9 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from distill.data.tokens import Ragged
-from distill.generation.scribe import Scribe
-from distill.peers import Peers
+from distill.host.processes import Peers
 from distill.teacher.labelling import Labelled, Labeller
+from distill.teacher.scribe import Scribe
 
 _TOKENS_A_MESSAGE = 200_000
 

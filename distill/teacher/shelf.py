@@ -19,8 +19,8 @@ from filelock import FileLock, Timeout
 
 from compress.errors import DecoctError
 from compress.paths import is_full
-from distill.home import home
-from distill.report.progress import note, size, warn
+from distill.host.home import home
+from distill.host.progress import note, size, warn
 
 FORMAT_VERSION = 1
 CAP_SETTING, _USUAL_CAP = "DECOCT_CACHE_SIZE", 20 * 10**9

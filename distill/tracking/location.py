@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from compress.errors import DecoctError
-from distill.home import home
+from distill.host.home import home
 
 _SECRET_KEY = re.compile(r"(?i)\b(\w*password|pwd|token)=[^&\s]+")
 # The scheme may be missing, or lack a slash.

@@ -9,9 +9,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from compress.bench.hardware import hardware
 from compress.errors import DecoctError
-from compress.hardware import hardware
-from distill.report.progress import note
+from distill.host.progress import note
 from distill.tracking.location import failure, tracking_uri, without_secrets
 from distill.tracking.run import Run, Status, milliseconds
 from distill.tracking.store import connect, connect_if_alive, existing_run, experiment_id, quiet, report

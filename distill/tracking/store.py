@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from distill.report.progress import note, warn
+from distill.host.progress import note, warn
 from distill.tracking.location import artifact_root, check_password, failure, is_database, tracking_uri
 from distill.tracking.unsent import KEY_PREFIX, KEY_TAG
 

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from compress.paths import replacing
 from compress.runtime.folder import FILES
-from distill.home import home
+from distill.host.home import home
 from distill.tracking.location import tracking_uri, without_secrets
 
 FORMAT_VERSION = 1

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 
+from distill.host.progress import count, size
 from distill.report.plots import BLUE, GOLD, GRID, INK, MUTED, SLATE, TEACHER
-from distill.report.progress import count, size
 from distill.report.standings import trimmed
 from experiments.pages import frontier, peers
 from experiments.pages.blocks import ROOT

@@ -16,10 +16,10 @@ import numpy as np
 import onnx
 import torch
 
-from compress.hardware import hardware
+from compress.bench.hardware import hardware
 from compress.quantization import Form, matrices, quantise_graph
 from compress.runtime.session import feed, open_session
-from compress.vocabulary import plain
+from compress.vocabulary.trimming import plain
 from distill.teacher.model import load_teacher
 from distill.teacher.runtimes import int8_graph
 from experiments.commands import data_parser, once, timed, versions

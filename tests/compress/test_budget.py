@@ -14,7 +14,7 @@ from compress.budget import Budget, Fitter, parse_bytes, parse_count
 from compress.errors import DecoctError
 from compress.model.shapes import LADDERS, PRESETS, Shape
 from compress.model.student import Student
-from compress.vocabulary import Vocabulary
+from compress.vocabulary.trimming import Vocabulary
 from tests import toys
 
 shapes = st.builds(

@@ -4,10 +4,11 @@ import pytest
 import torch
 from sklearn.decomposition import PCA
 
-from compress import checkpoints, cost, inherit
+from compress import cost, inherit
 from compress.model.outputs import Signals
 from compress.model.shapes import PRESETS, Shape
 from compress.model.student import Student
+from compress.pretrained import encoders
 from tests import toys
 
 LIKE_THE_TEACHER = replace(
@@ -22,7 +23,7 @@ def build(shape):
 
 @pytest.fixture
 def teacher():
-    return checkpoints.from_transformers(toys.transformers_model(num_hidden_layers=4))
+    return encoders.from_transformers(toys.transformers_model(num_hidden_layers=4))
 
 
 def test_svd_embeddings_are_the_tables_principal_components():

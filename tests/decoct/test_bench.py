@@ -2,7 +2,6 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,13 +12,13 @@ import decoct
 from compress.bench.devices import gpu_names
 from compress.runtime.session import has_cuda_provider, open_session
 from decoct import DecoctError
-from distill.bench import graphs, measure
-from distill.bench.table import as_text
+from distill.commands.bench import graphs, measure
+from distill.commands.bench.table import as_text
 from distill.teacher.model import load_teacher
 from distill.tracking import TrackingSettings, track, tracking_uri
 from experiments.latency import same_model_ratios
+from tests.places import ROOT
 
-ROOT = Path(__file__).parents[2]
 MODEL = str(ROOT / "tests" / "released" / "format-1")
 # None in `sys.modules` makes a package look uninstalled.
 WITHOUT = "import sys; sys.modules.update(dict.fromkeys({})); from decoct.cli import main; main(); "

@@ -6,15 +6,15 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import decoct
 from tests import toys
+from tests.places import EXAMPLES
 
 COMMAND = [sys.executable, "-m", "decoct"]
-PLUGIN = Path(__file__).parents[2] / "examples" / "cosine_loss.py"
+PLUGIN = EXAMPLES / "cosine_loss.py"
 
 
 def run(*arguments, stdin="", **options):

@@ -6,14 +6,13 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import decoct
-from tests import browser, servers, toys
+from tests import browser, servers
+from tests.places import EXAMPLES, ROOT
 
-ROOT = Path(__file__).parents[2]
 TEXTS = ["the film is good", "The PLOT is dull , and the café 电影 is awful", "", "so bad , " * 200]
 
 
@@ -73,7 +72,7 @@ def test_the_example_page_gives_pythons_answers(shipped, tmp_path):
     if not (npm := shutil.which("npm")):
         browser.give_up("needs npm")
     page = shutil.copytree(
-        toys.EXAMPLES / "browser", tmp_path / "page", ignore=shutil.ignore_patterns("*model*", "node_*")
+        EXAMPLES / "browser", tmp_path / "page", ignore=shutil.ignore_patterns("*model*", "node_*")
     )
     shutil.copytree(shipped, page / "model")
     run(npm, "install", "--ignore-scripts", "--no-audit", "--no-fund", cwd=page)

@@ -23,8 +23,9 @@ from distill.report.evaluation import as_json, as_text
 from distill.tasks import rules_for
 from distill.tasks.breakdown import breakdown_for
 from tests import toys
+from tests.places import EXAMPLES, RELEASED
 
-STUDENT = Path(__file__).parents[1] / "released" / "format-1"
+STUDENT = RELEASED / "format-1"
 TEXTS = [text for text, _ in toys.sentences(60, seed=5)]
 NLI = ["entailment", "neutral", "contradiction"]
 TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
@@ -114,7 +115,7 @@ def test_the_whole_report_needs_only_a_light_install():
         "absent = set(cli._NOT_IN_A_LIGHT_INSTALL) - {'pydantic', 'annotated_types'}; "
         "sys.modules.update(dict.fromkeys(absent)); cli.main()"
     )
-    given = [STUDENT, "--data", toys.EXAMPLES / "reviews-test.csv", "--teacher", STUDENT, "--by", "label"]
+    given = [STUDENT, "--data", EXAMPLES / "reviews-test.csv", "--teacher", STUDENT, "--by", "label"]
 
     ran = subprocess.run([sys.executable, "-c", script, "evaluate", *given], capture_output=True, text=True)
 

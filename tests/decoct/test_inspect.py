@@ -2,7 +2,6 @@
 
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +12,11 @@ from typer.testing import CliRunner
 
 import decoct
 from decoct.cli import app
-from distill import inspection
+from distill.commands import inspect as inspection
 from tests import toys
+from tests.places import RELEASED
 
-STUDENT = Path(__file__).parents[1] / "released" / "format-1"
+STUDENT = RELEASED / "format-1"
 TEXT = "the film is quite good , and the plot is dull"
 FAMILIES = {
     "bert": {},

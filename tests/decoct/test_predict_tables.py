@@ -3,7 +3,6 @@
 import csv
 import datetime
 import json
-from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -14,10 +13,11 @@ import decoct
 from compress.runtime.loading import PREDICTORS
 from compress.task import Task
 from decoct.cli import app
-from distill.answering import Answering
+from distill.commands.predict.answering import Answering
 from tests import toys
+from tests.places import RELEASED
 
-MODEL = Path(__file__).parents[1] / "released" / "format-1"
+MODEL = RELEASED / "format-1"
 GOOD, BAD = "the film is good", "the plot is very dull"
 HOSTILE = ["=cmd|' /C calc'!A0", "@SUM(1)", "- the film", "+1 bell\x07"]
 

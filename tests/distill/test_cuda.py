@@ -3,8 +3,8 @@ import torch
 from safetensors.torch import load_file
 
 import decoct
-from distill import trainer
-from distill.recipe_sources import read_recipe
+from distill.recipe.sources import read_recipe
+from distill.training import trainer
 from tests import toys
 
 pytestmark = pytest.mark.cuda

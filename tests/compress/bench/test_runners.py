@@ -1,7 +1,6 @@
 """The runners on the CPU, the GPU logic against stand-ins for CUDA, and on a GPU where there is one."""
 
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,8 +18,9 @@ from compress.runtime.loading import load_tokenizer
 from compress.runtime.session import has_cuda_provider, open_session
 from distill.teacher.adapter import Adapter
 from tests import toys
+from tests.places import RELEASED
 
-MODEL = Path(__file__).parents[2] / "released" / "format-1"
+MODEL = RELEASED / "format-1"
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 ROWS = [[2, 9, 3], [2, *range(10, 30), 3], [2, 40, 41, 42, 3]]
 NETWORKS = {"student": lambda: load_student(MODEL), "teacher": lambda: Adapter(toys.transformers_model())}

@@ -4,11 +4,12 @@ import pytest
 import torch
 from safetensors.torch import load, save
 
-from compress import checkpoints, cost
+from compress import cost
 from compress.errors import DecoctError
 from compress.model.config import StudentConfig
 from compress.model.shapes import Shape
 from compress.model.student import Student
+from compress.pretrained import encoders
 from compress.pruning.importance import magnitudes, scores
 from compress.pruning.restructure import factorised, tied
 from compress.pruning.surgery import remove
@@ -32,7 +33,7 @@ BATCHES = [toys.padded_ids(250, (20, 17, 9, 12) * 40)]
 def build(name):
     if name in FAMILIES:
         changes = {"embedding_size": 12} if name in ("electra", "albert") else {}
-        return checkpoints.from_transformers(toys.transformers_model(name, **changes))
+        return encoders.from_transformers(toys.transformers_model(name, **changes))
     torch.manual_seed(0)
     student = Student(SHAPES[name].config(outputs=2, max_length=40)).eval()
     for weight in student.parameters():
@@ -171,7 +172,7 @@ def test_magnitude_is_the_variance_of_what_a_head_adds():
 
 
 def test_tables_of_low_rank_are_factorised_without_loss_at_every_position():
-    student = checkpoints.from_transformers(toys.transformers_model(max_position_embeddings=200))
+    student = encoders.from_transformers(toys.transformers_model(max_position_embeddings=200))
     embeddings, config = student.embeddings, student.config
     # Tokens, early positions, late positions and segments each have directions of their own.
     positions = embeddings.positions.weight.data
@@ -188,7 +189,7 @@ def test_tables_of_low_rank_are_factorised_without_loss_at_every_position():
 
 
 def test_tying_repeats_each_groups_middle_layer():
-    student = checkpoints.from_transformers(toys.transformers_model(num_hidden_layers=6))
+    student = encoders.from_transformers(toys.transformers_model(num_hidden_layers=6))
 
     smaller = tied(student, 2)
 

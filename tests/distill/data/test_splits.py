@@ -1,17 +1,17 @@
 import random
 import time
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from distill.data.labels import UNLABELLED
 from distill.data.overlap import OverlapIndex
-from distill.data.readers import read_examples
 from distill.data.splits import distinct, hold_out, overlapping
+from distill.readers.labels import UNLABELLED
+from distill.readers.sources import read_examples
+from tests.places import DATA, needs_data
 
-SST2 = Path(__file__).parents[4] / "shared" / "data" / "sst2" / "train.tsv"
+SST2 = DATA / "sst2" / "train.tsv"
 
 
 def sentences(count, words=10, vocabulary=5000):
@@ -115,7 +115,7 @@ def test_a_few_texts_repeated():
     assert len(hold_out(["same"] * 50, [0] * 50, 5, seed=0)[0]) == 50
 
 
-@pytest.mark.skipif(not SST2.exists(), reason="the benchmark data is not beside the checkout")
+@needs_data
 def test_sst2_does_not_leak():
     examples = read_examples(SST2).examples
     texts = [example.text for example in examples]

@@ -10,8 +10,8 @@ from sklearn import metrics as sklearn
 
 from compress.errors import DecoctError
 from compress.task import Task
-from distill.data.examples import Answer, Example
 from distill.data.rows import objects
+from distill.readers.examples import Answer, Example
 from distill.tasks import rules_for
 
 RANDOM = np.random.default_rng(0)

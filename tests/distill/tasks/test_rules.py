@@ -9,16 +9,16 @@ from compress.errors import DecoctError
 from compress.model.outputs import Dimensions, Outputs
 from compress.model.shapes import Shape
 from compress.task import Task
-from compress.vocabulary import plain
-from distill.data import balance
+from compress.vocabulary.trimming import plain
 from distill.data.asking import question_about
 from distill.data.batches import Batch, Batches
-from distill.data.corpus import DataSettings, Inputs, for_training, split
-from distill.data.examples import Answer, Example
 from distill.data.passages import pieces
 from distill.losses.labels import GoldLabels, SoftLabels
-from distill.outputs import reduced_vectors
+from distill.readers.examples import Answer, Example
+from distill.students.heads import reduced_vectors
 from distill.tasks import rules_for
+from distill.transfer import balance
+from distill.transfer.corpus import DataSettings, Inputs, for_training, split
 from tests import toy_tasks, toys
 
 TOKENIZER = plain(toys.tokenizer(), 16)

@@ -5,20 +5,20 @@ import pytest
 import torch
 
 import decoct
-from compress import hub
 from compress.errors import DecoctError
 from compress.model.outputs import Signals
+from compress.pretrained import hub
 from distill.data.batches import batch_inputs
-from distill.data.corpus import Inputs
 from distill.data.tokens import encode
-from distill.groundwork import Groundwork
-from distill.job import Job
-from distill.plan import Clock
-from distill.recipe_sources import compose
+from distill.jobs.groundwork import Groundwork
+from distill.jobs.job import Job
+from distill.jobs.plan import Clock
+from distill.recipe.sources import compose
 from distill.teacher.adapter import Adapter
+from distill.teacher.lessons import _at
 from distill.teacher.model import load_teacher
-from distill.teacher.signals import _at
 from distill.tracking import Run
+from distill.transfer.corpus import Inputs
 from tests import families, toys
 
 CPU = torch.device("cpu")

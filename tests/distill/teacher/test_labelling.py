@@ -6,16 +6,16 @@ import torch
 
 from compress.errors import DecoctError
 from compress.model.outputs import Signals
-from compress.vocabulary import Vocabulary
-from distill.data.corpus import Rows
+from compress.vocabulary.trimming import Vocabulary
 from distill.data.tokens import align, encode
-from distill.data.transfer import TransferSet, TransferSettings
 from distill.teacher import labelling
 from distill.teacher.basis import basis
 from distill.teacher.labelling import Labeller, TeacherSettings, checked_runtime
+from distill.teacher.lessons import Lessons
 from distill.teacher.model import load_teacher
 from distill.teacher.runtimes import TorchRuntime, open_runtime, runtime_by_rule
-from distill.teacher.signals import Lessons
+from distill.transfer.building import TransferSet, TransferSettings
+from distill.transfer.corpus import Rows
 from tests import toys
 
 CPU = torch.device("cpu")

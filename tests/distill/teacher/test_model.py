@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from compress import checkpoints, cost
+from compress import cost
 from compress.errors import DecoctError
+from compress.pretrained import encoders
 from distill.teacher.adapter import Adapter
 from distill.teacher.model import load_teacher
 from tests import toys
@@ -23,7 +24,7 @@ def test_a_teacher_has_its_own_label_order_and_no_dropout(teacher_folder):
 @pytest.mark.parametrize("family", ["bert", "albert"])
 def test_a_teachers_flops_are_counted_like_a_students(family):
     model = toys.transformers_model(family)
-    assert Adapter(model).flops(11) == cost.flops(checkpoints.from_transformers(model).config, 11)
+    assert Adapter(model).flops(11) == cost.flops(encoders.from_transformers(model).config, 11)
 
 
 def test_roberta_loses_two_positions_to_its_padding(tmp_path):

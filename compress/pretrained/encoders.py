@@ -1,0 +1,162 @@
+"""Turns a model of BERT's kind, one of `FAMILIES`, into a student with the same outputs."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+from torch import Tensor, nn
+
+from compress.errors import DecoctError
+from compress.model.config import Activation, Pooler, Pooling, StudentConfig
+from compress.model.shapes import Shape
+from compress.model.student import Student
+from compress.pretrained.sentence import SentenceHead, as_linear
+from compress.task import ONE_LABEL, Task
+
+# The modules of a block in a student's encoder, and below in the same order in each family.
+PARTS = (
+    *(f"mixers.{{}}.{name}" for name in ("layer.query", "layer.key", "layer.value", "layer.output", "norm")),
+    *(f"ffns.{{}}.{name}" for name in ("layer.up", "layer.down", "norm")),
+)
+_BERT = (
+    "attention.self.query attention.self.key attention.self.value attention.output.dense "
+    "attention.output.LayerNorm intermediate.dense output.dense output.LayerNorm"
+)
+_DISTILBERT = (
+    "attention.q_lin attention.k_lin attention.v_lin attention.out_lin "
+    "sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm"
+)
+_ALBERT = (
+    "albert_layers.0.attention.query albert_layers.0.attention.key albert_layers.0.attention.value "
+    "albert_layers.0.attention.dense albert_layers.0.attention.LayerNorm albert_layers.0.ffn "
+    "albert_layers.0.ffn_output albert_layers.0.full_layer_layer_norm"
+)
+_ROBERTA = ("encoder.layer", _BERT, "", "classifier.dense", "tanh", "classifier.out_proj")
+# Where a family keeps its blocks, their parts, its embedding projection, pooler (and activation) and head.
+FAMILIES: dict[str, tuple[str, ...]] = {
+    "bert": ("encoder.layer", _BERT, "", "bert.pooler.dense", "tanh", "classifier"),
+    "ernie": ("encoder.layer", _BERT, "", "ernie.pooler.dense", "tanh", "classifier"),
+    "distilbert": ("transformer.layer", _DISTILBERT, "", "pre_classifier", "relu", "classifier"),
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+    "electra": (
+        "encoder.layer",
+        _BERT,
+        "embeddings_project",
+        "classifier.dense",
+        "gelu",
+        "classifier.out_proj",
+    ),
+    "albert": (
+        "encoder.albert_layer_groups",
+        _ALBERT,
+        "encoder.embedding_hidden_mapping_in",
+        "albert.pooler",
+        "tanh",
+        "classifier",
+    ),
+}
+TOKEN_HEADS = {"tagging": "classifier", "question-answering": "qa_outputs"}
+ACTIVATIONS: dict[str, Activation] = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+}
+
+
+def unsupported(config: Any, head: SentenceHead | None = None) -> str:
+    """Why a transformers config has no equal among students; empty if it has one."""
+    if config.model_type not in FAMILIES:
+        return f"it is a {config.model_type} model, and students can be: {', '.join(FAMILIES)}"
+    if _activation(config) not in ACTIVATIONS:
+        return f"students have no {_activation(config)} activation"
+    if getattr(config, "is_decoder", False):
+        return "it is a decoder"
+    if head and (len(head.dense) or head.pooling == "last"):
+        return "it pools by the last token, or has dense layers after its pooling"
+    if config.model_type == "albert" and (
+        config.inner_group_num != 1 or config.embedding_size == config.hidden_size
+    ):
+        return "it is an ALBERT with inner groups or unfactorised embeddings"
+    return ""
+
+
+def from_transformers(model: Any, task: Task = ONE_LABEL, head: SentenceHead | None = None) -> Student:
+    """`model` has transformers' head for `task`, or is an embedder's encoder, which `head` follows."""
+    if reason := unsupported(model.config, head):
+        raise DecoctError(f"This checkpoint cannot be a student: {reason}.")
+    path, names, projection, pooler, pooler_activation, classifier = FAMILIES[model.config.model_type]
+    base, embeddings = model.base_model, model.base_model.embeddings
+    blocks = [
+        dict(zip(PARTS, map(block.get_submodule, names.split()), strict=True))
+        for block in base.get_submodule(path)
+    ]
+    padding = embeddings.position_embeddings.padding_idx
+    positions = embeddings.position_embeddings.weight[0 if padding is None else padding + 1 :]
+    if getattr(model.config, "use_task_id", False):
+        # ERNIE adds the vector of task 0 at every place.
+        positions = positions + embeddings.task_type_embeddings.weight[0]
+    config = replace(_config(model, blocks, len(positions), pooler_activation), task=task)
+    if head:
+        config = replace(config, pooling=cast(Pooling, head.pooling), outputs=head.width)
+    student = Student(replace(config, pooler="none") if head or task.per_token else config)
+
+    modules = {"embeddings.tokens": embeddings.word_embeddings, "embeddings.norm": embeddings.LayerNorm}
+    if head:
+        modules["head.classifier"] = as_linear(head)
+    elif task.per_token:
+        modules["head.classifier"] = model.get_submodule(TOKEN_HEADS[task.name])
+    else:
+        modules["head.pooler"], modules["head.classifier"] = map(model.get_submodule, (pooler, classifier))
+    if student.config.segments:
+        modules["embeddings.segments"] = embeddings.token_type_embeddings
+    if student.config.factorised:
+        modules["embeddings.projection"] = base.get_submodule(projection)
+    for number, block in enumerate(blocks):
+        modules |= {f"encoder.{part.format(number)}": module for part, module in block.items()}
+    weights = {f"{at}.{name}": t for at, module in modules.items() for name, t in module.state_dict().items()}
+    student.load_state_dict(weights | {"embeddings.positions.weight": positions})
+    return student.eval()
+
+
+def cut_down(source: Student, config: StudentConfig, kept: Tensor, *, keep_head: bool) -> Student:
+    """`source` with only the `kept` tokens, and `config`'s length, task and outputs."""
+    student = Student(config)
+    weights = dict(source.state_dict())
+    weights["embeddings.tokens.weight"] = source.token_table[kept]
+    if config.positions == "learned":
+        weights["embeddings.positions.weight"] = weights["embeddings.positions.weight"][: config.max_length]
+    if not keep_head:
+        weights |= student.head.classifier.state_dict(prefix="head.classifier.")
+    # Another task may have no pooler.
+    student.load_state_dict({name: weights[name] for name in student.state_dict()})
+    return student
+
+
+def _activation(config: Any) -> str:
+    return str(getattr(config, "hidden_act", None) or getattr(config, "activation", ""))
+
+
+def _config(model: Any, blocks: list[dict[str, Any]], max_length: int, pooler: Any) -> StudentConfig:
+    config, embeddings = model.config, model.base_model.embeddings
+    table: nn.Embedding = embeddings.word_embeddings
+    activation: Pooler = pooler
+    shape = Shape(
+        vocab_size=table.num_embeddings,
+        embedding_size=table.embedding_dim,
+        hidden_size=config.hidden_size,
+        depth=config.num_hidden_layers,
+        heads=config.num_attention_heads,
+        ffn_size=tuple(block["ffns.{}.layer.up"].out_features for block in blocks),
+        groups=len(blocks),
+        positions="learned",
+        norm="post",
+        activation=ACTIVATIONS[_activation(config)],
+        pooling="first",
+        pooler=activation,
+        dropout=embeddings.dropout.p,
+        embedding_dropout=embeddings.dropout.p,
+    )
+    segments = getattr(getattr(embeddings, "token_type_embeddings", None), "num_embeddings", 0)
+    student = shape.config(outputs=config.num_labels, max_length=max_length)
+    return replace(student, segments=segments, norm_eps=embeddings.LayerNorm.eps)

@@ -1,0 +1,232 @@
+"""T5, BART and GPT-2 as students with the same outputs, and the way back. Teachers run in that form too."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compress.errors import DecoctError
+from compress.model.config import FeedForwardConfig, MixerConfig, Pass, StackConfig, StudentConfig
+from compress.model.student import Student
+from compress.pretrained.encoders import ACTIVATIONS
+from compress.task import Task
+
+_ROLES = ("query", "key", "value", "output")
+# The classes that have a trained output layer.
+_WRITERS = {"t5": "ForConditionalGeneration", "bart": "ForConditionalGeneration", "gpt2": "LMHeadModel"}
+
+
+class _Link(NamedTuple):
+    """The student's weight `name` is `factor` times `theirs`, which is a view into the transformers model."""
+
+    name: str
+    theirs: Tensor
+    factor: float = 1.0
+
+
+def can_generate(config: Any) -> bool:
+    """From a transformers config."""
+    ending = _WRITERS.get(config.model_type)
+    return bool(ending) and any(
+        name.endswith((ending, "WithLMHeadModel")) for name in config.architectures or ()
+    )
+
+
+def unsupported(config: Any) -> str:
+    """Why a transformers config has no equal among generators; empty if it has one."""
+    if config.model_type not in _WRITERS:
+        return f"it is a {config.model_type} model, and generators can be: {', '.join(_WRITERS)}"
+    if _activation(config) not in ACTIVATIONS:
+        return f"students have no {_activation(config)} activation"
+    usual = {"scale_embedding": False, "scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
+    return next((f"its config changes {key}" for key, v in usual.items() if getattr(config, key, v) != v), "")
+
+
+@torch.no_grad()
+def from_transformers(model: Any, task: Task, max_length: int) -> Student:
+    if getattr(model, "final_logits_bias", torch.zeros(())).any():
+        raise DecoctError("This BART has a final_logits_bias, which decoct's generators lack.")
+    student = Student(_config(model, task, max_length))
+    student.load_state_dict({link.name: link.theirs * link.factor for link in _links(model, student.config)})
+    return student.eval()
+
+
+@torch.no_grad()
+def write_back(student: Student, model: Any) -> None:
+    """Into the model that `student` came from."""
+    weights = student.state_dict()
+    for link in _links(model, student.config):
+        link.theirs.copy_(weights[link.name] / link.factor)
+
+
+def with_depths(config: StudentConfig, depths: dict[str, int]) -> StudentConfig:
+    """With evenly spaced passes of each stack that `depths` names, the first and the last among them."""
+    stacks = {name: _shallower(stack, depths.get(name))[0] for name, stack in config.stacks.items()}
+    return replace(config, stacks=stacks)
+
+
+def cut_down(source: Student, config: StudentConfig, kept: Tensor) -> Student:
+    """`source` with only the `kept` tokens, and the length and depths of `config`."""
+    student, theirs, weights = Student(config), source.state_dict(), {}
+    origins = {
+        name: _shallower(stack, len(config.stacks[name].passes))[1]
+        for name, stack in source.config.stacks.items()
+    }
+    for name, ours in student.state_dict().items():
+        stack, kind, *rest = name.split(".")
+        if kind in origins.get(stack, ()):
+            rest[0] = str(origins[stack][kind][int(rest[0])])
+        weight = theirs[".".join([stack, kind, *rest])]
+        by_token = kind == "tokens" or (stack == "next_token" and kind != "narrow")
+        weights[name] = weight[kept] if by_token else weight[: len(ours)]
+    student.load_state_dict(weights)
+    return student
+
+
+def _shallower(stack: StackConfig, depth: int | None) -> tuple[StackConfig, dict[str, list[int]]]:
+    """And for each kind of stored block, where those that are left were."""
+    last = len(stack.passes) - 1
+    passes = [stack.passes[round(n)] for n in np.linspace(0, last, depth or last + 1)]
+    mixers, ffns = (sorted({getattr(step, kind) for step in passes}) for kind in ("mixer", "ffn"))
+    crosses = sorted({step.cross for step in passes if step.cross is not None})
+    origins = {"mixers": mixers, "ffns": ffns, "crosses": crosses}
+    blocks: dict[str, Any] = {
+        kind: tuple(getattr(stack, kind)[n] for n in own) for kind, own in origins.items()
+    }
+    renumbered = tuple(
+        Pass(
+            mixers.index(step.mixer),
+            ffns.index(step.ffn),
+            None if step.cross is None else crosses.index(step.cross),
+        )
+        for step in passes
+    )
+    return replace(stack, passes=renumbered, **blocks), origins
+
+
+def _activation(config: Any) -> str:
+    return str(config.dense_act_fn if config.model_type == "t5" else config.activation_function)
+
+
+def _config(model: Any, task: Task, max_length: int) -> StudentConfig:
+    config, family = model.config, model.config.model_type
+    width, table = config.hidden_size, model.get_input_embeddings().weight
+
+    def stack(depth: int, heads: int, ffn: int, causal: bool) -> StackConfig:
+        mixer, crossing = (
+            MixerConfig(heads, getattr(config, "d_kv", width // heads)),
+            causal and task.has_source,
+        )
+        return StackConfig(
+            mixers=(replace(mixer, causal=causal),) * depth,
+            ffns=(FeedForwardConfig(ffn, getattr(config, "is_gated_act", False)),) * depth,
+            passes=tuple(Pass(n, n, n if crossing else None) for n in range(depth)),
+            crosses=(mixer,) * depth * crossing,
+            distances=getattr(config, "relative_attention_num_buckets", 0),
+            farthest=getattr(config, "relative_attention_max_distance", 0),
+        )
+
+    if family == "gpt2":
+        sizes = {"decoder": (config.n_layer, config.n_head, config.n_inner or 4 * width)}
+    elif family == "t5":
+        depths = {"encoder": config.num_layers, "decoder": config.num_decoder_layers}
+        sizes = {name: (depth, config.num_heads, config.d_ff) for name, depth in depths.items()}
+    else:
+        sizes = {
+            "encoder": (config.encoder_layers, config.encoder_attention_heads, config.encoder_ffn_dim),
+            "decoder": (config.decoder_layers, config.decoder_attention_heads, config.decoder_ffn_dim),
+        }
+    return StudentConfig(
+        vocab_size=len(table),
+        embedding_size=width,
+        hidden_size=width,
+        max_length=max_length,
+        outputs=0,
+        stacks={name: stack(*each, causal=name == "decoder") for name, each in sizes.items()},
+        positions="relative" if family == "t5" else "learned",
+        norm="post" if family == "bart" else "pre",
+        activation=ACTIVATIONS[_activation(config)],
+        pooling="mean",
+        pooler="none",
+        norm_eps=getattr(config, "layer_norm_epsilon", 1e-5),
+        task=task,
+        bare=family == "t5",
+        untied=not torch.equal(model.lm_head.weight, table),
+    )
+
+
+def _links(model: Any, config: StudentConfig) -> Iterator[_Link]:
+    yield _Link("embeddings.tokens.weight", model.get_input_embeddings().weight)
+    if config.untied:
+        yield _Link("next_token.own.weight", model.lm_head.weight)
+    yield from {"t5": _t5, "bart": _bart, "gpt2": _gpt2}[model.config.model_type](model, config)
+
+
+def _whole(name: str, module: Any, factor: float = 1.0) -> Iterator[_Link]:
+    return (_Link(f"{name}.{part}", weight, factor) for part, weight in module.named_parameters())
+
+
+def _t5(model: Any, config: StudentConfig) -> Iterator[_Link]:
+    """T5 does not scale its scores, and may scale its last states. Our weights make up for both."""
+    scaled = getattr(model.config, "scale_decoder_outputs", model.config.tie_word_embeddings)
+    for name in config.stacks:
+        stack = getattr(model, name)
+        shrunk = config.hidden_size**-0.5 if scaled and name == "decoder" else 1.0
+        yield from _whole(f"{name}.norm", stack.final_layer_norm, shrunk)
+        yield from _whole(
+            f"{name}.learned.table", stack.block[0].layer[0].SelfAttention.relative_attention_bias
+        )
+        for number, block in enumerate(stack.block):
+            *attending, last = block.layer
+            for kind, layer in zip(("mixers", "crosses"), attending, strict=False):
+                at, theirs = (
+                    f"{name}.{kind}.{number}",
+                    getattr(layer, "SelfAttention", None) or layer.EncDecAttention,
+                )
+                yield from _whole(f"{at}.norm", layer.layer_norm)
+                for role, letter in zip(_ROLES, "qkvo", strict=True):
+                    factor = model.config.d_kv**0.5 if role == "query" else 1.0
+                    yield from _whole(f"{at}.layer.{role}", getattr(theirs, letter), factor)
+            yield from _whole(f"{name}.ffns.{number}.norm", last.layer_norm)
+            for theirs, ours in {"wi": "up", "wi_0": "up", "wi_1": "gate", "wo": "down"}.items():
+                if hasattr(last.DenseReluDense, theirs):
+                    yield from _whole(
+                        f"{name}.ffns.{number}.layer.{ours}", getattr(last.DenseReluDense, theirs)
+                    )
+
+
+def _bart(model: Any, config: StudentConfig) -> Iterator[_Link]:
+    for name, embeddings in (("encoder", "embeddings"), ("decoder", "decoder_embeddings")):
+        stack = getattr(model.model, name)
+        positions = stack.embed_positions.weight[stack.embed_positions.offset :]
+        yield _Link(f"{embeddings}.positions.weight", positions[: config.max_length])
+        yield from _whole(f"{embeddings}.norm", stack.layernorm_embedding)
+        for number, layer in enumerate(stack.layers):
+            for kind, theirs in (("mixers", "self_attn"), ("crosses", "encoder_attn"))[
+                : 1 + (name == "decoder")
+            ]:
+                yield from _whole(f"{name}.{kind}.{number}.norm", getattr(layer, f"{theirs}_layer_norm"))
+                for role, part in zip(_ROLES, ("q", "k", "v", "out"), strict=True):
+                    yield from _whole(
+                        f"{name}.{kind}.{number}.layer.{role}", layer.get_submodule(f"{theirs}.{part}_proj")
+                    )
+            for ours, theirs in (("norm", "final_layer_norm"), ("layer.up", "fc1"), ("layer.down", "fc2")):
+                yield from _whole(f"{name}.ffns.{number}.{ours}", getattr(layer, theirs))
+
+
+def _gpt2(model: Any, config: StudentConfig) -> Iterator[_Link]:
+    """Its matrices are stored transposed, and the first three of attention as one."""
+    base = model.transformer
+    yield _Link("embeddings.positions.weight", base.wpe.weight[: config.max_length])
+    yield from _whole("decoder.norm", base.ln_f)
+    for number, block in enumerate(base.h):
+        mixer, ffn = f"decoder.mixers.{number}", f"decoder.ffns.{number}"
+        yield from (*_whole(f"{mixer}.norm", block.ln_1), *_whole(f"{ffn}.norm", block.ln_2))
+        joint, names = block.attn.c_attn, [f"{mixer}.layer.{role}" for role in _ROLES]
+        parts = [*zip(joint.weight.data.chunk(3, 1), joint.bias.data.chunk(3), strict=True)]
+        parts += [(each.weight, each.bias) for each in (block.attn.c_proj, block.mlp.c_fc, block.mlp.c_proj)]
+        for name, (weight, bias) in zip([*names, f"{ffn}.layer.up", f"{ffn}.layer.down"], parts, strict=True):
+            yield from (_Link(f"{name}.weight", weight.T), _Link(f"{name}.bias", bias))

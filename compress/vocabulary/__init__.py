@@ -1,0 +1,1 @@
+"""A student's tokenizer, trimmed from its teacher's. Imports no torch."""

@@ -1,0 +1,1 @@
+"""What each command does. Nothing else in `distill` imports from here."""

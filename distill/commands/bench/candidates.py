@@ -1,0 +1,201 @@
+"""Finds the ways in which a model can be run, and opens one. A decoct folder's ONNX needs no torch."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from compress.bench.runners import OnnxRunner, Runner
+from compress.bench.writing import WritingRunner
+from compress.errors import DecoctError, suggestion
+from compress.paths import expanded
+from compress.runtime.folder import GRAPH, METRICS, damaged, is_model_folder, read_config, task_of
+from compress.runtime.generator import generator_for
+from compress.runtime.loading import load_tokenizer
+from compress.runtime.session import has_cuda_provider, open_session
+from compress.runtime.steps import OnnxSteps
+from distill.host.progress import note
+
+_FOLDER_ONNX, _TEACHER_ONNX = ("onnx",), ("onnx-fp32", "onnx-int8")
+_GPU_TORCH = tuple(f"torch-{bits}-{mode}" for bits in ("fp32", "fp16", "bf16") for mode in ("eager", "graph"))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One model in one runtime. Plain data, so that another process can open it too."""
+
+    model: str
+    runtime: str
+    gpu: int | None
+    threads: int
+    tokenizer_json: str
+    max_length: int
+    pad_id: int = 0
+    graph: str | None = None
+    # A generator's task, as JSON in the keys of a folder's config.
+    writing: str | None = None
+
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self.tokenizer_json)
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(self.max_length)
+        return tokenizer
+
+    def open(self, network: Any = None) -> Runner:
+        """`network` is the model in torch, where that is loaded already."""
+        task = task_of(json.loads(self.writing)) if self.writing else None
+        if self.graph is not None:
+            session = open_session(Path(self.graph), self.threads, self.gpu)
+            return (
+                WritingRunner(generator_for(self.tokenizer(), OnnxSteps(session), task))
+                if task
+                else OnnxRunner(session)
+            )
+
+        import torch
+
+        from compress.bench.torch_runners import open_runner
+        from compress.model.steps import TorchSteps
+
+        device = torch.device("cpu") if self.gpu is None else torch.device("cuda", self.gpu)
+        network = network or _teacher(self.model).network
+        if task:
+            if self.runtime not in ("torch", _GPU_TORCH[0]):
+                raise ValueError("in torch, a generator runs only eagerly and in fp32")
+            return WritingRunner(generator_for(self.tokenizer(), TorchSteps(network.to(device)), task))
+        return open_runner(network, self.runtime, device, self.max_length)
+
+
+def plan(model: str, wanted: Sequence[str], gpu: int | None) -> list[str]:
+    """The runtimes in which to time `model`, the one that it usually runs in first. Loads no model."""
+    torch = ("torch",) if gpu is None else _GPU_TORCH
+    # The CUDA provider would hand int8 products back to the CPU.
+    teacher_onnx = _TEACHER_ONNX if gpu is None else _TEACHER_ONNX[:1]
+    for name in wanted:
+        if not any(_selects(name, each) for each in (*torch, *teacher_onnx)):
+            known = dict.fromkeys(["torch", "onnx", *torch, *teacher_onnx])
+            raise DecoctError(f"There is no runtime {name!r} on this device. {suggestion(name, known)}")
+    if is_model_folder(expanded(model)):
+        read_config(expanded(model))
+        offered = (*_FOLDER_ONNX, *torch)
+    else:
+        _check_teacher(model)
+        offered = (*torch, *teacher_onnx)
+    chosen = [each for each in offered if not wanted or any(_selects(name, each) for name in wanted)]
+    if not chosen:
+        raise DecoctError(f"{model} runs in {', '.join(offered)}. Add one of those with --runtime.")
+    obstacles = {each: _obstacle(each, gpu) for each in chosen}
+    reasons = list(dict.fromkeys(filter(None, obstacles.values())))
+    if all(obstacles.values()):
+        raise DecoctError(f"Cannot time {model}: {'; '.join(reasons)}.")
+    for reason in reasons:
+        note(f"{model}: skipping {', '.join(k for k in chosen if obstacles[k] == reason)}: {reason}.")
+    return [each for each in chosen if not obstacles[each]]
+
+
+def opened(
+    model: str, runtimes: Sequence[str], gpu: int | None, threads: int
+) -> list[tuple[Candidate, Runner]]:
+    folder, teacher = expanded(model), None
+    if is_model_folder(folder):
+        task = task_of(config := read_config(folder))
+        base = Candidate(model, "", gpu, threads, load_tokenizer(folder).to_str(), config["max_length"])
+    else:
+        task = (teacher := _teacher(model)).task
+        base = Candidate(
+            model, "", gpu, threads, teacher.tokenizer.to_str(), teacher.max_length, teacher.pad_id
+        )
+    if task.generates:
+        base = replace(base, writing=json.dumps(asdict(task) | {"task": task.name}))
+    found = []
+    for runtime in runtimes:
+        candidate = replace(base, runtime=runtime)
+        with left_out_if_failing(candidate):
+            if runtime in _FOLDER_ONNX:
+                candidate = replace(candidate, graph=str(folder / GRAPH))
+            elif teacher and runtime in _TEACHER_ONNX:
+                from distill.commands.bench.graphs import serving_graph
+
+                candidate = replace(candidate, graph=str(serving_graph(teacher, int8=runtime == "onnx-int8")))
+            found.append((candidate, candidate.open(teacher and teacher.network)))
+    return found
+
+
+@contextmanager
+def left_out_if_failing(candidate: Candidate, what: str = "") -> Iterator[None]:
+    """Not every model can be exported, captured or run in 16 bits, and the other runtimes still count."""
+    try:
+        yield
+    except DecoctError:
+        raise
+    except Exception as error:
+        if candidate.runtime in _FOLDER_ONNX and candidate.gpu is None and not what:
+            raise damaged(expanded(candidate.model) / GRAPH, error) from None
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
+        note(f"{candidate.model}: skipping {candidate.runtime}{what}: {cause}.")
+
+
+def run_id(model: str) -> str | None:
+    with suppress(OSError, ValueError, AttributeError):
+        return json.loads((expanded(model) / METRICS).read_bytes()).get("run_id")
+    return None
+
+
+def _selects(name: str, runtime: str) -> bool:
+    return f"{runtime}-".startswith(f"{name}-")
+
+
+def _check_teacher(model: str) -> None:
+    if not (_installed("torch") and _installed("transformers")):
+        raise DecoctError(
+            f"{model} is not a decoct model folder. For any other, install torch and transformers."
+        )
+
+    from compress.pretrained import hub
+
+    hub.open_config(model)
+
+
+def _obstacle(runtime: str, gpu: int | None) -> str | None:
+    if runtime.startswith("onnx"):
+        return None if gpu is None or has_cuda_provider() else "on a GPU, ONNX needs onnxruntime-gpu"
+    if not _installed("torch"):
+        return "torch is not installed"
+    if gpu is None:
+        return None
+
+    import torch
+
+    from compress.bench.torch_runners import gpu_runtimes
+
+    if not torch.cuda.is_available():
+        return "this build of torch cannot use the GPU; install one for its CUDA version"
+    return None if runtime in gpu_runtimes(torch.device("cuda", gpu)) else "this GPU has no bf16"
+
+
+def _installed(package: str) -> bool:
+    try:
+        return find_spec(package) is not None
+    except ImportError:
+        return False
+
+
+def _teacher(model: str) -> Any:
+    """A T5 or a BART takes as long whatever it is asked, so it is timed with no instruction."""
+    from compress.pretrained import generators, hub
+    from distill.teacher.model import load_teacher
+
+    config = None if is_model_folder(expanded(model)) else hub.open_config(model)
+    if (
+        config
+        and generators.can_generate(config)
+        and config.is_encoder_decoder
+        and not hub.own_task(model, config)
+    ):
+        return load_teacher(model, "translation", prefix="")
+    return load_teacher(model)

@@ -1,0 +1,88 @@
+"""Load time and peak memory, in a fresh process that holds one model in one runtime and nothing else.
+
+Run as a module, this is that process: a request in JSON on stdin, and the answer as the last line of stdout.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from compress.bench.memory import peak_resident_bytes
+from compress.bench.workloads import Workload
+from distill.commands.bench.candidates import Candidate
+
+# A quick start is repeated, for its spread. One that imports torch takes too long for that.
+_STARTS, _REPEAT_UNDER_SECONDS = 3, 1.5
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """From starting Python to the first answer, and the peak by the end of each workload."""
+
+    load_seconds: float
+    load_seconds_spread: float | None
+    peak_memory_bytes: dict[int, int | None]
+
+
+def footprint(candidate: Candidate, workloads: Sequence[Workload]) -> Footprint:
+    # A peak never falls, so the small workloads go first.
+    order = sorted(range(len(workloads)), key=lambda i: workloads[i].batch * (workloads[i].length or 1))
+    first, peaks = _start(candidate, [workloads[i] for i in order])
+    seconds = [first]
+    if first < _REPEAT_UNDER_SECONDS:
+        seconds += [_start(candidate, [])[0] for _ in range(_STARTS - 1)]
+    spread = round((max(seconds) - min(seconds)) / 2, 3) if len(seconds) > 1 else None
+    return Footprint(round(statistics.median(seconds), 3), spread, dict(zip(order, peaks, strict=True)))
+
+
+def _start(candidate: Candidate, workloads: Sequence[Workload]) -> tuple[float, list[int | None]]:
+    request = json.dumps({"candidate": asdict(candidate), "workloads": [asdict(each) for each in workloads]})
+    # The same modules as here, wherever they were found; and a hub that is slow to answer is not load time.
+    settings = {"PYTHONPATH": os.pathsep.join(path or os.curdir for path in sys.path), "HF_HUB_OFFLINE": "1"}
+    command = [sys.executable, "-P", "-m", "distill.commands.bench.footprint"]
+    started = time.time()
+    child = subprocess.run(command, input=request.encode(), capture_output=True, env=os.environ | settings)
+    if child.returncode:
+        said = child.stderr.decode(errors="replace").strip().splitlines()
+        raise RuntimeError(said[-1] if said else f"its process ended with status {child.returncode}")
+    ready, peaks = json.loads(child.stdout.splitlines()[-1])
+    return ready - started, peaks
+
+
+def _main() -> None:
+    request = json.load(sys.stdin)
+    candidate = Candidate(**request["candidate"])
+    if candidate.graph is None:
+        import torch
+
+        torch.set_num_threads(candidate.threads)
+    runner, tokenizer = candidate.open(), candidate.tokenizer()
+    runner.run(Workload(1, texts=["a"]).batches(tokenizer, candidate.pad_id, runner)[0]())
+    # The one clock that two processes share on every system.
+    ready, peaks = time.time(), []
+    for workload in request["workloads"]:
+        batches = [make() for make in Workload(**workload).batches(tokenizer, candidate.pad_id, runner)]
+        runner.run(max(batches, key=lambda batch: batch.ids.size))
+        peaks.append(_peak(candidate))
+    print(f"\n{json.dumps([ready, peaks])}")
+
+
+def _peak(candidate: Candidate) -> int | None:
+    """Of the device that computes. ONNX Runtime does not tell what it holds on a GPU."""
+    if candidate.gpu is None:
+        return peak_resident_bytes()
+    if candidate.graph is not None:
+        return None
+
+    import torch
+
+    return torch.cuda.max_memory_allocated(candidate.gpu)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,63 @@
+"""A teacher as one would serve it in ONNX Runtime, converted once and kept in the cache.
+
+The graph that labels rows would be unfair to it: that one gives out every layer, and pays for a scale
+for each token. These give only logits, and the int8 one is the runtime's stock dynamic quantisation.
+A generator is written as its students are.
+"""
+
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+import onnx
+from onnxscript import optimizer
+
+from compress.export.graph import Graphs, quiet_exporter, strip, trace
+from compress.model.student import Student
+from compress.paths import write_atomically
+from compress.quantization import Form
+from compress.runtime.session import quantise_dynamically
+from distill.host.progress import note
+from distill.teacher.adapter import Adapter
+from distill.teacher.model import Teacher
+from distill.teacher.shelf import cache_folder
+
+# In float, a larger one outgrows the 2 GB of one ONNX file.
+_MOST_PARAMETERS = 450_000_000
+
+
+def serving_graph(teacher: Teacher, int8: bool) -> Path:
+    if teacher.parameters > _MOST_PARAMETERS:
+        raise ValueError("it is too large for one ONNX file")
+    path = cache_folder({"teacher": teacher.digest, "graph": "serving" + " pairs" * teacher.task.pairs}) / (
+        "int8.onnx" if int8 else "fp32.onnx"
+    )
+    if not path.exists():
+        if teacher.task.generates and isinstance(teacher.network, Student):
+            graphs = Graphs(teacher.network, fused=False)
+            content = graphs.build(dict.fromkeys(graphs.multiplied if int8 else (), Form(8, native=True)))
+        else:
+            content = _quantised(serving_graph(teacher, int8=False)) if int8 else _exported(teacher)
+        write_atomically(path, content)
+    return path
+
+
+def _exported(teacher: Teacher) -> bytes:
+    note(f"Converting {teacher.name} to ONNX, once.")
+    network = teacher.network
+    # SDPA exports as the same products, with guards against NaN on top.
+    with network.attention_by("eager") if isinstance(network, Adapter) else nullcontext():
+        model = trace(network)
+    # A weight that is left behind a Transpose is silently not quantised, so all are folded.
+    with quiet_exporter():
+        model = optimizer.optimize(
+            model, input_size_limit=_MOST_PARAMETERS, output_size_limit=_MOST_PARAMETERS
+        )
+    strip(model)
+    return model.SerializeToString()
+
+
+def _quantised(graph: Path) -> bytes:
+    with tempfile.TemporaryDirectory(dir=graph.parent) as folder, quiet_exporter():
+        quantise_dynamically(onnx.load(graph), Path(folder) / "int8.onnx")
+        return (Path(folder) / "int8.onnx").read_bytes()

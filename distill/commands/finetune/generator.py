@@ -1,0 +1,106 @@
+"""Fine-tunes a generator in the student class, and writes its weights back for transformers."""
+
+import time
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from compress.errors import DecoctError
+from compress.model.student import Student
+from compress.pretrained import generators, hub
+from compress.task import GENERATIVE, TaskName
+from distill.commands.finetune.job import TeacherJob
+from distill.host.processes import peers
+from distill.host.progress import duration, note
+from distill.jobs import plan
+from distill.losses.base import Loss
+from distill.losses.objective import Objective
+from distill.recipe.finetune import FinetuneSettings
+from distill.recipe.schema import Recipe
+from distill.report.card import public_name
+from distill.teacher.model import open_generator
+from distill.teacher.script import gold_script
+from distill.teacher.writing_lessons import WritingLessons
+from distill.tracking import Run
+from distill.training.trainer import Stage, Trainer
+from distill.transfer.corpus import Inputs
+
+_BATCH_TOKENS, _LEAST_STEPS, _EPOCHS, _DROPOUT = (128, 1024), 400, (2, 10), 0.1
+_GOLD = ("gold",)
+
+
+def teacher_job(recipe: Recipe, inputs: Inputs, clock: plan.Clock) -> TeacherJob:
+    return (GeneratorJob if recipe.task in GENERATIVE else TeacherJob)(recipe, inputs, clock)
+
+
+class GeneratorJob(TeacherJob):
+    def _open_base(self, task: TaskName) -> None:
+        if self.recipe.finetune.frozen:
+            raise DecoctError("A generator is fine-tuned in full. Remove finetune.frozen.")
+        on_disk, before = hub.is_on_disk(self.base), time.monotonic()
+        base, loaded = open_generator(
+            self.base, hub.open_config(self.base), task, self.recipe.generation.prefix
+        )
+        setattr(loaded.model.config, hub.OWN_KEY, {"task": task, "prefix": base.prefix})
+        assert isinstance(base.network, Student)
+        self.loaded = replace(loaded, tokenizer=base.tokenizer)
+        self.network = Student(replace(base.network.config, dropout=_DROPOUT)).eval()
+        self.network.load_state_dict(base.network.state_dict())
+        torch.manual_seed(self.recipe.training.seed)
+        if not on_disk:
+            self.clock.started += time.monotonic() - before
+
+    @cached_property
+    def _lessons(self) -> WritingLessons:
+        config = self.network.config
+        script = gold_script(self.corpus.train, self.tokenizer, config.task)[0]
+        return WritingLessons(script, self.tokenizer, self.tokenizer, config, self.device)
+
+    def _trainer(self, settled: FinetuneSettings) -> Trainer:
+        objective = Objective(self.network, {"gold": Loss.Settings()}, self.network.dimensions).to(
+            self.device
+        )
+        settings = self._training(settled)
+        return Trainer(
+            objective,
+            self._lessons,
+            self._lessons.batches(settings.batch_tokens or 0, settings.seed),
+            settings,
+        )
+
+    def _settled(self, share: float) -> FinetuneSettings:
+        asked, lessons, minutes = self.recipe.finetune, self._lessons, self.recipe.budget.minutes
+        tokens = lessons.script.targets.tokens + (lessons.sources.tokens if lessons.sources else 0)
+        as_student = replace(
+            self.recipe, student=replace(self.recipe.student, preset=None, checkpoint=self.base, shape={})
+        )
+        settled = FinetuneSettings(
+            "full",
+            learning_rate=asked.learning_rate or plan.learning_rate(as_student, self.network),
+            batch_tokens=asked.batch_tokens or int(np.clip(tokens // plan.STEPS_AN_EPOCH, *_BATCH_TOKENS)),
+        )
+        trainer = self._trainer(settled)
+        epoch = trainer.seconds_a_step(_GOLD) * len(trainer.batches)
+        epochs = asked.epochs or round(float(np.clip(_LEAST_STEPS / len(trainer.batches), *_EPOCHS)), 1)
+        # To write a row takes about half as long as to learn it.
+        scoring = 20 + epoch / 2 * len(self.corpus.scored) / len(lessons.script.targets)
+        if minutes:
+            allowed = max(1.0, 0.9 * (60 * minutes - self.clock.seconds - scoring))
+            epochs = min(epochs, float(f"{allowed / epoch:.2g}"))
+        about = duration(epochs * epoch + scoring)
+        note(f"Fine-tuning {public_name(self.base)} for {epochs:g} epochs: about {about}.")
+        return replace(settled, epochs=epochs)
+
+    def _train_in_full(self, settled: FinetuneSettings, checkpoint: Path | None, run: Run) -> None:
+        """With no curve of scores, since to write the validation rows ten times would cost too much."""
+        peers().check_same(self._lessons.script.targets.digest())
+        trainer = replace(self._trainer(settled), peers=peers())
+        steps = max(1, round((settled.epochs or 0) * len(trainer.batches)))
+        trainer.run([Stage("main", _GOLD, steps, settled.learning_rate or 0)], checkpoint, run.metrics, dict)
+
+    def _save(self, folder: Path) -> None:
+        generators.write_back(self.network.cpu(), self.loaded.model)
+        hub.save_model(self.loaded, folder)

@@ -1,0 +1,1 @@
+"""`decoct predict`: the answers that were asked for, and the files that take them."""

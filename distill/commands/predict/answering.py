@@ -1,0 +1,116 @@
+"""`decoct predict` on tables: the answers that were asked for, and each beside its row. Imports no torch."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from compress.errors import DecoctError
+from compress.runtime.predictor import STREAM_ROWS, Prediction, Predictor, softmax
+from compress.task import GENERATIVE
+from distill.host.progress import note
+from distill.readers.columns import name_key
+from distill.readers.sources import Sheet
+from distill.report.summary import unended_note
+from distill.tasks import RULES
+
+_COLUMNS: dict[str, list[str]] = {
+    "classification": ["label", "score"],
+    "multi-label": ["labels", "scores"],
+    "regression": ["score"],
+    "tagging": ["entities"],
+    "question-answering": ["answer", "score"],
+    "embedding": ["embedding"],
+    **{name: ["output", "ended", "cut"] for name in GENERATIVE},
+}
+
+
+@dataclass(frozen=True)
+class Answering:
+    """A model, with `--top-k` and `--min-score`."""
+
+    predictor: Predictor
+    top_k: int | None = None
+    min_score: float | None = None
+
+    def __post_init__(self) -> None:
+        task = self.predictor.task
+        if self.top_k is not None and self.top_k < 1:
+            raise DecoctError(f"--top-k must be 1 or more, not {self.top_k}.")
+        if self.min_score is not None and not 0 <= self.min_score <= 1:
+            raise DecoctError(f"--min-score is a probability, from 0 to 1, and not {self.min_score:g}.")
+        if self.top_k and (task.continuous or task.per_token or task.generates):
+            raise DecoctError(f"--top-k is for classifiers, and this model is {RULES[task.name].model}.")
+        if self.min_score is not None and (task.continuous or task.generates):
+            raise DecoctError(f"--min-score is for probabilities, and {RULES[task.name].model} gives none.")
+
+    def stream(self, texts: Iterable[Any]) -> Iterator[Prediction]:
+        rows = iter(texts)
+        while chunk := list(islice(rows, STREAM_ROWS)):
+            answers = self.predictor.answers(outputs := self.predictor.outputs(chunk))
+            if self.top_k and self.predictor.task.name == "classification":
+                answers = [
+                    answer | {"top": self._top(row)} for answer, row in zip(answers, outputs, strict=True)
+                ]
+            if self.predictor.task.generates:
+                self._tell(answers)
+            yield from map(self._kept, answers)
+
+    def beside(self, sheets: Sequence[Sheet]) -> Iterator[list[Any]]:
+        """A header, and then every row with its answer's cells. A row without text has those blank."""
+        names, taken = sheets[0].names, {*map(name_key, sheets[0].names)}
+        if other := next((sheet for sheet in sheets if sheet.names != names), None):
+            raise DecoctError(
+                f"{other.name} has other columns than {sheets[0].name}, so one table cannot hold both. "
+                "Give one at a time."
+            )
+        added = self._columns(sheets[0].pairs)
+        while taken & {*map(name_key, added)}:
+            added = [f"predicted_{name}" for name in added]
+        yield [*names, *added]
+        rows = chain.from_iterable(sheet.rows for sheet in sheets)
+        while chunk := list(islice(rows, STREAM_ROWS)):
+            answers = self.stream(text for _, text in chunk if text is not None)
+            for values, text in chunk:
+                cells = [] if text is None else self._cells(next(answers))
+                yield [*values, *cells, *[None] * (len(added) - len(cells))]
+
+    def _tell(self, answers: list[Prediction]) -> None:
+        """A language model's text is not expected to end."""
+        if cut := sum(answer["cut"] for answer in answers):
+            note(f"Longer than the model reads, and cut: {cut:,} of {len(answers):,} texts.")
+        for line in unended_note(self.predictor.task.has_source * sum(not each["ended"] for each in answers)):
+            note(line)
+
+    def _top(self, logits: np.ndarray) -> list[Prediction]:
+        chances, best = softmax(logits.astype(np.float64)), np.argsort(-logits, kind="stable")[: self.top_k]
+        return [{"label": self.predictor.labels[n], "score": round(float(chances[n]), 6)} for n in best]
+
+    def _kept(self, answer: Prediction) -> Prediction:
+        least = self.min_score or 0.0
+        if "entities" in answer:
+            return {"entities": [each for each in answer["entities"] if each["score"] >= least]}
+        if "labels" in answer:
+            count = sum(score >= least for score in answer["scores"][: self.top_k])
+            answer |= {key: answer[key][:count] for key in ("labels", "scores")}
+        if least and answer["score"] < least:
+            answer |= {"label": None} if "label" in answer else {"answer": "", "start": None, "end": None}
+        return answer
+
+    def _columns(self, pairs: bool) -> list[str]:
+        name = self.predictor.task.name
+        ranks = min(self.top_k or 1, len(self.predictor.labels)) if name == "classification" else 1
+        further = [f"{key}_{rank}" for rank in range(2, ranks + 1) for key in ("label", "score")]
+        return ["score"] if name == "embedding" and pairs else _COLUMNS[name] + further
+
+    def _cells(self, answer: Prediction) -> list[Any]:
+        if "ended" in answer:
+            return list(answer.values())
+        if "labels" in answer:
+            return ["; ".join(map(str, answer[key])) for key in ("labels", "scores")]
+        if "entities" in answer:
+            return ["; ".join(f"{each['text']} ({each['label']})" for each in answer["entities"])]
+        own = [answer[key] for key in ("label", "answer", "embedding", "score") if key in answer]
+        return own + [value for each in answer.get("top", ())[1:] for value in each.values()]

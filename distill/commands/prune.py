@@ -1,0 +1,61 @@
+"""What `decoct prune` adds to a distillation: the model is the student, and it has a teacher of its own."""
+
+from contextlib import suppress
+from typing import Any
+
+from compress.errors import DecoctError
+from compress.paths import expanded
+from compress.pretrained import encoders, hub
+from compress.runtime.folder import is_model_folder, read_config
+from compress.settings import section
+from distill.host.progress import note, warn
+from distill.recipe.sources import RecipeSource, lasting, read_recipe, without_settled
+from distill.report.origin import saved_recipe, saved_section, teacher_of
+from distill.students.design import CHANGEABLE_IN_A_CHECKPOINT
+from distill.teacher.layer_mix import saved_mix
+
+
+def pruning_recipe(model: str, source: RecipeSource, has_teacher: bool) -> dict[str, Any]:
+    """The plain data of `source`, for pruning `model`. Loads no weights."""
+    folder, values = expanded(model), without_settled(read_recipe(source))[0]
+    del values["settled"]
+    if not is_model_folder(folder) and (reason := encoders.unsupported(hub.open_config(model))):
+        raise DecoctError(f"{model} cannot be pruned: {reason}. Use decoct distill.")
+    if not is_model_folder(folder) and saved_mix(model, hub.open_config(model)):
+        raise DecoctError(f"{model} cannot be pruned: its head mixes layers. Use decoct distill.")
+    teacher, data = (section(values.get(name), name) for name in ("teacher", "data"))
+    if not has_teacher and not teacher.get("name"):
+        teacher["name"] = lasting(_default_teacher(model))
+        if teacher["name"] == teacher_of(folder):
+            saved = saved_section(folder, "teacher")
+            teacher = {
+                key: saved[key] for key in ("labels", "hypothesis", "dimensions") if key in saved
+            } | teacher
+    if is_model_folder(folder):
+        values["task"] = values.get("task") or read_config(folder)["task"]
+        values["metric"] = values.get("metric") or saved_recipe(folder).get("metric")
+    data.setdefault("label_map", saved_section(folder, "data").get("label_map"))
+    student = section(values.get("student"), "student")
+    student = {key: value for key, value in student.items() if key in CHANGEABLE_IN_A_CHECKPOINT}
+    stages = {
+        name: section(each, f"stages.{name}")
+        for name, each in section(values.get("stages"), "stages").items()
+    }
+    if not any(str(stage.get("prune")).lower() == "true" for stage in stages.values()):
+        stages.setdefault(next(reversed(stages), "main"), {})["prune"] = True
+    student["checkpoint"] = lasting(model)
+    return values | {"teacher": teacher, "data": data, "student": student, "stages": stages}
+
+
+def _default_teacher(model: str) -> str:
+    """A student recovers best under the teacher that made it. Any other model is its own."""
+    if not (teacher := teacher_of(expanded(model))):
+        return model
+    with suppress(DecoctError):
+        if is_model_folder(expanded(teacher)) or hub.open_config(teacher):
+            note(f"The teacher is the model's own, {teacher}.")
+            return teacher
+    warn(
+        f"The model's teacher, {teacher}, cannot be opened, so it teaches itself. To name one, add --teacher."
+    )
+    return model

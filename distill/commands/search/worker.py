@@ -1,0 +1,69 @@
+"""A worker process: this module run with a number and a device, and its brief as a line on stdin.
+
+It lives as long as that pipe is open, so it never outlasts the command that started it.
+"""
+
+import _thread
+import json
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from compress.errors import DecoctError
+from distill.host.garbage import collect_seldom
+from distill.host.progress import note, silence
+
+# The time that a stopped worker has to close its MLflow run.
+GRACE_SECONDS = 5
+
+
+def work(line: bytes, number: int, device: str) -> None:
+    from distill.commands.search.brief import Brief, objectives_of
+    from distill.commands.search.schedule import Schedule
+    from distill.commands.search.store import open_store
+    from distill.commands.search.trials import TrialRunner
+    from distill.jobs.groundwork import Groundwork
+    from distill.jobs.plan import Clock
+    from distill.losses.registry import run_plugins
+
+    data = json.loads(line)
+    run_plugins(data["plugins"])
+    brief = Brief.from_data(data)
+    brief = replace(
+        brief, recipe=replace(brief.recipe, training=replace(brief.recipe.training, device=device))
+    )
+    with open_store(brief.storage, brief.study, objectives_of(brief.search, brief.sizes)) as store:
+        with silence():
+            runner = TrialRunner(brief, store, Groundwork.lay(brief.recipe, brief.inputs, Clock(0)))
+        schedule = Schedule(brief, store, number, len(runner.judge.rows))
+        while trial := schedule.next():
+            runner.run(trial)
+
+
+def _stop_with_the_command() -> None:
+    # Not sys.stdin, whose lock a daemon thread must not hold as Python shuts down.
+    while os.read(0, 1):
+        pass
+    _thread.interrupt_main()
+    time.sleep(GRACE_SECONDS)
+    os._exit(1)
+
+
+def main() -> None:
+    collect_seldom()
+    line = sys.stdin.buffer.readline()
+    threading.Thread(target=_stop_with_the_command, daemon=True).start()
+    try:
+        with suppress(KeyboardInterrupt):
+            if line.endswith(b"\n"):
+                work(line, int(sys.argv[1]), sys.argv[2])
+    except (DecoctError, OSError) as error:
+        note(f"Worker {sys.argv[1]} stopped: {error}")
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,289 @@
+"""The rules of `--out`: work happens in `<out>.partial`, and the model appears whole or not at all.
+
+A request is the digest of a command: the same one resumes, another needs `--overwrite`. A finished model
+names its own under `request` in metrics.json. Imports no torch.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from compress.errors import DecoctError
+from compress.paths import expanded
+from compress.runtime.folder import FILES, STOCK_FILES, is_model_folder
+
+CHECKPOINT = "checkpoint.safetensors"
+_LOCK, _REQUEST = ".decoct-lock", ".decoct-request"
+# File managers leave these in a folder that its owner takes for empty.
+_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+class Workspace:
+    """One `--out` folder. Making it checks the path and writes nothing. `files` make it whole."""
+
+    def __init__(self, out: str | os.PathLike[str], overwrite: bool, files: tuple[str, ...] = FILES) -> None:
+        self._name, self._files = os.fspath(out), files
+        self.overwrite = overwrite
+        self._request: str | None = None
+        # Path.resolve raises on a loop of links.
+        self.out = Path(os.path.realpath(expanded(out)))
+        self.partial = self.out.parent / f"{self.out.name}.partial"
+        self._staged = self.partial / ".staged"
+        # What `out` held before. Once this exists, publishing is bound to finish, in this run or the next.
+        self._replaced = self.partial / ".replaced"
+        try:
+            self._check_place()
+            self._check_out()
+            self._check_partial()
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    def check_apart_from(self, model: str | os.PathLike[str]) -> None:
+        """For a command that reads `model` and promises to leave it as it is."""
+        source = Path(os.path.realpath(expanded(model)))
+        if source.exists() and (self.out.is_relative_to(source) or source.is_relative_to(self.out)):
+            raise DecoctError(f"--out {self._name} would change {model}. Name a folder beside it.")
+
+    def finished(self, request: str) -> bool:
+        """Whether this request's model is already there. Refuses to lose another request's work unasked."""
+        if self._replaced.exists():
+            with self._locked():
+                self._finish_publishing()
+        if self.overwrite:
+            return False
+        self._check_replaceable(request)
+        if _is_whole(self.out, self._files):
+            if self.partial.exists():
+                # Unlocking removes the empty folder that a kill at the very end leaves.
+                with suppress(DecoctError), self._locked():
+                    pass
+            return True
+        self._check_discardable(request)
+        return False
+
+    @contextmanager
+    def open(self, request: str) -> Iterator[None]:
+        """Holds `partial` for this run. What the same request left there stays, to resume from."""
+        with self._locked():
+            self._finish_publishing()
+            # Again, since another run may have ended between finished() and the lock.
+            if not self.overwrite:
+                self._check_replaceable(request)
+                self._check_discardable(request)
+            if self._unfinished_request() != request:
+                self._clear()
+                (self.partial / _REQUEST).write_text(request, encoding="utf-8")
+            self._request = request
+            try:
+                yield
+            finally:
+                self._request = None
+                self._finish_publishing()
+
+    def left_by(self, request: str, name: str) -> Path | None:
+        """The file `name`, if an unfinished run of this request wrote it."""
+        path = self.partial / name
+        return path if path.exists() and self._unfinished_request() == request else None
+
+    def staging(self) -> Path:
+        """A new empty folder to write the model in."""
+        self._open_request()
+        if self._staged.exists():
+            shutil.rmtree(self._staged)
+        self._staged.mkdir()
+        return self._staged
+
+    def publish(self) -> None:
+        """Moves the staged model to `out`, and with it the user's own files that were there."""
+        request = self._open_request()
+        if not _is_whole(self._staged, self._files):
+            raise RuntimeError(f"publish() needs a whole model in staging(): {', '.join(self._files)}")
+        # Hours may have passed since the first check.
+        self._check_out()
+        if not self.overwrite:
+            self._check_replaceable(request)
+        try:
+            if self.out.exists():
+                self.out.rename(self._replaced)
+            else:
+                self._replaced.mkdir()
+        except OSError as error:
+            raise DecoctError(
+                f"Cannot replace {self._name}: {error.strerror}. "
+                "Close any program that has it open, and repeat the command."
+            ) from error
+        self._move_in()
+
+    def _move_in(self) -> None:
+        """Only renames, each safe to repeat after a kill."""
+        if self.out.exists() and (self.out.is_file() or names_in(self.out)):
+            raise DecoctError(
+                f"A model was being moved to {self._name}, which now holds other files. "
+                f"Move them away and repeat the command; the earlier files are safe in {self.partial}."
+            )
+        try:
+            if self.out.exists():
+                shutil.rmtree(self.out)
+            for name in names_in(self._replaced) - names_in(self._staged) - _written_by_us(self._replaced):
+                (self._replaced / name).rename(self._staged / name)
+            shutil.copymode(self._replaced, self._staged)
+            self._staged.rename(self.out)
+        except OSError as error:
+            raise DecoctError(
+                f"Cannot move {error.filename}: {error.strerror}. "
+                f"Put that right and repeat the command; the model and your files are safe in {self.partial}."
+            ) from error
+
+    def _finish_publishing(self) -> None:
+        if self._replaced.exists():
+            if self._staged.exists():
+                self._move_in()
+            self._clear()
+
+    def _clear(self) -> None:
+        # Blank first, so that no request resumes from a half-cleared folder.
+        (self.partial / _REQUEST).write_bytes(b"")
+        for name in sorted(names_in(self.partial) - {_LOCK, _REQUEST}, key=self._replaced.name.__eq__):
+            path = self.partial / name
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Makes and locks `partial`, and afterwards removes it if it holds nothing to resume from."""
+        lock = FileLock(self.partial / _LOCK, timeout=0)
+        try:
+            self._check_partial()
+            self.partial.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise DecoctError(
+                f"Another run is writing to {self._name}. Wait for it to end, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise self._unusable(error) from error
+        try:
+            yield
+        finally:
+            spent = False
+            with suppress(OSError):
+                if spent := names_in(self.partial) <= {_LOCK, _REQUEST}:
+                    for name in (_REQUEST, *_CLUTTER, _LOCK):
+                        (self.partial / name).unlink(missing_ok=True)
+            lock.release()
+            if spent:
+                with suppress(OSError):
+                    # Windows deletes no open file. Elsewhere, a lock file by now is another run's.
+                    if os.name == "nt":
+                        (self.partial / _LOCK).unlink(missing_ok=True)
+                    self.partial.rmdir()
+
+    def _open_request(self) -> str:
+        if self._request is None or self._replaced.exists():
+            raise RuntimeError("a model is staged and published once, inside Workspace.open()")
+        return self._request
+
+    def _unfinished_request(self) -> str:
+        path = self.partial / _REQUEST
+        return path.read_text(encoding="utf-8") if path.exists() else ""
+
+    def _check_replaceable(self, request: str) -> None:
+        if _written_by_us(self.out) and _request_of(self.out) != request:
+            raise DecoctError(
+                f"{self._name} holds a model made by a different command. "
+                "Add --overwrite to replace it, or choose another --out."
+            )
+
+    def _check_discardable(self, request: str) -> None:
+        if (self.partial / CHECKPOINT).exists() and self._unfinished_request() not in (request, ""):
+            raise DecoctError(
+                f"{self.partial} holds unfinished training from a different command. "
+                "Repeat that command to resume it, add --overwrite to discard it, or choose another --out."
+            )
+
+    def _check_place(self) -> None:
+        if Path.cwd().resolve().is_relative_to(self.out):
+            raise DecoctError(
+                f"--out {self._name} is or contains the working folder. "
+                "Name a new folder, such as --out tiny."
+            )
+        if os.path.ismount(self.out):
+            raise DecoctError(
+                f"--out {self._name} is a mount point, which cannot be replaced whole. "
+                f"Name a folder inside it, such as --out {Path(self._name, 'tiny')}."
+            )
+        nearest = next((folder for folder in self.out.parents if folder.exists()), self.out.parent)
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            raise DecoctError(
+                f"Cannot make {self._name}: {nearest} is not a folder that you can write in. "
+                "Choose another --out."
+            )
+
+    def _check_out(self) -> None:
+        try:
+            self.out.stat()  # Not exists(), which takes a loop of links for a free name.
+        except FileNotFoundError:
+            return
+        if not self.out.is_dir():
+            raise DecoctError(f"--out {self._name} is a file. Name a new or empty folder.")
+        if (names := names_in(self.out)) and not _written_by_us(self.out):
+            raise DecoctError(
+                f"--out {self._name} holds other files (such as {min(names)}) and no decoct model. "
+                "Name a new or empty folder; --overwrite replaces only a decoct model."
+            )
+
+    def _check_partial(self) -> None:
+        if not self.partial.exists():
+            return
+        if not self.partial.is_dir() or (
+            _REQUEST not in (names := names_in(self.partial)) and names - {_LOCK}
+        ):
+            raise DecoctError(
+                f"{self.partial} is where unfinished work goes, but decoct did not make it. "
+                "Move it away, or choose another --out."
+            )
+
+    def _unusable(self, error: OSError) -> DecoctError:
+        return DecoctError(f"Cannot write to {self._name}: {error.strerror}. Choose another --out.")
+
+
+def holds(folder: Path, request: str, files: tuple[str, ...] = FILES) -> bool:
+    """Whether the folder is the whole model of this request."""
+    return _is_whole(folder, files) and _request_of(folder) == request
+
+
+def names_in(folder: Path) -> set[str]:
+    return {path.name for path in folder.iterdir()} - _CLUTTER
+
+
+def _written_by_us(model: Path) -> set[str]:
+    """The names of decoct's own files there. None, if it is not a folder that decoct made."""
+    if is_model_folder(model):
+        return set(FILES)
+    if not _request_of(model) or _metrics(model).get("format") != "transformers":
+        return set()
+    listed = _metrics(model).get("files")
+    return {*STOCK_FILES, *(listed if isinstance(listed, list) else ())}
+
+
+def _is_whole(model: Path, files: tuple[str, ...]) -> bool:
+    return bool(_written_by_us(model)) and all((model / name).is_file() for name in files)
+
+
+def _request_of(model: Path) -> object:
+    return _metrics(model).get("request")
+
+
+def _metrics(model: Path) -> dict[str, object]:
+    try:
+        metrics = json.loads((model / "metrics.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return metrics if isinstance(metrics, dict) else {}

@@ -1,0 +1,156 @@
+"""Measures a student beside its teacher. The teacher's answers here are always its unquantised ones."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+
+from compress import cost
+from compress.bench import latency
+from compress.model.student import Student
+from compress.runtime.folder import shipped_bytes
+from compress.runtime.loading import load_predictor
+from compress.task import flat
+from compress.vocabulary.coverage import coverage
+from distill.data.rows import Rows
+from distill.data.tokens import Ragged, encode
+from distill.host.progress import warn
+from distill.tasks.base import Rules
+from distill.tasks.classification import MultiLabel
+from distill.tasks.metrics import wilson
+from distill.teacher.labelling import Labeller
+from distill.teacher.model import Teacher, torch_predictor
+from distill.teacher.runtimes import TorchRuntime
+from distill.teacher.scribe import Scribe
+from distill.transfer.corpus import Corpus
+
+_TIMED_TOKENS, _FEWEST_ROWS = 1200, 4
+# A curve, and a choice among students, need no more text than this, however much `--val` has.
+_CURVE_TOKENS, _JUDGED_TOKENS = 15_000, 200_000
+WRITTEN_CURVE_TOKENS = 4_000
+
+
+class Assessor:
+    def __init__(
+        self,
+        teacher: Teacher,
+        corpus: Corpus,
+        rules: Rules,
+        device: torch.device,
+        scribe: Scribe | None = None,
+    ) -> None:
+        self.teacher, self.corpus, self.rules = teacher, corpus, rules
+        self._labeller, self._predictor = (
+            scribe or Labeller(teacher, TorchRuntime(teacher, device)),
+            teacher.predictor(),
+        )
+        self._curve = self._sample(corpus.val, WRITTEN_CURVE_TOKENS if scribe else _CURVE_TOKENS)
+        self.scored_ids = self._ids(corpus.scored)
+
+    def unread_tokens(self, judging: bool = False) -> int:
+        """How much the teacher has yet to read in float."""
+        val_ids = self._ids(self._sample(self.corpus.val, _JUDGED_TOKENS) if judging else self._curve)
+        parts = [self.scored_ids, val_ids] if self.corpus.test else [self.scored_ids]
+        return sum(int(ids.lengths[self._labeller.missing(ids)].sum()) for ids in parts)
+
+    def validation(
+        self, student: Callable[[], Student], tokenizer: Tokenizer
+    ) -> Callable[[], dict[str, float]]:
+        """Has the teacher read the validation rows, and returns what scores the student on them."""
+        if not (rows := self._curve):
+            return dict
+        theirs = self.teacher_decisions(rows, "Checking the teacher")
+        _warn_if_guessing(self.rules, theirs, rows)
+
+        def validate() -> dict[str, float]:
+            ours = self.rules.decisions(torch_predictor(student(), tokenizer, self.teacher.labels), rows)
+            figures = {"val/agreement": self.rules.measure(ours, theirs, self.rules.usual_metric)}
+            if rows.labelled.any():
+                figures[f"val/{self.rules.metric}"] = self.rules.measure(ours, rows.labels)
+            return figures
+
+        return validate
+
+    def judged_rows(self) -> tuple[Rows, np.ndarray]:
+        """The validation rows on which students are compared, and the teacher's decisions on them."""
+        rows = self._sample(self.corpus.val, _JUDGED_TOKENS)
+        return rows, self.teacher_decisions(rows, "Checking the teacher")
+
+    def teacher_decisions(self, rows: Rows | None = None, title: str = "Scoring the teacher") -> np.ndarray:
+        """By default on the scored rows."""
+        run = partial(self._labeller.run, title=title)
+        return self.rules.decisions(self._predictor, rows or self.corpus.scored, run)
+
+    def choose_thresholds(self, student: Student, tokenizer: Tokenizer) -> None:
+        """For several labels a row: on the validation rows' gold, or else on the teacher's labels."""
+        if isinstance(self.rules, MultiLabel) and self.corpus.val:
+            rows, theirs = self.judged_rows()
+            logits = torch_predictor(student.eval(), tokenizer, self.teacher.labels).logits(rows.texts)
+            found = self.rules.thresholds(logits, rows.labels if rows.labelled.any() else theirs)
+            student.config = replace(student.config, task=replace(student.config.task, thresholds=found))
+
+    def figures(self, folder: Path, student: Student, tokenizer: Tokenizer) -> dict[str, Any]:
+        """The fields of `Result` that are measurements of the two models."""
+        rows, teacher, rules = self.corpus.scored, self.teacher, self.rules
+        reference = self.teacher_decisions()
+        shipped = load_predictor(folder, threads=1)
+        outputs = rules.outputs(shipped, rows)
+        result = rules.score(rules.decide(shipped, outputs), rows.labels, reference)
+        in_float = rules.decisions(torch_predictor(student, tokenizer, teacher.labels), rows)
+
+        timed = self._sample(rows, _TIMED_TOKENS // (1 + 3 * teacher.task.generates)).texts
+        length = min(round(self.scored_ids.tokens / len(self.scored_ids)), student.config.max_length)
+        threads = torch.get_num_threads()
+        teacher.network.cpu()
+        torch.set_num_threads(1)
+        try:
+            theirs, ours = latency.compare([teacher.predictor().one, shipped.one], timed)
+        finally:
+            torch.set_num_threads(threads)
+        return vars(result) | {
+            "interval": list(result.interval),
+            "scored_on": "test" if self.corpus.test else "validation",
+            "float_score": rules.score(in_float, rows.labels, reference).score,
+            "task": rules.task.name,
+            "agreement_metric": rules.usual_metric,
+            "unended_rows": rules.unended(outputs),
+            "cut_rows": shipped.cut_rows(rows.texts),
+            **asdict(coverage(tokenizer, teacher.tokenizer, rows.texts)),
+            "params": cost.parameters(student.config),
+            "teacher_params": teacher.parameters,
+            "bytes": shipped_bytes(folder),
+            "teacher_bytes": teacher.file_bytes,
+            "flops": cost.flops(student.config, length),
+            "teacher_flops": teacher.flops(length),
+            "flops_length": length,
+            "p50_ms": round(ours.p50_ms, 4),
+            "p95_ms": round(ours.p95_ms, 4),
+            "teacher_p50_ms": round(theirs.p50_ms, 4),
+            "teacher_p95_ms": round(theirs.p95_ms, 4),
+        }
+
+    def _ids(self, rows: Rows) -> Ragged:
+        return Ragged.of(*self.rules.tokens(self._predictor, rows))
+
+    def _sample(self, rows: Rows, tokens: int) -> Rows:
+        """A fair sample, even of a file that is sorted by label."""
+        rows = rows.take(np.random.default_rng(0).permutation(len(rows))[:tokens])
+        ids = encode(self.teacher.tokenizer, [flat(text) for text in rows.texts])
+        within = np.searchsorted(ids.lengths.clip(max=self.teacher.max_length).cumsum(), tokens, side="right")
+        return rows.take(np.arange(len(rows))[: max(_FEWEST_ROWS, within)])
+
+
+def _warn_if_guessing(rules: Rules, decisions: np.ndarray, rows: Rows) -> None:
+    if rules.task.name == "classification" and (count := int(rows.labelled.sum())) >= 20:
+        accuracy = rules.measure(decisions, rows.labels, "accuracy")
+        if wilson(accuracy, count)[0] <= 1 / len(rules.labels):
+            warn(
+                f"The teacher is right on {accuracy:.0%} of {count} validation rows, which may be "
+                "no better than guessing. Check that it is trained for this task and that your labels mean "
+                "what its labels do; --set data.label_map.YOURS=ITS matches them."
+            )

@@ -1,0 +1,165 @@
+"""Settles what each column of a table is for, from the flags, the model's task and a sample of rows."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from compress.errors import DecoctError
+from distill.readers.answers import Answers
+from distill.readers.columns import (
+    ANSWER_NAMES,
+    LABEL_NAMES,
+    Column,
+    by_name,
+    column_of,
+    known_names,
+    listed,
+    name_key,
+    named,
+)
+from distill.readers.examples import Columns
+from distill.readers.glue import glue_label, glue_name
+from distill.readers.gold import Gold, Label, find_labels, label_in
+from distill.readers.grid import Grid, Row
+from distill.readers.header import find_header, heads_pairs, is_a_pair
+from distill.readers.targets import Targets, find_source, find_targets, is_for_a_generator
+from distill.readers.texts import find_texts
+from distill.readers.words import TAG_NAMES, Tags, words_column
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Columns count from 0 here. `header` is None where no row is one."""
+
+    names: list[str]
+    text: int
+    pair: int | None = None
+    gold: Gold | None = None
+    group: int | None = None
+    header: Row | None = None
+    glue: str | None = None
+    split_into_words: bool = False
+    # Plain text for a model that reads two texts.
+    pairs_at_tab: bool = False
+    # Columns that are joined to the text.
+    more_text: tuple[int, ...] = ()
+
+    def name(self, column: int) -> str:
+        return self.names[column] or str(column + 1)
+
+    @property
+    def has_fallible_rows(self) -> bool:
+        """Whether a row that looks like the others may still be wrong, so that each must be tried."""
+        return self.split_into_words or self.pairs_at_tab or not isinstance(self.gold, Label | None)
+
+
+def find_layout(grid: Grid, rows: list[Row], columns: Columns) -> Layout:
+    """`rows` is a sample that starts with the first rows of the grid, and holds no blank one."""
+    if grid.names is not None:
+        return _layout(grid.name, list(grid.names), rows, columns)
+    header = find_header(rows, columns)
+    if header is None:
+        layout = _layout(grid.name, [""] * _usual_width(rows), rows, columns)
+        second = layout.gold.columns[0] if isinstance(layout.gold, Targets) else layout.pair
+        if second is None or not heads_pairs(rows, (layout.text, second)):
+            return layout
+        header = rows[0]
+    body = [row for row in rows if row.line > header.line and row.cells != header.cells]
+    if not body:
+        raise DecoctError(f"{grid.name} has a header and no rows. Add one row for each text.")
+    layout = _layout(grid.name, header.cells, body, columns)
+    is_named = known_names(header.cells, columns)
+    if layout.pair is not None and not is_named and is_a_pair(header, (layout.text, layout.pair)):
+        return _layout(grid.name, [""] * _usual_width(rows), rows, columns)
+    return replace(layout, header=header)
+
+
+def _usual_width(rows: list[Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return min(widths, key=lambda width: (-widths[width], width), default=1)
+
+
+def _layout(source: str, names: list[str], rows: list[Row], columns: Columns) -> Layout:
+    if wide := next((row for row in rows if row.reach > len(names)), None):
+        raise DecoctError(
+            f"{source}, line {wide.line}: {wide.reach} cells, where the table has {len(names)} columns. "
+            'Put "double quotes" around a text that holds the delimiter. If each line is one text, '
+            "rename the file to end in .txt."
+        )
+    table = [column_of(rows, index, name) for index, name in enumerate(names)]
+    if group := named(source, table, columns.group, "--by"):
+        table[group.index] = replace(group, is_group=True)
+    columns, more = _joined(source, table, columns)
+    text, pair, label = _asked_for(source, table, columns, more)
+    layout = Layout(
+        names, text=0, group=group.index if group else None, more_text=tuple(c.index for c in more)
+    )
+    table = [column for column in table if column not in more]
+    others = [column for column in table if column is not label]
+
+    if is_for_a_generator(table, columns):
+        text = text or find_source(source, table, label)
+        rest = [column for column in table if column is not text]
+        targets = None if columns.ignore_labels else find_targets(source, rest, label or pair)
+        return replace(layout, text=text.index, gold=targets)
+    if columns.task == "language-model":
+        columns = replace(columns, ignore_labels=True, pairs=False)
+
+    if words := words_column(others, text, columns):
+        tags = [label] if label else by_name(table, TAG_NAMES)
+        gold = Tags((tags[0].index,)) if tags and not columns.ignore_labels else None
+        return replace(layout, text=words.index, gold=gold, split_into_words=True)
+
+    text, pair = find_texts(source, others, text, pair, columns)
+    layout = replace(layout, text=text.index, pair=pair.index if pair else None)
+    glue = glue_name(table)
+    if glue and label in (None, usual := glue_label(glue, table)) and (pair or glue == "cola"):
+        layout, label = replace(layout, glue=glue), usual
+    if columns.ignore_labels or (layout.glue and not label):
+        return layout
+    rest = [column for column in table if column not in (text, pair)]
+    return replace(layout, gold=_gold(source, rest, rows, pair, label, columns))
+
+
+def _joined(source: str, table: list[Column], columns: Columns) -> tuple[Columns, list[Column]]:
+    """With only the first text column named, and the others."""
+    if len(columns.texts) < 2 or any(column.key == name_key(str(columns.text)) for column in table):
+        return columns, []
+    first, *others = columns.texts
+    return replace(columns, text=first), [
+        *filter(None, (named(source, table, n, "--text-column") for n in others))
+    ]
+
+
+def _asked_for(source: str, table: list[Column], columns: Columns, more: list[Column]) -> list[Column | None]:
+    """The text, the second text and the label, as far as the user named them."""
+    label = None if columns.ignore_labels else columns.label
+    flags = {"--text-column": columns.text, "--pair-column": columns.pair, "--label-column": label}
+    asked = {flag: named(source, table, name, flag) for flag, name in flags.items()}
+    for (flag, column), (other_flag, other) in combinations(
+        [*(("--text-column", c) for c in more), *asked.items()], 2
+    ):
+        if column and column is other:
+            raise DecoctError(f"{flag} and {other_flag} both name {listed([column])}. Change one.")
+    return list(asked.values())
+
+
+def _gold(
+    source: str,
+    rest: list[Column],
+    rows: list[Row],
+    pair: Column | None,
+    label: Column | None,
+    columns: Columns,
+) -> Gold | None:
+    is_question = columns.task == "question-answering"
+    if pair and (is_question or (columns.task is None and pair.key in ("context", "passage", "paragraph"))):
+        answers = [label] if label and is_question else by_name([label] if label else rest, ANSWER_NAMES)
+        if answers:
+            return Answers.beside(answers[0], pair, rest)
+    if is_question and not label:
+        # A title repeats as a class does. A column that says it is a label is kept, to be reported.
+        rest = by_name(rest, LABEL_NAMES[:1])
+    if label:
+        return label_in(source, label, rows, columns, is_pair=bool(pair))
+    return find_labels(source, rest, rows, columns, is_pair=bool(pair))

@@ -1,0 +1,281 @@
+"""JSON, JSON Lines and data in memory: records whose values become cells. Imports no data library."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, islice
+from typing import Any, TextIO
+
+from compress.errors import DecoctError
+from distill.readers.answers import is_squad, squad_questions
+from distill.readers.columns import ANSWER_NAMES, NUMBER, WORDS_NAMES, expects_one_text, name_key
+from distill.readers.decoding import TextFile
+from distill.readers.examples import Columns
+from distill.readers.grid import Grid, Numeral, Row, as_cell, is_nested, row_of
+from distill.readers.words import TAG_NAMES, is_one_sentence
+
+JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+CHUNK_CHARACTERS = 1 << 16
+MAX_KEYS = 1000
+MAX_VALUE_CHARACTERS = 1 << 29
+
+Numbered = Iterable[tuple[int, Any]]
+
+_LIST_NAMES = WORDS_NAMES.union(*TAG_NAMES, *ANSWER_NAMES)
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a]*")
+_DECODER = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral, parse_constant=lambda _: None)
+
+
+def is_json(file: TextFile) -> bool:
+    if file.suffix in JSON_SUFFIXES:
+        return True
+    with file.open() as stream:
+        return re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', stream.read(1000)) is not None
+
+
+def json_grid(file: TextFile, columns: Columns) -> Grid:
+    name = file.path.name
+    with file.open() as stream:
+        start = stream.read(CHUNK_CHARACTERS).lstrip()
+    # A list that ends on its own line, with another below it, is one row of many.
+    if start.startswith("[") and not re.match(r"\[[^\n]*\][ \t]*\n\s*\[", start):
+        return _json_grid(name, "JSON", partial(_json_values, file, in_array=True), columns)
+    first = [value for _, value in islice(_json_values(file), 2)]
+    is_document = len(first) == 1 and isinstance(first[0], dict) and not _is_one_row(first[0], columns)
+    if is_document and (records := _unwrapped(first[0])) is not None:
+        return _json_grid(name, "JSON", lambda: enumerate(records, 1), columns)
+    return _json_grid(name, "JSON Lines", partial(_json_values, file), columns)
+
+
+def _json_grid(name: str, form: str, records: Callable[[], Numbered], columns: Columns) -> Grid:
+    first = next((record for _, record in records()), None)
+    if is_squad(first):
+        return record_grid(name, "SQuAD", lambda: squad_questions(name, (each for _, each in records())))
+    known = _tuple_names(first, columns) if isinstance(first, list) else []
+    return record_grid(name, form, records, known)
+
+
+def _is_one_row(document: Mapping[Any, Any], columns: Columns) -> bool:
+    """A file of one row has lists in it too, which are not its rows or its columns."""
+    has_answers = "question" in document and any(document.keys() & rank for rank in ANSWER_NAMES)
+    is_question = has_answers and isinstance(document["question"], str)
+    return is_question or is_squad(document) or is_one_sentence(document, columns)
+
+
+def memory_grid(data: Any, columns: Columns) -> Grid:
+    if hasattr(data, "itertuples"):
+        # pandas numbers the columns that were given no name.
+        names = None if all(isinstance(name, int) for name in data.columns) else list(map(str, data.columns))
+
+        def rows() -> Iterator[Row]:
+            for position, values in enumerate(data.itertuples(index=False, name=None), 1):
+                yield row_of(position, values)
+
+        return Grid("DataFrame", "DataFrame", rows, names or [""] * len(data.columns))
+    if hasattr(data, "features") and hasattr(data, "column_names"):
+        return record_grid("Dataset", "Dataset", lambda: enumerate(with_class_names(data, _classes(data)), 1))
+    if isinstance(data, Mapping):
+        if _is_one_row(data, columns):
+            return _list_grid([data], columns)
+        if isinstance(articles := data.get("data"), list) and any(map(is_squad, articles[:1])):
+            return _list_grid(articles, columns)
+        records = _from_columns(data)
+        if records is None:
+            raise DecoctError(
+                f"The data is a mapping with the keys {', '.join(map(str, islice(data, 10)))}. Pass one of "
+                "its parts, or a mapping from column names to lists of equal length."
+            )
+        return record_grid("dict", "columns", lambda: enumerate(records, 1))
+    if isinstance(data, bytes) or not isinstance(data, Iterable):
+        raise DecoctError(
+            f"Data cannot be read from a value of type {type(data).__name__}. Pass a path, a list of texts, "
+            "of (text, label) pairs or of dicts, a DataFrame or a Dataset."
+        )
+    return _list_grid(data, columns)
+
+
+def _list_grid(data: Iterable[Any], columns: Columns) -> Grid:
+    rest = iter(data)
+    first = list(islice(rest, 1))
+    if not first:
+        raise DecoctError("The list of data is empty. Pass at least one text.")
+    if not is_nested(first[0]):
+        # Texts are read once, so that a generator of them is never held whole.
+        return Grid("list", "texts", partial(_texts, chain(first, rest)), plain=True)
+    records = data if isinstance(data, Sequence) else [*first, *rest]
+    if isinstance(first[0], Mapping) or hasattr(first[0], "_asdict"):
+        return _json_grid("list", "dicts", lambda: enumerate(records, 1), columns)
+    if columns.task == "tagging" and all(isinstance(word, str) and " " not in word for word in first[0]):
+        return record_grid("list", "tokens", lambda: enumerate(zip(records), 1), ["tokens"])
+    if columns.pairs and all(map(_is_labelled_pair, records)):
+        return _list_grid([(*pair, label) for pair, label in records], columns)
+    names = _tuple_names(first[0], columns)
+    if not names and len(first[0]) == 2 and columns.task != "embedding" and columns.pair is None:
+        names = ["text", "label"]
+    return record_grid("list", "pairs", lambda: enumerate(records, 1), names)
+
+
+def _is_labelled_pair(row: Any) -> bool:
+    return isinstance(row, tuple) and len(row) == 2 and isinstance(row[0], tuple) and len(row[0]) == 2
+
+
+def _tuple_names(row: Any, columns: Columns) -> list[str]:
+    """What the places of a row without keys stand for, where the model settles it."""
+    if len(row) not in (2, 3) or columns.text or columns.pair or columns.pairs is False:
+        return []
+    first, second, *gold = row
+    if is_nested(first) and is_nested(second) and not gold:
+        return ["tokens", "tags"]
+    if not all(isinstance(side, str) and not NUMBER.fullmatch(side) for side in (first, second)):
+        return []
+    if columns.task == "question-answering":
+        return ["question", "context", "answers"][: len(row)]
+    if columns.pairs or (gold and not expects_one_text(columns)):
+        return ["text", "text_pair", "label"][: len(row)]
+    return []
+
+
+def _texts(texts: Iterable[Any]) -> Iterator[Row]:
+    return (Row(position, [as_cell(text)]) for position, text in enumerate(texts, 1))
+
+
+def _classes(dataset: Any) -> dict[str, list[str]]:
+    # A list of classes, such as tags, keeps its names on its `feature`.
+    kinds = {key: getattr(kind, "feature", kind) for key, kind in (dataset.features or {}).items()}
+    return {key: kind.names for key, kind in kinds.items() if getattr(kind, "names", None)}
+
+
+def with_class_names(records: Iterable[Any], classes: Mapping[str, list[str]]) -> Iterator[dict[str, Any]]:
+    """A data set numbers its classes in its own order, which need not be the teacher's."""
+    numbered = {key: dict(enumerate(names)) for key, names in classes.items()}
+    for record in records:
+        yield {**record, **{key: _class_name(record[key], names) for key, names in numbered.items()}}
+
+
+def _class_name(value: Any, names: dict[int, str]) -> Any:
+    return [_class_name(item, names) for item in value] if is_nested(value) else names.get(value, value)
+
+
+def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
+    """The rows of a document such as {"data": [...]} or {"text": [...], "label": [...]}."""
+    lists = [value for value in document.values() if isinstance(value, list) and value]
+    if len(lists) == 1 and isinstance(lists[0][0], dict) and "text" not in document:
+        return lists[0]
+    return _from_columns(document)
+
+
+def _from_columns(table: Mapping[Any, Any]) -> list[Any] | None:
+    columns = list(table.values())
+    if not columns or not all(is_nested(column) and not hasattr(column, "features") for column in columns):
+        return None
+    # pandas writes each column as an object keyed by row number.
+    if all(isinstance(column, Mapping) for column in columns):
+        if not all(str(key).isdigit() for key in columns[0]):
+            return None
+        return [{name: column.get(key) for name, column in table.items()} for key in columns[0]]
+    if len({len(column) for column in columns}) > 1:
+        return None
+    # Lists of lists are the parts of a data set, such as train and test, unless their key names a column.
+    if any(map(is_nested, islice(columns[0], 1))) and name_key(str(next(iter(table)))) not in _LIST_NAMES:
+        return None
+    return [dict(zip(table, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def record_grid(name: str, form: str, records: Callable[[], Numbered], known: Sequence[str] = ()) -> Grid:
+    names = list(known)
+    by_key: dict[Any, int] = {}
+
+    def column_of(key: Any, apart: bool = False) -> int:
+        if apart or key not in by_key:
+            keys = [] if apart else [name_key(name) for name in names]
+            by_key[key] = keys.index(name_key(str(key))) if name_key(str(key)) in keys else len(names)
+            if by_key[key] == len(names):
+                names.append(str(key))
+            if len(names) > MAX_KEYS:
+                raise DecoctError(
+                    f"{name} has over {MAX_KEYS:,} keys. "
+                    "Give one object for each row, with its labels as a list under one key."
+                )
+        return by_key[key]
+
+    def rows() -> Iterator[Row]:
+        for line, record in records():
+            record = record._asdict() if hasattr(record, "_asdict") else record
+            if isinstance(record, Mapping):
+                values: dict[int, Any] = {}
+                for key, value in record.items():
+                    # Spellings of a name are one column, unless one record has both.
+                    values[column_of(key, apart=column_of(key) in values)] = value
+                yield row_of(line, [values.get(column) for column in range(len(names))])
+            elif is_nested(record):
+                names.extend([""] * (len(record) - len(names)))
+                yield row_of(line, list(record))
+            else:
+                text = as_cell(record)
+                yield Row(line, [""] * column_of("text") + [text] if text else [""])
+
+    return Grid(name, form, rows, names)
+
+
+def _json_values(file: TextFile, in_array: bool = False) -> Iterator[tuple[int, Any]]:
+    """Each value with its line, however values and lines fall, and without holding the file whole."""
+    with file.open() as stream:
+        scanner = _Scanner(stream, file.path.name)
+        if in_array and scanner.peek() == "[":
+            scanner.advance(scanner.at + 1)
+        while (character := scanner.peek()) and not (in_array and character == "]"):
+            yield scanner.line, scanner.value()
+        if in_array:
+            if not character:
+                raise scanner.error("the array is never closed; the file may be cut off")
+            scanner.advance(scanner.at + 1)
+            if scanner.peek():
+                raise scanner.error("more follows the end of the array")
+
+
+class _Scanner:
+    def __init__(self, stream: TextIO, name: str) -> None:
+        self.stream, self.name = stream, name
+        self.buffer, self.at, self.line = "", 0, 1
+
+    def advance(self, to: int) -> None:
+        self.line += self.buffer.count("\n", self.at, to)
+        self.at = to
+
+    def peek(self) -> str:
+        """The first character of the next value; empty at the end of the file."""
+        while True:
+            if gap := _BETWEEN_VALUES.match(self.buffer, self.at):
+                self.advance(gap.end())
+            if self.at < len(self.buffer) or not self._read_more():
+                return self.buffer[self.at : self.at + 1]
+
+    def value(self) -> Any:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self.buffer, self.at)
+            except json.JSONDecodeError as error:
+                cut_short = error.msg.startswith("Unterminated") or error.pos > len(self.buffer) - 16
+                if cut_short and self._read_more():
+                    continue
+                # A row that lacks its end is only noticed at the start of the next.
+                self.advance(self.at + len(self.buffer[self.at : error.pos].rstrip()))
+                raise self.error(error.msg.removesuffix(" at").removesuffix(" starting").lower()) from error
+            except RecursionError as error:
+                raise self.error("nested too deeply") from error
+            # A number may go on in the next chunk.
+            if end < len(self.buffer) - 2 or not self._read_more():
+                self.advance(end)
+                return value
+
+    def error(self, cause: str) -> DecoctError:
+        return DecoctError(f"{self.name}, line {self.line}: not valid JSON ({cause}). Mend or remove it.")
+
+    def _read_more(self) -> bool:
+        if len(self.buffer) - self.at > MAX_VALUE_CHARACTERS:
+            raise self.error(f"one value of over {MAX_VALUE_CHARACTERS:,} characters; save it as JSON Lines")
+        more = self.stream.read(max(CHUNK_CHARACTERS, len(self.buffer) - self.at))
+        if more:
+            self.buffer, self.at = self.buffer[self.at :] + more, 0
+        return bool(more)

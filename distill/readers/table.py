@@ -1,0 +1,92 @@
+"""A source that has been read whole: its examples, a description, and a digest of its content."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from distill.readers.examples import Example
+
+SHOWN = 10
+
+_NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Table:
+    """All of one source. A column goes by its name, else by its number; plain text has none.
+
+    `glue` is "cola", "mrpc", "stsb", "qqp", "mnli" or "qnli" where the layout is that file's and no other's.
+    """
+
+    name: str
+    examples: list[Example]
+    format: str
+    text_column: str | None
+    label_column: str | None
+    skipped: list[int]
+    digest: str
+    pair_column: str | None = None
+    glue: str | None = None
+
+    def describe(self) -> str:
+        lines = [f"{self.name}: {self.format}, {len(self.examples):,} row{'s' * (len(self.examples) != 1)}"]
+        if self.text_column is not None:
+            pair = "" if self.pair_column is None else f"; pair column: {self.pair_column}"
+            label = "none" if self.label_column is None else self.label_column
+            lines.append(f"text column: {self.text_column}{pair}; label column: {label}")
+        gold = [example for example in self.examples if example.has_gold]
+        without = len(self.examples) - len(gold)
+        rest = f"; {without:,} without a label" if without else ""
+        lines.append(_describe_gold(gold) + rest if gold else "labels: none")
+        if groups := [example.group for example in self.examples if example.group is not None]:
+            lines.append(f"slices: {_counted(groups)}")
+        if self.skipped:
+            numbers = _first_few([str(line) for line in self.skipped])
+            lines.append(f"skipped: {len(self.skipped):,} (no text, or a title or header), at line {numbers}")
+        return "\n".join(lines)
+
+
+def digest(examples: Iterable[Example]) -> str:
+    state = hashlib.sha256()
+    for example in examples:
+        label = example.label or ""
+        state.update(f"{len(example.text)},{len(label)}:{example.text}{label}".encode())
+        # Stored runs know their data by its digest, so a row of one text and one label adds nothing more.
+        rest: tuple[object, ...] = (example.pair, example.labels, example.tags, example.answers)
+        rest += () if example.targets is None else (example.targets,)
+        if any(part is not None for part in rest):
+            state.update(json.dumps(rest).encode())
+    return state.hexdigest()
+
+
+def _describe_gold(gold: list[Example]) -> str:
+    if gold[0].targets is not None:
+        return f"targets: {sum(len(example.targets or ()) for example in gold):,} for {len(gold):,} rows"
+    if gold[0].answers is not None:
+        answerable = sum(bool(example.answers) for example in gold)
+        return f"answers: {answerable:,} answerable, {len(gold) - answerable:,} with no answer"
+    if gold[0].tags is not None:
+        tags = [tag for example in gold for tag in example.tags or ()]
+        return f"tags: {_counted(tag for tag in tags if tag != 'O') or 'all O'}; {len(tags):,} words"
+    labels = [example.label for example in gold if example.label is not None]
+    if len(labels) < len(gold):
+        labels += [label for example in gold for label in example.labels or ()]
+        return f"labels: {_counted(labels) or 'none'}; {len(labels) / len(gold):.1f} a row"
+    if any("." in label for label in labels) and all(map(_NUMBER.fullmatch, labels)):
+        numbers = list(map(float, labels))
+        return f"labels: numbers from {min(numbers):g} to {max(numbers):g}"
+    return f"labels: {_counted(labels)}"
+
+
+def _counted(names: Iterable[str]) -> str:
+    spelling: dict[str, str] = {}
+    counts = Counter(spelling.setdefault(name.casefold(), name) for name in names)
+    return _first_few([f"{name} ({count:,})" for name, count in counts.most_common()])
+
+
+def _first_few(items: list[str]) -> str:
+    more = f" and {len(items) - SHOWN:,} more" if len(items) > SHOWN else ""
+    return ", ".join(items[:SHOWN]) + more

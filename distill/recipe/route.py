@@ -1,0 +1,56 @@
+"""Where a student starts when the command does not say: from a preset, or from its teacher, pruned."""
+
+from dataclasses import replace
+
+from compress.task import Task
+from distill.host.progress import note
+from distill.losses.unsupervised import SelfSupervised
+from distill.recipe.schema import Recipe
+from distill.students.design import StudentSettings
+from distill.teacher.model import Teacher
+
+# Under this share of the teacher, too little of it would be left to be worth starting from.
+_LEAST_SHARE = 0.12
+_LEAST_TEACHER, _KEPT_WITHOUT_A_BUDGET = 5_000_000, 0.33
+# A generator only loses layers, and so needs more. With fewer rows than this, a new one learns no language.
+_LEAST_GENERATOR_SHARE, FEW_ROWS = 0.35, 5_000
+
+
+def compares_texts(task: Task) -> bool:
+    return task.pairs or task.name == "embedding"
+
+
+def routed(recipe: Recipe, teacher: Teacher, rows: int = 0) -> Recipe:
+    """To compare two texts takes knowledge of the language, which a few thousand rows do not teach."""
+    if teacher.task.generates:
+        return _generator_routed(recipe, teacher, rows)
+    budget, compares = recipe.budget, compares_texts(teacher.task) and not recipe.general
+    if recipe.student != StudentSettings() or recipe.prunes or not compares:
+        return recipe
+    if recipe.inherit.vectors or any(isinstance(s, SelfSupervised.Settings) for s in recipe.losses.values()):
+        return recipe
+    # In int8 a parameter takes about a byte.
+    most = min(filter(None, (budget.max_params, budget.max_size)), default=teacher.parameters)
+    if (
+        most < _LEAST_SHARE * teacher.parameters
+        or teacher.parameters < _LEAST_TEACHER
+        or not teacher.can_be_a_student
+    ):
+        return recipe
+    note("For this task the student starts as the teacher, and is pruned. To start afresh, give --student.")
+    if not (budget.limits_size or budget.max_latency):
+        recipe = replace(recipe, prune=replace(recipe.prune, keep=_KEPT_WITHOUT_A_BUDGET))
+    return replace(recipe, student=StudentSettings(checkpoint=teacher.name)).pruning()
+
+
+def _generator_routed(recipe: Recipe, teacher: Teacher, rows: int) -> Recipe:
+    budget = recipe.budget
+    if recipe.student != StudentSettings() or recipe.inherit.vectors or budget.max_latency:
+        return recipe
+    if not budget.limits_size and teacher.task.has_source and rows < FEW_ROWS:
+        budget = replace(budget, max_params=teacher.parameters // 2)
+    most = min(filter(None, (budget.max_params, budget.max_size)), default=0)
+    if most < _LEAST_GENERATOR_SHARE * teacher.parameters or teacher.parameters < _LEAST_TEACHER:
+        return recipe
+    note("The student starts as the teacher, with fewer layers and tokens. To start afresh, give --student.")
+    return replace(recipe, student=StudentSettings(checkpoint=teacher.name), budget=budget)

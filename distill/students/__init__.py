@@ -1,0 +1,1 @@
+"""Which student a run trains, and where its weights start."""

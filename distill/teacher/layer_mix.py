@@ -1,0 +1,50 @@
+"""A small head on a learned mix of a frozen encoder's layers, as ELMo's (Peters et al., 2018).
+
+No class of transformers' has such a head, so it is stored beside the model, in a file of its own.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from compress.model.heads import pool
+from compress.pretrained import hub
+
+FILE = "layer_mix.safetensors"
+_DROPOUT = 0.1
+# At first, each layer counts this many times as much as the one before it, in logarithms.
+_SLOPE = 1.0
+
+
+class LayerMix(nn.Module):
+    """Its features are each layer's mean over the tokens, standardised by `centre` and `spread`."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, layers: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(layers, width))
+        self.register_buffer("spread", torch.ones(layers, width))
+        self.mix = nn.Parameter(_SLOPE * torch.arange(layers, dtype=torch.float32))
+        self.dropout, self.classifier = nn.Dropout(_DROPOUT), nn.Linear(width, outputs)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """`features` are [B, layers, H]."""
+        standard = (features - self.centre) / self.spread
+        return self.classifier(self.dropout((standard * self.mix.softmax(0)[:, None]).sum(1)))
+
+
+def features_of(states: Sequence[Tensor], mask: Tensor) -> Tensor:
+    return torch.stack([pool(layer, mask, "mean") for layer in states], 1)
+
+
+def saved_mix(name: str, config: object) -> LayerMix | None:
+    if not getattr(config, hub.OWN_KEY, {}).get("layer_mix") or not (path := hub.model_file(name, FILE)):
+        return None
+    weights = load_file(path)
+    mix = LayerMix(*weights["centre"].shape, len(weights["classifier.bias"]))  # type: ignore[call-arg]
+    mix.load_state_dict(weights)
+    return mix

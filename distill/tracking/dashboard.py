@@ -1,0 +1,117 @@
+"""`decoct ui`: MLflow's own server over the tracking store, on loopback only, in a child process."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from typing import IO
+
+from compress.errors import DecoctError
+from distill.host.progress import note
+from distill.tracking import artifact_root, latest_experiment, tracking_uri, without_secrets
+
+HOST = "127.0.0.1"
+STOP_SECONDS = 30
+
+_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # Or the server may fetch a price list of language models from the internet.
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    # The job runner is several more processes, for features that training runs never use.
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    # Or a file such as random.py in the working folder would be imported.
+    "PYTHONSAFEPATH": "1",
+}
+
+
+def serve(port: int = 5000) -> None:
+    """Prints the address of the runs table once it answers, and blocks until Ctrl-C or SIGTERM."""
+    uri = tracking_uri()
+    if uri.startswith(("http://", "https://")):
+        note("MLFLOW_TRACKING_URI names a server, which shows the runs itself:")
+        print(without_secrets(uri))
+        return
+    _check_port(port)
+    with suppress(KeyboardInterrupt), _sigterm_interrupts(), tempfile.TemporaryFile() as log:
+        note(f"Starting MLflow on {without_secrets(uri)}. Ctrl-C stops it.")
+        experiment = latest_experiment()
+        server = _start(uri, port, log)
+        try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.25)
+            if server.poll() is None:
+                # Without the query, the menus are those for language-model applications.
+                page = f"experiments/{experiment}/runs?workflowType=machine_learning"
+                print(f"http://{HOST}:{port}/#/{page}", flush=True)
+            # Windows delivers no Ctrl-C during a wait().
+            while server.poll() is None:
+                time.sleep(0.25)
+        finally:
+            _stop(server)
+        if server.returncode != 0:
+            log.seek(0)
+            last_lines = "\n".join(log.read().decode(errors="replace").splitlines()[-5:])
+            raise DecoctError(f"MLflow's server stopped. Its last words:\n{without_secrets(last_lines)}")
+
+
+def _check_port(port: int) -> None:
+    if not 0 < port < 65536:
+        raise DecoctError(f"--port must be from 1 to 65535, not {port}.")
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise DecoctError(f"Cannot use port {port}: {reason}. Choose another with --port.") from None
+
+
+def _start(uri: str, port: int, log: IO[bytes]) -> subprocess.Popen[bytes]:
+    """The server stays in our process group, so that closing the terminal ends it too."""
+    command = [sys.executable, "-m", "mlflow", "server"]
+    command += ["--host", HOST, "--port", str(port), "--workers", "1"]
+    command += ["--default-artifact-root", artifact_root().as_uri(), "--no-serve-artifacts"]
+    # By default uvicorn waits for a browser's open requests, and puts the working folder on the import path.
+    command += ["--uvicorn-opts", "--timeout-graceful-shutdown 2 --no-access-log --app-dir /dev/null"]
+    # The address may hold a password, which a command line would show to other users.
+    environment = os.environ | _ENVIRONMENT | {"MLFLOW_BACKEND_STORE_URI": uri}
+    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+
+def _answers(port: int) -> bool:
+    # Not urllib, which would send this through a proxy named in the environment.
+    with suppress(OSError, HTTPException), closing(HTTPConnection(HOST, port, timeout=2)) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    if server.poll() is not None:
+        return
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/PID", str(server.pid), "/T", "/F"], capture_output=True, check=False)
+    else:
+        server.terminate()  # MLflow passes this on to its worker, and waits for it.
+    try:
+        server.wait(STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        server.kill()
+        server.wait()
+
+
+@contextmanager
+def _sigterm_interrupts() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

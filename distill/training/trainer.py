@@ -1,0 +1,246 @@
+"""The one training loop: a run is stages, a stage is steps. A run that resumes ends with the same weights."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Protocol
+
+import numpy as np
+import torch
+from annotated_types import Lt
+from torch import Tensor
+
+from compress.errors import DecoctError
+from compress.model.outputs import Outputs, Signals
+from compress.settings import Count, NonNegative, Positive, Share, Size
+from distill.data.batches import Batch, Batches
+from distill.host.devices import autocast, multiplies_in_bf16, trains_in_bf16
+from distill.host.memory import is_out_of_memory
+from distill.host.processes import ALONE, Peers
+from distill.host.progress import note, progress, warn
+from distill.losses.objective import Objective
+from distill.training.checkpoint import State, from_the_first, load_checkpoint, save_checkpoint
+from distill.training.optimiser import Optimiser, OptimiserName
+
+CHECKPOINT_EVERY_SECONDS = 60.0
+_POINTS_ON_A_CURVE, _VALIDATIONS = 200, 10
+_STEPS_AFTER_A_CUT = 8
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """What is left empty is settled by `distill.jobs.plan`, from the student and the transfer set."""
+
+    seed: Annotated[Count, Lt(2**63)] = 0
+    device: str = "auto"
+    epochs: Positive | None = None
+    learning_rate: Positive | None = None
+    batch_tokens: Size | None = None
+    warmup: Share = 0.05
+    weight_decay: NonNegative = 0.01
+    clip: Positive = 1.0
+    optimiser: OptimiserName | None = None
+    # In place of `epochs`, for runs that are to cost the same on sets of different sizes.
+    tokens: Size | None = None
+
+
+@dataclass(frozen=True)
+class StageSettings:
+    """By default every loss, with the epochs and the learning rate of `training`, and no pruning."""
+
+    losses: tuple[str, ...] | None = None
+    epochs: Positive | None = None
+    learning_rate: Positive | None = None
+    prune: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Before each of its steps in `cuts`, `cut` replaces the student. It is told how many cuts are left."""
+
+    name: str
+    losses: tuple[str, ...]
+    steps: int
+    learning_rate: float
+    cuts: tuple[int, ...] = ()
+    cut: Callable[[int], dict[str, float]] | None = None
+
+    def rate(self, step: int, warmup: float) -> float:
+        """After a cut the optimiser is new, and its first estimates are too rough for a full step."""
+        since = min((step - cut for cut in self.cuts if cut <= step), default=_STEPS_AFTER_A_CUT)
+        return (
+            self.learning_rate * schedule(step, self.steps, warmup) * min(1, (since + 1) / _STEPS_AFTER_A_CUT)
+        )
+
+
+class Diverged(DecoctError):
+    """`finding` is without the advice, which suits only a single run."""
+
+    def __init__(self, loss: float, step: int, stage: Stage, term: str = "") -> None:
+        self.finding = (
+            f"Training diverged: the loss is {loss} at step {step:,}{term and f', in the term {term}'}."
+        )
+        advice = (
+            f"The learning rate, {stage.learning_rate:g}, is likely too high. Lower it with "
+            f"--set stages.{stage.name}.learning_rate=..., and add --overwrite."
+            if step > 1
+            else "Nothing was learnt yet, so the likely cause is a loss's code or weight, or a huge label."
+        )
+        super().__init__(f"{self.finding} {advice}")
+
+
+class Source(Protocol):
+    @property
+    def device(self) -> torch.device: ...
+
+    def batch(self, rows: np.ndarray, signals: Signals) -> tuple[Batch, Outputs]: ...
+
+
+@dataclass
+class Trainer:
+    """Each of `peers` takes a share of every batch, in `pieces` passes. The update is that of the whole."""
+
+    objective: Objective
+    source: Source
+    batches: Batches
+    settings: TrainingSettings
+    peers: Peers = ALONE
+    pieces: int = 1
+
+    def run(
+        self,
+        stages: Sequence[Stage],
+        checkpoint: Path | None,
+        log: Callable[[dict[str, float], int], None],
+        validate: Callable[[], dict[str, float]],
+    ) -> None:
+        """Steps are numbered through all stages. Only logging and checkpoints wait for a GPU."""
+        total = sum(stage.steps for stage in stages)
+        log_every, validate_every = (math.ceil(total / n) for n in (_POINTS_ON_A_CURVE, _VALIDATIONS))
+        pruned = any(stage.cuts for stage in stages)
+        step, saved_state = load_checkpoint(checkpoint, self.objective, pruned) if checkpoint else (0, {})
+        step, saved_state = from_the_first(self.peers, step, self.objective, saved_state, pruned)
+        if step:
+            note(f"Resuming from step {step:,} of {total:,}.")
+        end, saved_at = 0, time.monotonic()
+        self.objective.train()
+        with progress("Training", total, step) as advance:
+            for stage in stages:
+                start, end = end, end + stage.steps
+                optimiser = self.optimiser(saved_state if start < step < end else {})
+                figures = []
+                while step < end:
+                    if stage.cut and step - start in stage.cuts:
+                        if not self.peers.rank:
+                            log(stage.cut(len(stage.cuts) - stage.cuts.index(step - start)), step)
+                        from_the_first(self.peers, step, self.objective, {}, pruned)
+                        optimiser = self.optimiser({})
+                    rate = stage.rate(step - start, self.settings.warmup)
+                    figures.append(self.step(step, stage.losses, optimiser, rate))
+                    step += 1
+                    saving = step == end or time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS
+                    if saving or step % log_every == 0:
+                        log(_means(figures, stage, step) | {"train/learning_rate": rate}, step)
+                        figures = []
+                    if (step % validate_every == 0 or step == total) and not self.peers.rank:
+                        self.objective.eval()
+                        log(validate(), step)
+                        self.objective.train()
+                    if saving:
+                        if checkpoint:
+                            save_checkpoint(checkpoint, step, self.objective, optimiser)
+                        saved_at = time.monotonic()
+                    advance(1)
+        self.objective.eval()
+
+    def step(
+        self, number: int, losses: Sequence[str], optimiser: torch.optim.Optimizer, rate: float
+    ) -> Tensor:
+        """One update. Returns the loss and then its terms, still on the device."""
+        if self.peers.rank:
+            # Only the first process has a checkpoint to keep its random state in.
+            torch.manual_seed(hash((self.settings.seed, number, self.peers.rank)))
+        figures, groups = self._gradients(self.batches.rows(number), losses), optimiser.param_groups
+        weights = [weight for group in groups for weight in group["params"]]
+        self.peers.add_up([figures, *(weight.grad for weight in weights if weight.grad is not None)])
+        torch.nn.utils.clip_grad_norm_(weights, self.settings.clip, foreach=figures.device.type != "mps")
+        for group in groups:
+            group["lr"] = rate
+        optimiser.step()
+        return figures
+
+    def _gradients(self, rows: np.ndarray, losses: Sequence[str]) -> Tensor:
+        """Of this process's share of the rows. Where memory runs out, it starts again in more pieces."""
+        own = rows[self.peers.rank :: self.peers.size]
+        while True:
+            self.objective.zero_grad()
+            pieces = np.array_split(own, max(1, min(self.pieces, len(own))))
+            try:
+                return torch.stack([self._backward(piece, rows, losses) for piece in pieces]).sum(0)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+            if len(pieces) >= len(own):
+                raise DecoctError(
+                    "Out of memory, even for one row. Lower data.max_length, or take a smaller student."
+                )
+            self.pieces = 2 * len(pieces)
+            warn(f"Out of memory. Each batch is now taken in {self.pieces} pieces, for the same update.")
+
+    def _backward(self, piece: np.ndarray, rows: np.ndarray, losses: Sequence[str]) -> Tensor:
+        objective, device, lengths = self.objective, self.source.device, self.batches.lengths
+        shares = objective.shares(losses, lengths[piece], lengths[rows]) if len(piece) < len(rows) else ()
+        # A process with no rows takes one at no weight, so that all have gradients for the same tensors.
+        batch, teacher = self.source.batch(
+            piece if len(piece) else rows[:1], objective.teacher_signals(losses)
+        )
+        with autocast(device, trains_in_bf16(device, objective.student.dimensions.width)):
+            loss, terms = objective(batch, teacher, losses, shares)
+        loss.backward()
+        return torch.cat([loss.detach()[None], terms])
+
+    def optimiser(self, state: State) -> torch.optim.Optimizer:
+        # Only gradients are shared, so every process must make the same update of them.
+        [lacks_bf16] = self.peers.any(np.array([not multiplies_in_bf16(self.source.device)]))
+        optimiser = Optimiser(
+            self.objective, self.settings.optimiser, self.settings.weight_decay, not lacks_bf16
+        )
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        return optimiser
+
+    def seconds_a_step(self, losses: Sequence[str], patience: float = 0.0) -> float:
+        """Timed on a copy, which leaves the weights and the random numbers as they were.
+
+        It takes a few steps, or as many as `patience` seconds allow.
+        """
+        device = self.source.device
+        trial = Trainer(copy.deepcopy(self.objective).train(), self.source, self.batches, self.settings)
+        optimiser, seconds = trial.optimiser({}), list[float]()
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            while len(seconds) < 2 or sum(seconds[1:]) < (
+                max(2, patience) if len(seconds) < 12 else patience
+            ):
+                started = time.perf_counter()
+                trial.step(len(seconds), losses, optimiser, 0.0).cpu()
+                seconds.append(time.perf_counter() - started)
+        return float(np.median(seconds[1:]))
+
+
+def schedule(step: int, steps: int, warmup: float) -> float:
+    """The share of the learning rate: up in a line over the warm-up, then down in a line towards zero."""
+    rising = round(warmup * steps)
+    return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
+
+
+def _means(figures: list[Tensor], stage: Stage, step: int) -> dict[str, float]:
+    """`figures` are those of the steps up to `step`."""
+    table = torch.stack(figures).cpu()
+    if wrong := (~table[:, 0].isfinite()).nonzero().flatten().tolist():
+        loss, *terms = table[wrong[0]].tolist()
+        named = [name for name, term in zip(stage.losses, terms, strict=True) if not math.isfinite(term)]
+        raise Diverged(loss, step - len(table) + 1 + wrong[0], stage, *named[: len(named) == 1])
+    means = zip(("loss", *stage.losses), table.mean(0).tolist(), strict=True)
+    return {f"train/{name}": mean for name, mean in means}

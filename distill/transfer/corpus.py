@@ -1,0 +1,162 @@
+"""Files to three sets of rows: one to train on, one that may steer, and one that is only scored."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+import numpy as np
+from annotated_types import Ge
+from tokenizers import Tokenizer
+
+from compress.errors import DecoctError
+from compress.settings import Count, Size
+from compress.task import TaskName, flat
+from distill.data.rows import Rows
+from distill.data.splits import distinct, hold_out, overlapping
+from distill.data.tokens import chunks
+from distill.host.progress import note
+from distill.readers.examples import Columns, Example, Source
+from distill.readers.sources import Table, read_examples
+from distill.tasks.base import Rules
+
+# Held-out rows are lost to training, so few are taken when they only draw curves.
+VAL_ROWS, _VAL_ROWS_BESIDE_TEST = 500, 200
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """`seed` orders, splits and augments the rows. It is not the run's, so that seeds share one cache."""
+
+    train: tuple[str, ...] = ()
+    val: tuple[str, ...] = ()
+    test: tuple[str, ...] = ()
+    text_column: str | None = None
+    label_column: str | None = None
+    ignore_labels: bool = False
+    label_map: dict[str, str] = field(default_factory=dict)
+    max_rows: Size | None = None
+    val_rows: Size | None = None
+    max_length: Annotated[int, Ge(4)] = 256
+    seed: Count = 0
+    pair_column: str | None = None
+    # Whether a question may have no answer. By default, if one in the data has none.
+    abstain: bool | None = None
+    sheet: str | None = None
+
+    def columns(self, task: TaskName | None = None, pairs: bool | None = None) -> Columns:
+        named = self.text_column, self.label_column, self.ignore_labels, self.pair_column
+        return Columns(*named, task=task, pairs=pairs, sheet=self.sheet)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The tables of one run, by role."""
+
+    train: list[Table]
+    val: list[Table]
+    test: list[Table]
+
+    @classmethod
+    def read(
+        cls,
+        settings: DataSettings,
+        train: Sequence[Source],
+        val: Sequence[Source],
+        test: Sequence[Source],
+        task: TaskName | None = None,
+        pairs: bool | None = None,
+    ) -> "Inputs":
+        """`task` and `pairs` are what the teacher is known to need."""
+        if not train:
+            raise DecoctError("There is no text to learn from. Give a file with --data; it needs no labels.")
+        columns = settings.columns(task, pairs)
+        roles = {"train": train, "val": val, "test": test}.items()
+        return cls(
+            *([read_examples(each, replace(columns, role=role)) for each in given] for role, given in roles)
+        )
+
+    def by_role(self) -> list[tuple[str, Table]]:
+        return [(role, table) for role in ("train", "val", "test") for table in getattr(self, role)]
+
+    def examples(self, role: str) -> list[Example]:
+        return [example for table in getattr(self, role) for example in table.examples]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """`train` is deduplicated and in seeded order, so its first rows are a sample of the whole."""
+
+    train: Rows
+    val: Rows
+    test: Rows
+
+    @property
+    def scored(self) -> Rows:
+        return self.test or self.val
+
+
+def split(inputs: Inputs, rules: Rules, settings: DataSettings) -> Corpus:
+    train, val, test = (
+        rules.rows(inputs.examples(role), settings.label_map, role == "train")
+        for role in ("train", "val", "test")
+    )
+    if not (train := rules.before_the_split(train)):
+        raise DecoctError(f"No row of --data is long enough for {rules.model} to learn from.")
+    given = len(train)
+    train = train.take(distinct(list(map(flat, train.texts)), rules.strata(train)))
+    repeated = given - len(train)
+    evaluated = overlapping(map(rules.subject, train.texts), map(rules.subject, val.texts + test.texts))
+    train = train.take(np.flatnonzero(~evaluated))
+    if not train:
+        raise DecoctError("Every row of --data is also in --val or --test. Give them different rows.")
+    train = train.take(_seeded_order(list(map(flat, train.texts)), settings.seed))
+    dropped = {"repeats": repeated, "that are also evaluation rows": int(evaluated.sum())}
+    if settings.max_rows is not None and len(train) > settings.max_rows:
+        dropped["outside a seeded sample of the whole"] = len(train) - settings.max_rows
+        train = train.take(np.arange(settings.max_rows))
+    if not val:
+        wanted = settings.val_rows or (_VAL_ROWS_BESIDE_TEST if test else VAL_ROWS)
+        kept, held = _held_out(train, rules, wanted, settings.seed)
+        dropped["that resemble validation rows"] = len(train) - len(kept) - len(held)
+        train, val = train.take(np.sort(kept)), train.take(np.sort(held))
+    if not val and not test:
+        raise DecoctError(
+            f"--data has {len(train)} distinct rows, too few to hold any out for a score. "
+            "Give more text, or rows to score with --val."
+        )
+    note(f"Rows: {len(train):,} to train on, {len(val):,} to validate, {len(test):,} to test.")
+    if reasons := [f"{count:,} {reason}" for reason, count in dropped.items() if count]:
+        note(f"Left out of training: {', '.join(reasons)}.")
+    return Corpus(train, val, test)
+
+
+def for_training(corpus: Corpus, rules: Rules, tokenizer: Tokenizer) -> Corpus:
+    """With the training rows as the network reads them. Says how many are cut short even so."""
+    train = rules.for_training(corpus.train, corpus.val.texts + corpus.test.texts, tokenizer)
+    if not train:
+        raise DecoctError("Every text of --data is also in --val or --test. Give them different rows.")
+    length = tokenizer.truncation["max_length"]
+    # No text has more tokens than bytes.
+    long = [text for text in train.texts if len(flat(text).encode()) > length - 4]
+    if cut := sum(
+        bool(each.overflowing) for part in chunks(long) for each in tokenizer.encode_batch_fast(part)
+    ):
+        note(f"{cut:,} of {len(train):,} training rows are cut at the maximum length, {length} tokens.")
+    return replace(corpus, train=train)
+
+
+def _held_out(rows: Rows, rules: Rules, wanted: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `hold_out`, with all the rows of a subject on one side."""
+    numbers: dict[str, int] = {}
+    subjects = np.array([numbers.setdefault(rules.subject(text), len(numbers)) for text in rows.texts])
+    strata = np.full(len(numbers), -1)
+    np.maximum.at(strata, subjects, rules.strata(rows))
+    kept, held = hold_out(list(numbers), strata, max(1, wanted * len(numbers) // len(rows)), seed)
+    return np.flatnonzero(np.isin(subjects, kept)), np.flatnonzero(np.isin(subjects, held))
+
+
+def _seeded_order(texts: Sequence[str], seed: int) -> np.ndarray:
+    """By a hash of each text, so that a row's place does not depend on the others or on the file's order."""
+    hashes = (hashlib.blake2b(f"{seed} order {text}".encode(), digest_size=8).digest() for text in texts)
+    return np.argsort(np.frombuffer(b"".join(hashes), "<u8"), kind="stable")
