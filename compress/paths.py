@@ -18,7 +18,8 @@ def expanded(path: PathName) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write. Readers see the old content or the new, whatever is killed and however many write."""
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    # Not named after `path`, whose name may be as long as a name can be.
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         yield temporary
         with temporary.open("r+b") as file:

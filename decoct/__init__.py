@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from decoct.exporting import export
     from decoct.inference import data, evaluate, load, predict
     from decoct.inspecting import inspect
-    from decoct.training import distill, finetune, pretrain, prune, search, sweep, ui
-    from decoct.upkeep import cache, sync
+    from decoct.studies import search, sweep
+    from decoct.training import distill, finetune, pretrain, prune
+    from decoct.upkeep import cache, sync, ui
     from distill.losses.base import Loss
     from distill.losses.registry import register_loss
 
@@ -50,8 +51,9 @@ _HOMES = {
     "decoct.exporting": ("export",),
     "decoct.inference": ("data", "evaluate", "load", "predict"),
     "decoct.inspecting": ("inspect",),
-    "decoct.training": ("distill", "finetune", "pretrain", "prune", "search", "sweep", "ui"),
-    "decoct.upkeep": ("cache", "sync"),
+    "decoct.training": ("distill", "finetune", "pretrain", "prune"),
+    "decoct.studies": ("search", "sweep"),
+    "decoct.upkeep": ("cache", "sync", "ui"),
     "distill.losses.base": ("Loss",),
     "distill.losses.registry": ("register_loss",),
 }

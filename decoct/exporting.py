@@ -9,7 +9,7 @@ from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.folder import FILES, STOCK_FILES
 from compress.task import task_name
-from decoct.training import Sources
+from decoct.arguments import Sources
 from distill.host.workspace import Workspace
 from distill.readers.examples import Columns, joined_names
 from distill.readers.sources import as_sources

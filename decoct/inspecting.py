@@ -1,12 +1,11 @@
 """`inspect`: a picture of a model's attention, beside its teacher's. torch waits until `out` is checked."""
 
 import os
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 from compress.errors import DecoctError
-from compress.paths import PathName, expanded
+from compress.paths import PathName, expanded, write_atomically
 from compress.runtime.predictor import is_pair, whole
 from compress.task import Input, sides
 from decoct.inference import check_finished
@@ -92,15 +91,9 @@ def _check_out(path: Path, overwrite: bool) -> None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all."""
-    temporary = path.with_name(f".{uuid.uuid4().hex[:8]}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            temporary.write_bytes(content)
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
+        write_atomically(path, content)
     except OSError as error:
         raise _cannot_write(path, error.strerror) from None
 

@@ -1,4 +1,4 @@
-"""The functions that look after decoct's own folder: the teacher cache, and runs that were not sent."""
+"""The functions that look after decoct's own folder: its runs, and the teacher cache."""
 
 from distill.teacher.shelf import CacheEntry, entries, remove
 
@@ -16,3 +16,10 @@ def sync(all: bool = False) -> list[str]:
     from distill.tracking import send_unsent
 
     return send_unsent(all)
+
+
+def ui(port: int = 5000) -> None:
+    """Serves MLflow's dashboard of every run on 127.0.0.1, until interrupted."""
+    from distill.tracking.dashboard import serve
+
+    serve(port)

@@ -22,9 +22,10 @@ from compress.runtime.loading import load_predictor
 from distill.commands.search.candidate import trial_recipe
 from distill.commands.search.judge import Judge
 from distill.host.workspace import Workspace
+from distill.jobs.clock import Clock
 from distill.jobs.groundwork import Groundwork
-from distill.jobs.job import Job
-from distill.jobs.plan import Clock
+from distill.jobs.preparing import prepare_job
+from distill.jobs.publishing import train_and_publish
 from distill.recipe.schema import Recipe
 from distill.recipe.sources import compose
 from distill.report.study import Entry, Study
@@ -72,10 +73,10 @@ class FullRuns:
 
     def _run(self, name: str, recipe: Recipe, seed: int) -> dict[str, Any]:
         recipe = replace(recipe, training=replace(recipe.training, seed=seed))
-        job = Job.prepare(recipe, self.ground, Clock(time.monotonic()))
+        job = prepare_job(recipe, self.ground, Clock(time.monotonic()))
         workspace = Workspace(self._work / "full" / name, overwrite=True)
         with workspace.open(name):
-            result = job.run(workspace, Run(), name)
+            result = train_and_publish(job, workspace, Run(), name)
         theirs = self._found.frontier[0].figures
         if not theirs or result.augmented_rows != theirs.augmented_rows:
             raise SystemExit("This transfer set is not the study's. Delete study.json to run that again.")

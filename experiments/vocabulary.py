@@ -20,7 +20,8 @@ from tokenizers import Tokenizer
 import decoct
 from compress.vocabulary.coverage import coverage
 from compress.vocabulary.languages import balanced_counts
-from compress.vocabulary.trimming import Vocabulary, plain
+from compress.vocabulary.tokens import plain
+from compress.vocabulary.trimming import Vocabulary
 from distill.data.tokens import encode
 from experiments.commands import RESULTS
 

@@ -49,8 +49,8 @@ def files(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ground(teacher_folder, files):
     """The toy teacher and data, laid out for any student."""
+    from distill.jobs.clock import Clock
     from distill.jobs.groundwork import Groundwork
-    from distill.jobs.plan import Clock
     from distill.recipe.sources import compose
     from distill.transfer.corpus import Inputs
 

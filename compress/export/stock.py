@@ -14,7 +14,7 @@ from compress.pretrained.encoders import FAMILIES, PARTS, TOKEN_HEADS
 from compress.pretrained.hub import OWN_KEY, PROBLEMS, head_class
 from compress.runtime.folder import CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS
 from compress.task import ONE_LABEL
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 
 _NEEDED = {"positions": "learned", "norm": "post", "pooling": "first", "pooler": "tanh"}
 _ACTIVATIONS = {"gelu": "gelu", "gelu_tanh": "gelu_new", "relu": "relu"}

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, normalizers
 from compress.errors import DecoctError
 from compress.paths import expanded
 from compress.task import GENERATIVE, Task, TaskName
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _HEADS: dict[TaskName, str] = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tokenizers import Tokenizer
 
 from compress.task import Input, sides
-from compress.vocabulary.trimming import plain, unknown_id
+from compress.vocabulary.tokens import plain, unknown_id
 
 _MOST_ROWS = 5_000
 

@@ -4,7 +4,7 @@ import json
 
 from tokenizers import Tokenizer, processors
 
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 
 _NAME = "prefix"
 

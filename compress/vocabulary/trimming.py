@@ -10,12 +10,12 @@ import string
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer, decoders, pre_tokenizers
+from tokenizers import Tokenizer, pre_tokenizers
 
 from compress.errors import DecoctError
+from compress.vocabulary.tokens import WORD_START, Json, is_byte_level, unknown_id
 
 # Every vocabulary holds this many of the text's characters beyond ASCII: enough for an alphabet.
 # Chinese has thousands, and the rarer ones compete with words by frequency.
@@ -27,9 +27,6 @@ _PLACEHOLDER = re.compile(r"\[unused\d+\]|madeupword\d+")
 _BYTE_FALLBACK = re.compile(r"<0x[0-9A-F]{2}>")
 # Accented Latin, typographic punctuation and the euro sign.
 _WESTERN = re.compile("[\u00a1-\u017f\u2010-\u2026\u20ac]")
-_WORD_START = "▁"
-
-Json = dict[str, Any]
 
 
 class Vocabulary:
@@ -43,7 +40,7 @@ class Vocabulary:
         self._model: Json = self._spec["model"]
         self._kind: str = self._model["type"]
         if self._kind not in ("WordPiece", "Unigram") and not (
-            self._kind == "BPE" and _byte_level(tokenizer)
+            self._kind == "BPE" and is_byte_level(tokenizer)
         ):
             kind = "BPE over characters" if self._kind == "BPE" else self._kind
             raise DecoctError(
@@ -180,7 +177,7 @@ class Vocabulary:
         needed = [*string.printable, *common[:COMPULSORY_CHARACTERS]]
         absent = [char for char in forms if not char.isascii() and char not in frequency]
         if self._kind == "Unigram":
-            needed.append(_WORD_START)
+            needed.append(WORD_START)
         else:
             # WordPiece lists characters by code point, which says little about how common they are.
             absent.sort(key=lambda char: not _WESTERN.match(char))
@@ -233,49 +230,8 @@ class _Ranking:
         return len(self.ids)
 
 
-def plain(tokenizer: Tokenizer, max_length: int | None = None) -> Tokenizer:
-    """A copy without the padding and truncation that earlier calls leave set."""
-    copy = Tokenizer.from_str(tokenizer.to_str())
-    copy.no_padding()
-    if max_length is None:
-        copy.no_truncation()
-    else:
-        copy.enable_truncation(max_length)
-    return copy
-
-
-def unknown_id(model: Json) -> int | None:
-    """From the `model` part of a tokenizer's JSON."""
-    return model["unk_id"] if model["type"] == "Unigram" else model["vocab"].get(model.get("unk_token"))
-
-
-def whole_words(tokenizer: Tokenizer) -> dict[int, str]:
-    """The text of each token that is an alphabetic word on its own in running text, by id."""
-    special = {id_ for id_, token in tokenizer.get_added_tokens_decoder().items() if token.special}
-    decoder = decoders.ByteLevel() if _byte_level(tokenizer) else None
-    candidates = []
-    for piece, id_ in tokenizer.get_vocab().items():
-        text = decoder.decode([piece]).removeprefix(" ") if decoder else piece.removeprefix(_WORD_START)
-        if id_ not in special and _alphabetic(text):
-            candidates.append((id_, text))
-    # Only the tokenizer knows whether such a word, after a space, really becomes this token.
-    tokenizer = plain(tokenizer) if tokenizer.padding or tokenizer.truncation else tokenizer
-    encodings = tokenizer.encode_batch_fast([f" {text}" for _, text in candidates], add_special_tokens=False)
-    return dict(sorted(pair for pair, got in zip(candidates, encodings, strict=True) if got.ids == [pair[0]]))
-
-
 def _script(char: str) -> str:
     return unicodedata.name(char, "").partition(" ")[0]
-
-
-def _alphabetic(text: str) -> bool:
-    # The vowel signs of Hindi and Thai are marks, which isalpha rejects.
-    return text.isalpha() or (text[:1].isalpha() and all(unicodedata.category(c)[0] in "LM" for c in text))
-
-
-def _byte_level(tokenizer: Tokenizer) -> bool:
-    splitter = tokenizer.pre_tokenizer
-    return splitter is not None and "Ġ" in "".join(word for word, _ in splitter.pre_tokenize_str("a b"))
 
 
 def _continues_words(tokenizer: Tokenizer, char: str) -> bool:

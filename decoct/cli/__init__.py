@@ -7,6 +7,8 @@ import typer
 from compress.errors import DecoctError
 from compress.paths import is_full
 from decoct.cli import bench, export, inference, training, upkeep
+from decoct.cli.studies import search, sweep
+from decoct.cli.upkeep import ui
 from distill.host.garbage import collect_seldom
 
 _NOT_IN_A_LIGHT_INSTALL = (
@@ -36,15 +38,15 @@ app.command()(training.distill)
 app.command()(training.finetune)
 app.command()(training.pretrain)
 app.command()(training.prune)
-app.command()(training.search)
-app.command()(training.sweep)
+app.command()(search)
+app.command()(sweep)
 app.command()(export.export)
 app.command()(inference.predict)
 app.command()(inference.evaluate)
 app.command()(bench.bench)
 app.command()(inference.inspect)
 app.command()(inference.data)
-app.command()(training.ui)
+app.command()(ui)
 app.command()(upkeep.sync)
 app.command()(upkeep.cache)
 

@@ -1,18 +1,15 @@
-"""The commands that train and track."""
+"""The commands that train one model."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 import decoct
-from compress.errors import DecoctError
 from decoct.cli import options
+from decoct.cli.calling import arguments_of, called
 from decoct.cli.options import flag, option
-
-Made = TypeVar("Made")
 
 
 def distill(
@@ -55,7 +52,7 @@ def distill(
 
     Example: decoct distill owner/model --data reviews.csv --max-size 1MB --out tiny
     """
-    _train(decoct.distill, _arguments(locals()))
+    _train(decoct.distill, arguments_of(locals()))
 
 
 def finetune(
@@ -88,7 +85,7 @@ def finetune(
 
     Example: decoct finetune sentence-transformers/all-MiniLM-L6-v2 --data labelled.csv --out teacher
     """
-    if made := _together(decoct.finetune, _arguments(locals())):
+    if made := called(decoct.finetune, arguments_of(locals())):
         print(*made.description(), f"The teacher is in {out}.", sep="\n")
 
 
@@ -120,7 +117,7 @@ def pretrain(
 
     Example: decoct pretrain sentence-transformers/all-MiniLM-L6-v2 --data articles.txt --out general
     """
-    _train(decoct.pretrain, _arguments(locals()))
+    _train(decoct.pretrain, arguments_of(locals()))
 
 
 def prune(
@@ -163,125 +160,11 @@ def prune(
 
     Example: decoct prune owner/model --data reviews.csv --max-params 20M --out pruned
     """
-    _train(decoct.prune, _arguments(locals()))
-
-
-def search(
-    out: Annotated[str, option("DIR", "The folder for the study, its report and its models.")],
-    teacher: options.Teacher = None,
-    data: options.Data = None,
-    val: options.Val = None,
-    test: options.Test = None,
-    min_params: Annotated[str | None, option("COUNT", "The small end of the range, such as 150k.")] = None,
-    max_params: options.MaxParams = None,
-    min_size: Annotated[str | None, option("BYTES", "The same, for a study of bytes.")] = None,
-    max_size: options.MaxSize = None,
-    max_latency: options.MaxLatency = None,
-    threads: options.LatencyThreads = None,
-    objective: Annotated[str | None, option("NAME", "latency or flops, to minimise as well as size.")] = None,
-    trials: Annotated[int | None, option("N", "Short runs; 24, or as many as --minutes allows.")] = None,
-    minutes: options.Minutes = None,
-    workers: Annotated[int, option("N", "Processes, which share the cores or the GPUs; 1 by default.")] = 1,
-    storage: Annotated[
-        str | None, option("URL", "postgresql://..., to share a study among machines.")
-    ] = None,
-    student: options.Student = None,
-    format: options.Format = None,
-    recipe: options.RecipeFile = None,
-    settings: options.Settings = None,
-    plugin: options.Plugins = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
-    task: options.Task = None,
-    metric: options.Metric = None,
-    prefix: options.Prefix = None,
-    labels: options.Labels = None,
-    dimensions: options.Dimensions = None,
-    sheet: options.Sheet = None,
-    text_column: options.TextColumn = None,
-    pair_column: options.PairColumn = None,
-    label_column: options.LabelColumn = None,
-    ignore_labels: options.IgnoreLabels = False,
-    experiment: options.Experiment = None,
-    name: options.Name = None,
-    tag: options.Tags = None,
-    overwrite: options.Overwrite = False,
-) -> None:
-    """Find the best student at each size, and train those in full.
-
-    Example: decoct search owner/model --data reviews.csv --max-size 2MB --out study
-    """
-    arguments = _arguments(locals())
-    if _under_torchrun():
-        raise DecoctError(
-            "A search has its own processes. Leave out torchrun, and give --workers or --storage."
-        )
-    from distill.report.leaderboard import as_text
-
-    study = decoct.search(**arguments)
-    print(f"{as_text(study)}\nThe report is {Path(out, 'report.html')}.")
-    if study.recommended:
-        print(f"The recommended model is in {Path(out, study.recommended.relative_to(study.folder))}.")
-
-
-def sweep(
-    file: Annotated[Path, typer.Argument(help="A YAML file of data sets, variants and seeds.")],
-    out: Annotated[str, option("DIR", "The folder for the tables and the models.")],
-    settings: options.Settings = None,
-    plugin: options.Plugins = None,
-    device: options.Device = None,
-    experiment: options.Experiment = None,
-    name: options.Name = None,
-    tag: options.Tags = None,
-    overwrite: Annotated[bool, flag("--overwrite", "Train again the runs whose settings changed.")] = False,
-) -> None:
-    """Make an ablation table: variants by data sets by seeds.
-
-    Example: decoct sweep examples/sweep.yaml --out ablation
-    """
-    if ablation := _together(decoct.sweep, _arguments(locals())):
-        print(f"{ablation.markdown()}The table is {Path(out, 'results.md')}, and beside it in CSV and LaTeX.")
-
-
-def ui(port: Annotated[int, option("N", "5000 by default.")] = 5000) -> None:
-    """Show every run in MLflow's dashboard, on this machine only."""
-    decoct.ui(port)
+    _train(decoct.prune, arguments_of(locals()))
 
 
 def _train(function: Callable[..., "decoct.Result"], arguments: dict[str, Any]) -> None:
     from distill.report import summary
 
-    if result := _together(function, arguments):
+    if result := called(function, arguments):
         print(f"{summary.as_text(result)}\nThe model is in {arguments['out']}.")
-
-
-def _together(function: Callable[..., Made], arguments: dict[str, Any]) -> Made | None:
-    """Under torchrun, only the first process calls the function, and the others give None."""
-    if plugins := arguments.pop("plugins", None):
-        from distill.losses.registry import run_plugins
-
-        run_plugins(plugins)
-    if not _under_torchrun():
-        return function(**arguments)
-    from distill.commands.following import follow
-    from distill.host.processes import joined
-
-    with joined() as group:
-        if not group.rank:
-            return function(**arguments)
-        follow(group)
-    return None
-
-
-def _under_torchrun() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
-
-
-def _arguments(flags: dict[str, Any]) -> dict[str, Any]:
-    """A command's flags as its function's arguments, which have the same names but for two."""
-    given = {name: None if value == [] else value for name, value in flags.items()}
-    given["settings"] = options.pairs(given["settings"], "--set")
-    given["tags"] = options.pairs(given.pop("tag"), "--tag")
-    if "plugin" in given:
-        given["plugins"] = given.pop("plugin") or []
-    return given

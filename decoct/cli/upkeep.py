@@ -5,7 +5,7 @@ import time
 from typing import Annotated
 
 import decoct
-from decoct.cli.options import Json, flag
+from decoct.cli.options import Json, flag, option
 
 
 def cache(
@@ -37,3 +37,8 @@ def sync(
     """Send MLflow the records that it did not take at the time."""
     sent = decoct.sync(all)
     print(*(f"Sent run {run_id}." for run_id in sent) if sent else ["No run was sent."], sep="\n")
+
+
+def ui(port: Annotated[int, option("N", "5000 by default.")] = 5000) -> None:
+    """Show every run in MLflow's dashboard, on this machine only."""
+    decoct.ui(port)

@@ -11,10 +11,12 @@ from distill.commands.finetune.command import lacks_a_teacher, make_teacher
 from distill.commands.resuming import RUN_ID, tracked
 from distill.host.progress import note
 from distill.host.workspace import Workspace, holds
+from distill.jobs.clock import Clock
 from distill.jobs.groundwork import Groundwork
 from distill.jobs.job import Job
 from distill.jobs.latency import fit_latency
-from distill.jobs.plan import Clock
+from distill.jobs.preparing import prepare_job
+from distill.jobs.publishing import train_and_publish
 from distill.losses.base import Loss
 from distill.recipe.request import request_digest
 from distill.recipe.route import FEW_ROWS, routed
@@ -64,7 +66,7 @@ def distil(
         and len(ground.corpus.train) < FEW_ROWS
     ):
         note("A new student learns little from so few rows. Add sources, or give the teacher as --student.")
-    job = Job.prepare(recipe, ground, clock)
+    job = prepare_job(recipe, ground, clock)
     request = request_digest(recipe, inputs, ground.teacher, job.design)
     if baseline is not None:
         if recipe.prunes:
@@ -89,7 +91,7 @@ def distil(
         elif (begun := workspace.left_by(request, RECIPE)) or recipe.budget.max_latency:
             # Timed again, or by a later release's rules, a resumed run might come to another student.
             student = Recipe.from_data(read_recipe(begun)).student if begun else fit_latency(recipe, ground)
-            job = Job.prepare(recipe, ground, clock, student)
+            job = prepare_job(recipe, ground, clock, student)
         result = _run(job, workspace, request, parent)
     if baseline is None:
         return result
@@ -99,7 +101,7 @@ def distil(
 def _run(job: Job, workspace: Workspace, request: str, parent: str | None) -> Result:
     note(job.design.description())
     with tracked(workspace, request, job.asked.tracking, parent) as run:
-        return job.run(workspace, run, request)
+        return train_and_publish(job, workspace, run, request)
 
 
 def _baseline(job: Job, distilled: Result, workspace: Workspace, request: str) -> Result:
@@ -122,7 +124,7 @@ def _baseline(job: Job, distilled: Result, workspace: Workspace, request: str) -
     )
     note("Now the baseline: the same student on the labels alone.")
     run_id = distilled.run_id if tracking.enabled else None
-    result = _run(Job.prepare(recipe, job.ground, Clock(monotonic())), workspace, request, run_id)
+    result = _run(prepare_job(recipe, job.ground, Clock(monotonic())), workspace, request, run_id)
     with amend(run_id) as run:
         run.metrics({"baseline_score": result.score})
     return result

@@ -28,7 +28,7 @@ from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Predictor
 from compress.settings import plain_data
 from compress.task import GENERATIVE, Input, TaskName
-from compress.vocabulary.trimming import plain, whole_words
+from compress.vocabulary.tokens import plain, whole_words
 from distill.data.rows import Rows
 from distill.host.progress import note, warn
 from distill.host.workspace import Workspace
@@ -38,7 +38,7 @@ from distill.readers.sources import read_examples, stream_examples
 from distill.recipe.sources import lasting
 from distill.report.export import Export, export_card
 from distill.report.origin import saved_recipe, saved_section
-from distill.students.design import open_checkpoint
+from distill.students.checkpoints import open_checkpoint
 from distill.tasks import rules_for
 from distill.tasks.base import Rules
 from distill.teacher.kinds import teacher_task, writes_unasked

@@ -6,9 +6,9 @@ from dataclasses import replace
 from distill.commands.finetune.generator import teacher_job
 from distill.host.processes import Peers
 from distill.host.progress import silence
+from distill.jobs.clock import Clock
 from distill.jobs.groundwork import Groundwork
-from distill.jobs.job import Job
-from distill.jobs.plan import Clock
+from distill.jobs.preparing import prepare_job
 from distill.recipe.schema import Recipe
 from distill.recipe.sources import read_yaml
 from distill.teacher.kinds import reading_for
@@ -32,4 +32,4 @@ def _work(kind: str, recipe: Recipe) -> None:
     if kind == "teacher":
         teacher_job(recipe, inputs, clock).follow()
     else:
-        Job.prepare(recipe, Groundwork.lay(recipe, inputs, clock), clock).train(Run(), None)
+        prepare_job(recipe, Groundwork.lay(recipe, inputs, clock), clock).train(Run(), None)

@@ -12,7 +12,7 @@ from compress.errors import DecoctError
 from compress.model.outputs import Signals
 from compress.model.student import Student
 from compress.task import GENERATIVE, Input, sides
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.data.tokens import align
 from distill.teacher.adapter import Adapter
 from distill.teacher.kinds import needs

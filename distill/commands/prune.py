@@ -11,7 +11,7 @@ from compress.settings import section
 from distill.host.progress import note, warn
 from distill.recipe.sources import RecipeSource, lasting, read_recipe, without_settled
 from distill.report.origin import saved_recipe, saved_section, teacher_of
-from distill.students.design import CHANGEABLE_IN_A_CHECKPOINT
+from distill.students.settings import CHANGEABLE_IN_A_CHECKPOINT
 from distill.teacher.layer_mix import saved_mix
 
 

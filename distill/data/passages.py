@@ -8,7 +8,7 @@ from itertools import pairwise
 from tokenizers import Tokenizer
 
 from compress.task import Input, sides
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 
 # A full stop after an initial or a short title ends no sentence.
 _SENTENCE_END = re.compile(

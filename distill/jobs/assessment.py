@@ -15,6 +15,7 @@ from compress.bench import latency
 from compress.model.student import Student
 from compress.runtime.folder import shipped_bytes
 from compress.runtime.loading import load_predictor
+from compress.runtime.predictor import Predictor
 from compress.task import flat
 from compress.vocabulary.coverage import coverage
 from distill.data.rows import Rows
@@ -58,9 +59,7 @@ class Assessor:
         parts = [self.scored_ids, val_ids] if self.corpus.test else [self.scored_ids]
         return sum(int(ids.lengths[self._labeller.missing(ids)].sum()) for ids in parts)
 
-    def validation(
-        self, student: Callable[[], Student], tokenizer: Tokenizer
-    ) -> Callable[[], dict[str, float]]:
+    def validation(self, student: Callable[[], Predictor]) -> Callable[[], dict[str, float]]:
         """Has the teacher read the validation rows, and returns what scores the student on them."""
         if not (rows := self._curve):
             return dict
@@ -68,7 +67,7 @@ class Assessor:
         _warn_if_guessing(self.rules, theirs, rows)
 
         def validate() -> dict[str, float]:
-            ours = self.rules.decisions(torch_predictor(student(), tokenizer, self.teacher.labels), rows)
+            ours = self.rules.decisions(student(), rows)
             figures = {"val/agreement": self.rules.measure(ours, theirs, self.rules.usual_metric)}
             if rows.labelled.any():
                 figures[f"val/{self.rules.metric}"] = self.rules.measure(ours, rows.labels)

@@ -1,6 +1,5 @@
 """The part of a run that does not depend on the student. It is done once, however many students follow."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,14 +8,13 @@ import numpy as np
 import torch
 
 from compress.errors import DecoctError
-from compress.pretrained import hub
 from compress.task import Input
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.data.tokens import Ragged, encode
 from distill.host.devices import choose_device
 from distill.host.progress import note
-from distill.jobs import plan
 from distill.jobs.assessment import Assessor
+from distill.jobs.clock import Clock, rows_for_the_clock
 from distill.jobs.pretraining import General
 from distill.recipe.schema import Recipe
 from distill.report.card import public_name
@@ -44,7 +42,7 @@ class Groundwork:
         self.inputs, self.teacher, self.device = inputs, teacher, device
         self._top_k = recipe.generation.top_k
         rows = sum(len(table.examples) for table in inputs.train)
-        data = plan.rows_for_the_clock(recipe, rows, device).data
+        data = rows_for_the_clock(recipe, rows, device).data
         pairs, abstains = reads_pairs(teacher.task, inputs), abstaining(teacher.task, inputs, data)
         teacher.set_task(pairs=pairs and not teacher.is_zero_shot, abstains=abstains)
         self.rules = rules_for(
@@ -72,23 +70,21 @@ class Groundwork:
         self._transfer_sets: dict[tuple[TransferSettings, int, int], TransferSet] = {}
 
     @classmethod
-    def lay(cls, recipe: Recipe, inputs: Inputs, clock: plan.Clock) -> "Groundwork":
-        """Loads the teacher too. The clock does not count its download."""
+    def lay(cls, recipe: Recipe, inputs: Inputs, clock: Clock) -> "Groundwork":
+        """Loads the teacher too."""
         if not (name := recipe.teacher.name):
             raise DecoctError(
                 "Name a teacher: a hub id or a model folder, as in decoct distill TEACHER ...\n"
                 "Or give --data with labels, and one is made from them."
             )
         device = choose_device(recipe.training.device)
-        on_disk, before = hub.is_on_disk(name), time.monotonic()
         own = recipe.teacher.labels, recipe.teacher.hypothesis, recipe.generation.prefix
-        teacher = load_teacher(name, recipe.task, *own)
+        with clock.stopped_for_a_download(name):
+            teacher = load_teacher(name, recipe.task, *own)
         if teacher.task.generates and not recipe.task:
             raise DecoctError(
                 f"{name} is a generator. Name its task in the recipe: task: {teacher.task.name}"
             )
-        if not on_disk:
-            clock.started += time.monotonic() - before
         return cls(recipe, inputs, teacher, device)
 
     @cached_property

@@ -24,14 +24,15 @@ from compress.runtime.generator import Generator
 from compress.runtime.loading import load_predictor, load_tokenizer
 from compress.runtime.predictor import Predictor, Tokens
 from compress.task import flat
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.data.tokens import encode
 from distill.host.devices import choose_device
 from distill.host.progress import note
 from distill.jobs.groundwork import Groundwork
 from distill.jobs.shipping import ship
 from distill.recipe.schema import Recipe
-from distill.students.design import Design, StudentSettings
+from distill.students.design import Design
+from distill.students.settings import StudentSettings
 from distill.teacher.model import torch_predictor
 
 # A student is chosen to take this share of the limit, since no two measurements agree.

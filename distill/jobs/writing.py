@@ -1,69 +1,83 @@
-"""The steps of a `Job` that differ for a generator: its plan, and the lessons that settle its vocabulary."""
+"""A generator's job. Its teacher writes, and what it has written settles the student's vocabulary."""
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 
-from distill.host.processes import Peers
+from distill.data.batches import Batches
 from distill.host.progress import count, note
 from distill.jobs import plan
 from distill.jobs.assessment import WRITTEN_CURVE_TOKENS
-from distill.jobs.groundwork import Groundwork
-from distill.losses.objective import Objective
-from distill.recipe.schema import Recipe
+from distill.jobs.clock import Planner, check_scoring_fits, export_seconds, training_speed
+from distill.jobs.job import Job
 from distill.students.design import Design
 from distill.students.generators import GeneratorDesigner
+from distill.students.inheritance import inherit_weights
 from distill.teacher.script import Script, gold_script, taught_script
+from distill.teacher.writing_lessons import WritingLessons
+from distill.training.trainer import Source
 from distill.transfer.building import TransferSet
 
 
-def planner(recipe: Recipe, ground: Groundwork, objective: Objective, clock: plan.Clock) -> plan.Planner:
-    """Its speeds are in tokens of the sources. A row with a reference is gone through twice."""
-    pace, taught, assessor = ground.scribe.pace, bool(objective.teacher_signals()), ground.assessor
-    passes = 1 + (ground.corpus.train.labelled.mean() if taught and ground.teacher.task.has_source else 0)
-    speed = plan.training_speed(objective, ground.sample, ground.device, pace.written)
+class WritingJob(Job):
+    def planner(self) -> Planner:
+        """Its speeds are in tokens of the sources. A row with a reference is gone through twice."""
+        ground, student, minutes = self.ground, self.objective.student, self.recipe.budget.minutes
+        pace, taught, assessor = ground.scribe.pace, bool(self.objective.teacher_signals()), ground.assessor
+        passes = 1 + (ground.corpus.train.labelled.mean() if taught and ground.teacher.task.has_source else 0)
+        speed = training_speed(self.objective, ground.sample, ground.device, pace.written)
 
-    def scoring() -> float:
-        return assessor.unread_tokens() * pace.seconds + 2 * assessor.scored_ids.tokens / speed
+        def scoring() -> float:
+            return assessor.unread_tokens() * pace.seconds + 2 * assessor.scored_ids.tokens / speed
 
-    plan.check_scoring_fits(recipe.budget.minutes, scoring(), len(ground.corpus.scored))
-    note(f"Teacher: {count(ground.teacher.parameters)} parameters, on torch.")
-    export = plan.export_seconds(objective.student, 1 / pace.seconds)
-    # Ten curves, each about half of a step's work; and the teacher timed on one thread, a row at a time.
-    export += 5 * min(WRITTEN_CURVE_TOKENS, assessor.scored_ids.tokens) / speed + 5_000 * pace.seconds
-    return plan.Planner(
-        clock,
-        recipe.budget.minutes,
-        ground.scribe if taught else None,
-        1 / pace.seconds / passes,
-        speed / passes,
-        lambda: export + scoring(),
-        plan.epochs_to_allow_for(recipe, objective.student),
-    )
+        check_scoring_fits(minutes, scoring(), len(ground.corpus.scored))
+        note(f"Teacher: {count(ground.teacher.parameters)} parameters, on torch.")
+        export = export_seconds(student, 1 / pace.seconds)
+        # Ten curves, each about half of a step's work; and the teacher timed on one thread, a row at a time.
+        export += 5 * min(WRITTEN_CURVE_TOKENS, assessor.scored_ids.tokens) / speed + 5_000 * pace.seconds
+        return Planner(
+            self.clock,
+            minutes,
+            ground.scribe if taught else None,
+            1 / pace.seconds / passes,
+            speed / passes,
+            lambda: export + scoring(),
+            plan.epochs_to_allow_for(self.recipe, student),
+        )
 
+    def _course(self, transfer: TransferSet, planner: Planner) -> tuple[Source, Batches]:
+        ground, training, script = self.ground, self.recipe.training, self._script(transfer)
+        design = self.design = self._redesigned(script)
+        inherit_weights(design, ground.teacher, self.recipe.inherit)
+        self.objective.replace(design.student)
+        self.recipe = replace(self.recipe, student=design.settings)
+        self._start_embeddings(None)
+        self._settle_temperature(np.empty(0))
+        config = design.student.config
+        lessons = WritingLessons(script, ground.tokenizer, design.tokenizer, config, ground.device)
+        return lessons, lessons.batches(training.batch_tokens or 0, training.seed)
 
-def script(transfer: TransferSet, ground: Groundwork, taught: bool, group: Peers) -> Script:
-    task = ground.teacher.task
-    if taught:
-        found = taught_script(transfer, ground.tokenizer, task, ground.scribe, group)
-    else:
-        found = gold_script(transfer.rows, ground.tokenizer, task)[0]
-    group.check_same(found.targets.digest())
-    return found
+    def _script(self, transfer: TransferSet) -> Script:
+        tokenizer, task = self.ground.tokenizer, self.ground.teacher.task
+        if self.objective.teacher_signals():
+            script = taught_script(transfer, tokenizer, task, self.ground.scribe, self.group)
+        else:
+            script = gold_script(transfer.rows, tokenizer, task)[0]
+        self.group.check_same(script.targets.digest())
+        return script
 
-
-def redesigned(first: Design, found: Script, asked: Recipe, ground: Groundwork, group: Peers) -> Design:
-    """`first`, with the tokens that the script needs."""
-    assert isinstance(ground.designer, GeneratorDesigner)
-    designer, settings = ground.designer.having_read(found), first.settings
-    size = settings.shape["vocab_size"]
-    if not (settings.checkpoint or "vocab_size" in asked.student.shape):
-        size = min(size, designer.useful_tokens)
-    # The other processes were told the size of `first`, as if it had been asked for.
-    settings = replace(
-        settings, shape=settings.shape | {"vocab_size": int(group.broadcast(str(size).encode()))}
-    )
-    torch.manual_seed(asked.training.seed)
-    design = designer.design(settings, asked.budget, asked.export)
-    note(f"With the tokens that it is to write: {design.description().partition(', ')[2]}")
-    return design
+    def _redesigned(self, script: Script) -> Design:
+        """The student with the tokens that the script needs."""
+        assert isinstance(self.ground.designer, GeneratorDesigner)
+        designer, settings, asked = self.ground.designer.having_read(script), self.design.settings, self.asked
+        size = settings.shape["vocab_size"]
+        if not (settings.checkpoint or "vocab_size" in asked.student.shape):
+            size = min(size, designer.useful_tokens)
+        # The other processes were told the first design's size, as if it had been asked for.
+        size = int(self.group.broadcast(str(size).encode()))
+        torch.manual_seed(asked.training.seed)
+        settings = replace(settings, shape=settings.shape | {"vocab_size": size})
+        design = designer.design(settings, asked.budget, asked.export)
+        note(f"With the tokens that it is to write: {design.description().partition(', ')[2]}")
+        return design

@@ -6,7 +6,7 @@ from compress.task import Task
 from distill.host.progress import note
 from distill.losses.unsupervised import SelfSupervised
 from distill.recipe.schema import Recipe
-from distill.students.design import StudentSettings
+from distill.students.settings import StudentSettings
 from distill.teacher.model import Teacher
 
 # Under this share of the teacher, too little of it would be left to be worth starting from.

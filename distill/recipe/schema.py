@@ -20,7 +20,7 @@ from distill.losses.unsupervised import SelfSupervised
 from distill.recipe.checks import check_generator, check_mix
 from distill.recipe.finetune import FinetuneSettings
 from distill.recipe.generation import GenerationSettings
-from distill.students.design import StudentSettings
+from distill.students.settings import StudentSettings
 from distill.teacher.labelling import TeacherSettings
 from distill.tracking import TrackingSettings
 from distill.training.trainer import StageSettings, TrainingSettings

@@ -14,7 +14,8 @@ from compress.pretrained import generators
 from compress.pruning.units import PruneSettings
 from compress.vocabulary.prefix import with_prefix
 from compress.vocabulary.trimming import Vocabulary
-from distill.students.design import Design, Designer, StudentSettings, trimmed
+from distill.students.design import Design, Designer, trimmed
+from distill.students.settings import StudentSettings
 from distill.teacher.model import Teacher, load_teacher
 from distill.teacher.script import Script
 

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from compress.runtime.predictor import Prediction, Predictor
 from compress.task import Input, sides
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.data.asking import is_worth_asking_about, question_about
 from distill.data.passages import pieces
 from distill.data.rows import Rows, objects

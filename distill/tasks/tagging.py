@@ -12,7 +12,7 @@ from compress.runtime.predictor import Prediction, Predictor
 from compress.runtime.tagger import OUTSIDE, entities, parts
 from compress.runtime.windows import first_pieces, spans_of
 from compress.task import Input
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.data.passages import pieces
 from distill.data.rows import Rows, objects
 from distill.data.tokens import Ragged, chunks

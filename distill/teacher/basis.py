@@ -14,7 +14,7 @@ from torch import Tensor
 
 from compress.inherit import principal_axes
 from compress.paths import write_atomically
-from compress.vocabulary.trimming import whole_words
+from compress.vocabulary.tokens import whole_words
 from distill.host.progress import note
 from distill.host.threads import side_by_side
 from distill.teacher.model import Teacher

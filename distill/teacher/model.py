@@ -27,7 +27,7 @@ from compress.runtime.loading import PREDICTORS, load_tokenizer
 from compress.runtime.predictor import Predictor
 from compress.task import GENERATIVE, ONE_LABEL, Task, TaskName
 from compress.vocabulary.prefix import with_prefix
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.teacher.adapter import Adapter
 from distill.teacher.kinds import (
     check_task,

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from compress.errors import DecoctError
 from compress.task import Input, Task
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.data.rows import Rows
 from distill.data.tokens import Ragged, chunks
 from distill.host.processes import Peers

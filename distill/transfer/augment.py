@@ -13,7 +13,7 @@ import torch
 from tokenizers import Encoding, Tokenizer
 
 from compress.task import Input, Task
-from compress.vocabulary.trimming import whole_words
+from compress.vocabulary.tokens import whole_words
 from distill.data.asking import question_about
 from distill.data.passages import sentences
 from distill.data.tokens import Ragged

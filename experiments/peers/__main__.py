@@ -19,7 +19,7 @@ import torch
 from compress.bench.hardware import hardware
 from compress.quantization import Form, matrices, quantise_graph
 from compress.runtime.session import feed, open_session
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.teacher.model import load_teacher
 from distill.teacher.runtimes import int8_graph
 from experiments.commands import data_parser, once, timed, versions

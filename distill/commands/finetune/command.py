@@ -15,7 +15,7 @@ from distill.commands.resuming import tracked
 from distill.host.devices import choose_device
 from distill.host.progress import note, size
 from distill.host.workspace import Workspace, holds
-from distill.jobs.plan import Clock
+from distill.jobs.clock import Clock
 from distill.recipe.schema import Recipe
 from distill.report.finetuned import Finetuned
 from distill.teacher.kinds import needs

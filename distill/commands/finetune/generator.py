@@ -1,6 +1,5 @@
 """Fine-tunes a generator in the student class, and writes its weights back for transformers."""
 
-import time
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +15,7 @@ from distill.commands.finetune.job import TeacherJob
 from distill.host.processes import peers
 from distill.host.progress import duration, note
 from distill.jobs import plan
+from distill.jobs.clock import Clock
 from distill.losses.base import Loss
 from distill.losses.objective import Objective
 from distill.recipe.finetune import FinetuneSettings
@@ -32,7 +32,7 @@ _BATCH_TOKENS, _LEAST_STEPS, _EPOCHS, _DROPOUT = (128, 1024), 400, (2, 10), 0.1
 _GOLD = ("gold",)
 
 
-def teacher_job(recipe: Recipe, inputs: Inputs, clock: plan.Clock) -> TeacherJob:
+def teacher_job(recipe: Recipe, inputs: Inputs, clock: Clock) -> TeacherJob:
     return (GeneratorJob if recipe.task in GENERATIVE else TeacherJob)(recipe, inputs, clock)
 
 
@@ -40,7 +40,6 @@ class GeneratorJob(TeacherJob):
     def _open_base(self, task: TaskName) -> None:
         if self.recipe.finetune.frozen:
             raise DecoctError("A generator is fine-tuned in full. Remove finetune.frozen.")
-        on_disk, before = hub.is_on_disk(self.base), time.monotonic()
         base, loaded = open_generator(
             self.base, hub.open_config(self.base), task, self.recipe.generation.prefix
         )
@@ -50,8 +49,6 @@ class GeneratorJob(TeacherJob):
         self.network = Student(replace(base.network.config, dropout=_DROPOUT)).eval()
         self.network.load_state_dict(base.network.state_dict())
         torch.manual_seed(self.recipe.training.seed)
-        if not on_disk:
-            self.clock.started += time.monotonic() - before
 
     @cached_property
     def _lessons(self) -> WritingLessons:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import time
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +18,7 @@ from compress.pretrained import hub
 from compress.runtime.folder import CARD, METRICS, RECIPE
 from compress.settings import plain_data
 from compress.task import GENERATIVE, Task, TaskName
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.commands.finetune.labels import labels_of
 from distill.commands.finetune.methods import (
     Labelled,
@@ -36,7 +35,7 @@ from distill.host.devices import choose_device, device_name
 from distill.host.processes import peers
 from distill.host.progress import duration, note, warn
 from distill.host.workspace import CHECKPOINT, Workspace
-from distill.jobs import plan
+from distill.jobs.clock import Clock, rows_for_the_clock
 from distill.recipe.finetune import FinetuneSettings
 from distill.recipe.schema import ROLES, Recipe
 from distill.recipe.sources import read_recipe
@@ -60,10 +59,10 @@ _CURVE_ROWS = 100
 class TeacherJob:
     """Making one checks everything, and writes nothing. `data` is the recipe's section as settled."""
 
-    def __init__(self, recipe: Recipe, inputs: Inputs, clock: plan.Clock) -> None:
+    def __init__(self, recipe: Recipe, inputs: Inputs, clock: Clock) -> None:
         self.recipe, self.inputs, self.clock, self.base = recipe, inputs, clock, str(recipe.teacher.name)
         self.device = choose_device(recipe.training.device)
-        self.data = plan.rows_for_the_clock(recipe, len(inputs.examples("train")), self.device).data
+        self.data = rows_for_the_clock(recipe, len(inputs.examples("train")), self.device).data
         if recipe.task == "embedding":
             raise DecoctError(
                 "An embedder is not fine-tuned here. Distil one as it is: decoct distill MODEL."
@@ -77,7 +76,8 @@ class TeacherJob:
         self.rules = rules_for(task, labels, recipe.metric or usual_metric(inputs.train[0], task))
         corpus = split(inputs, self.rules, self.data)
 
-        self._open_base(name)
+        with clock.stopped_for_a_download(self.base):
+            self._open_base(name)
         self.tokenizer = plain(self.loaded.tokenizer, min(self.data.max_length, self.loaded.max_length))
         self.corpus = for_training(corpus, self.rules, self.tokenizer)
         if not self.corpus.train.labelled.any() or not self.corpus.scored.labelled.any():
@@ -143,7 +143,6 @@ class TeacherJob:
         train_in_full(self.network, rows, self._training(settled), checkpoint, run.metrics, self._validate)
 
     def _open_base(self, task: TaskName) -> None:
-        on_disk, before = hub.is_on_disk(self.base), time.monotonic()
         config = hub.open_config(self.base)
         self._embeds = hub.own_task(self.base, config) == "embedding"
         config.id2label = dict(enumerate(self.rules.labels))
@@ -153,8 +152,6 @@ class TeacherJob:
         torch.manual_seed(self.recipe.training.seed)
         self.loaded = hub.open_model(self.base, config, task)
         self.network: Any = Adapter(self.loaded.model, self.rules.task)
-        if not on_disk:
-            self.clock.started += time.monotonic() - before
 
     @cached_property
     def _rows(self) -> tuple[Labelled, tuple[float, float]]:

@@ -30,9 +30,11 @@ from distill.commands.search.store import Store, open_store
 from distill.host.collection import Collection, DeadEnd
 from distill.host.progress import count, duration, note, silence, size, warn
 from distill.jobs import plan
+from distill.jobs.clock import Clock, check_scoring_fits
 from distill.jobs.groundwork import Groundwork
 from distill.jobs.job import Job
 from distill.jobs.latency import Stopwatch, fit_latency
+from distill.jobs.preparing import prepare_job
 from distill.losses.registry import registered_by_hand
 from distill.recipe.request import request_digest
 from distill.recipe.route import compares_texts
@@ -64,7 +66,7 @@ class Search:
 
     def run(self, inputs: Inputs, folder: Collection, started: float) -> Study:
         """Every check comes before `folder.open`. `started` is on the monotonic clock."""
-        clock, minutes = plan.Clock(started), self.recipe.budget.minutes
+        clock, minutes = Clock(started), self.recipe.budget.minutes
         url = storage_url(self.storage, folder.out)
         if not self.plugins and (own := [name for name in self.recipe.losses if registered_by_hand(name)]):
             raise DecoctError(
@@ -94,9 +96,9 @@ class Search:
         budget = replace(recipe.budget, max_params=cost.parameters(config))
         return replace(self, recipe=replace(recipe, budget=budget))
 
-    def _run(self, ground: Groundwork, url: str, folder: Collection, clock: plan.Clock) -> Study:
+    def _run(self, ground: Groundwork, url: str, folder: Collection, clock: Clock) -> Study:
         sizes, minutes = self._sizes, self.recipe.budget.minutes
-        job = Job.prepare(self._base(None), ground, clock)
+        job = prepare_job(self._base(None), ground, clock)
         space = space_of(job, self.settings, sizes, self.fixed)
         request, name = self._request(job), "decoct"
         if self.storage:
@@ -230,9 +232,7 @@ class Search:
         store.note("setup", setup)
         return setup
 
-    def _label(
-        self, setup: dict[str, Any], ground: Groundwork, clock: plan.Clock
-    ) -> tuple[Recipe, Groundwork]:
+    def _label(self, setup: dict[str, Any], ground: Groundwork, clock: Clock) -> tuple[Recipe, Groundwork]:
         """Fills the cache, with every core. Returns the trials' recipe, and its groundwork."""
         base = self._base(None)
         if "splice_rate" not in setup["transfer"]:
@@ -242,7 +242,7 @@ class Search:
         base = replace(base, data=data, transfer=rows)
         if data != ground.data:
             ground = Groundwork(base, ground.inputs, ground.teacher, ground.device)
-        job = Job.prepare(base, ground, clock)
+        job = prepare_job(base, ground, clock)
         planner = job.planner()
         transfer = job.transfer_set(planner)
         planner.announce_labelling(transfer.teacher_ids)
@@ -259,7 +259,7 @@ def _checked_speed(job: Job, minutes: float | None) -> float:
         raise DecoctError("A search needs validation rows, and --data has too few to spare. Give --val.")
     speed = ground.torch_speed(job.recipe.teacher)
     seconds = ground.assessor.unread_tokens(judging=True) / speed
-    plan.check_scoring_fits(minutes, seconds, len(ground.corpus.val) + len(ground.corpus.test))
+    check_scoring_fits(minutes, seconds, len(ground.corpus.val) + len(ground.corpus.test))
     return speed
 
 

@@ -16,9 +16,9 @@ from distill.commands.search.schedule import finished
 from distill.commands.search.store import Store, Trial
 from distill.host.collection import MODELS, DeadEnd, move_model, partial_of
 from distill.host.progress import warn
+from distill.jobs.clock import Clock
 from distill.jobs.groundwork import Groundwork
 from distill.jobs.latency import Stopwatch
-from distill.jobs.plan import Clock
 from distill.report.card import public_name
 from distill.report.study import Entry, Figures, Study
 from distill.tracking import amend, fetch_model, track

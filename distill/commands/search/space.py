@@ -16,6 +16,7 @@ from distill.commands.search.settings import SearchSettings, Sizes
 from distill.jobs import plan
 from distill.jobs.job import Job
 from distill.jobs.latency import fit_latency
+from distill.jobs.preparing import prepare_job
 from distill.recipe.schema import Recipe
 from distill.recipe.sources import compose
 
@@ -81,7 +82,7 @@ def preset_points(job: Job, space: Space, sizes: Sizes, count: int) -> list[tupl
             student = (
                 fit_latency(recipe, job.ground) if recipe.budget.max_latency and not recipe.prunes else None
             )
-            preset = Job.prepare(recipe, job.ground, job.clock, student)
+            preset = prepare_job(recipe, job.ground, job.clock, student)
             known = {
                 "prune.keep": recipe.prune.keep or 1.0,
                 "student.decoder_depth": len(preset.design.student.config.decoder.passes),

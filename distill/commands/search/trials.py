@@ -22,12 +22,16 @@ from distill.commands.search.candidate import candidate, trial_recipe
 from distill.commands.search.judge import Judge, metrics_of
 from distill.commands.search.store import STORAGE_ERRORS, Store, Trial
 from distill.host.collection import move_model, partial_of
+from distill.host.memory import is_out_of_memory
 from distill.host.progress import count, duration, note, silence, size
 from distill.host.workspace import Workspace, holds
 from distill.jobs import plan
+from distill.jobs.clock import Clock
 from distill.jobs.groundwork import Groundwork
 from distill.jobs.job import Job
 from distill.jobs.latency import MARGIN, Stopwatch
+from distill.jobs.preparing import prepare_job
+from distill.jobs.publishing import log_gpu_latency, train_and_publish
 from distill.report.card import public_name
 from distill.report.result import Result
 from distill.report.study import Figures
@@ -122,7 +126,7 @@ class TrialRunner:
                 original_rows=transfer.probes.start,
                 augmented_rows=len(transfer.rows) - transfer.probes.stop,
                 started_from=start and public_name(start),
-                gpu=job.log_gpu_latency(run),
+                gpu=log_gpu_latency(job, run),
             )
             run.metrics(metrics_of(figures))
             run.tags({"metric": self.judge.metric, "scored_on": "validation"})
@@ -147,7 +151,7 @@ class TrialRunner:
                 run.model(home)
             else:
                 with workspace.open(request):
-                    job.run(workspace, run, request)
+                    train_and_publish(job, workspace, run, request)
                 move_model(workspace.out, home)
             result, tested = Result.load(home), bool(self._ground.corpus.test)
             figures = Figures(
@@ -170,9 +174,7 @@ class TrialRunner:
 
     def _job(self, settings: dict[str, Any], share: float) -> Job:
         """With `share` of the epochs that `decoct distill` would give it."""
-        job = Job.prepare(
-            trial_recipe(self._brief.recipe, settings), self._ground, plan.Clock(time.monotonic())
-        )
+        job = prepare_job(trial_recipe(self._brief.recipe, settings), self._ground, Clock(time.monotonic()))
         if share < 1:
             training = plan.settle_training(job.recipe, job.design.student, self._brief.tokens)
             job.recipe = plan.shortened(replace(job.recipe, training=training), share)
@@ -197,7 +199,7 @@ class TrialRunner:
 
 def _reason(error: Exception) -> str:
     text = " ".join(str(error).split())
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in text:
+    if isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error):
         return f"it ran out of memory ({type(error).__name__})."
     if isinstance(error, DecoctError):
         return error.finding if isinstance(error, Diverged) else text

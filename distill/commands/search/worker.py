@@ -25,8 +25,8 @@ def work(line: bytes, number: int, device: str) -> None:
     from distill.commands.search.schedule import Schedule
     from distill.commands.search.store import open_store
     from distill.commands.search.trials import TrialRunner
+    from distill.jobs.clock import Clock
     from distill.jobs.groundwork import Groundwork
-    from distill.jobs.plan import Clock
     from distill.losses.registry import run_plugins
 
     data = json.loads(line)

@@ -14,9 +14,9 @@ from distill.commands.sweep.cells import TAGS, Cell
 from distill.host.collection import MODELS, Collection
 from distill.host.progress import note, silence, warn
 from distill.host.workspace import Workspace
+from distill.jobs.clock import Clock
 from distill.jobs.groundwork import Groundwork
-from distill.jobs.job import Job
-from distill.jobs.plan import Clock
+from distill.jobs.preparing import prepare_job
 from distill.recipe.request import request_digest
 from distill.recipe.route import routed
 from distill.recipe.schema import Recipe
@@ -97,7 +97,7 @@ def _sorted_out(
                 with silence():
                     ground = ground or Groundwork.lay(cell.recipe, _inputs(cell.recipe), clock)
                     recipe = routed(cell.recipe, ground.teacher, len(ground.corpus.train))
-                    design = Job.prepare(recipe, ground, clock).design
+                    design = prepare_job(recipe, ground, clock).design
             except DecoctError as error:
                 raise DecoctError(f"In {cell.variant!r} on {cell.data!r}: {error}") from None
             request = request_digest(recipe, ground.inputs, ground.teacher, design)

@@ -14,7 +14,7 @@ from compress.pretrained import generators
 from compress.runtime.generator import generator_for
 from compress.runtime.session import open_session
 from compress.runtime.steps import OnnxSteps
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.teacher.model import load_teacher
 from tests import toy_generators, toys
 

@@ -8,7 +8,7 @@ from compress.runtime.answerer import Answerer
 from compress.runtime.classifier import Classifier, MultiLabeller
 from compress.runtime.tagger import Tagger
 from compress.task import Task
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from tests import toys
 
 TOKENIZER = plain(toys.tokenizer(), 16)

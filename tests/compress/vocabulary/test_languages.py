@@ -10,7 +10,8 @@ from tokenizers import Tokenizer
 import decoct
 from compress.vocabulary.coverage import Coverage, coverage
 from compress.vocabulary.languages import balanced_counts, languages
-from compress.vocabulary.trimming import Vocabulary, plain
+from compress.vocabulary.tokens import plain
+from compress.vocabulary.trimming import Vocabulary
 from distill.data.tokens import encode
 from tests import toys
 from tests.places import EXAMPLES

@@ -5,7 +5,8 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from compress.errors import DecoctError
-from compress.vocabulary.trimming import COMPULSORY_CHARACTERS, Vocabulary, plain, whole_words
+from compress.vocabulary.tokens import plain, whole_words
+from compress.vocabulary.trimming import COMPULSORY_CHARACTERS, Vocabulary
 
 SENTENCES = [
     "the film is a quiet triumph",

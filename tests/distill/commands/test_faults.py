@@ -82,7 +82,7 @@ def test_a_full_disk_leaves_the_earlier_model_and_the_same_command_then_ends_wel
     for where in (
         "distill.teacher.cache:Store.append",
         "distill.training.trainer:Trainer.step",
-        "distill.jobs.job:ship",
+        "distill.jobs.publishing:ship",
     ):
         assert exit_code(arguments, (where, 1 if "ship" in where else 5, "full")) == 1
         assert content(arguments["out"]) == earlier

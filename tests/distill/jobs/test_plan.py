@@ -8,6 +8,7 @@ from compress.errors import DecoctError
 from compress.model.shapes import Shape
 from compress.model.student import Student
 from distill.jobs import plan
+from distill.jobs.clock import Clock, Planner
 from distill.recipe.sources import compose
 
 STUDENT = Student(Shape(vocab_size=50).config(outputs=2, max_length=8))
@@ -21,7 +22,7 @@ def home(monkeypatch, tmp_path):
 def planner(minutes):
     """The usual work takes 155 s to label and 115 s to learn, which is what five minutes leave."""
     labeller = SimpleNamespace(disk_bytes=lambda lengths: 20 * lengths.sum())
-    return plan.Planner(plan.Clock(time.monotonic()), minutes, labeller, 10_000, 6.2e6 / 115, lambda: 0.0)
+    return Planner(Clock(time.monotonic()), minutes, labeller, 10_000, 6.2e6 / 115, lambda: 0.0)
 
 
 @pytest.mark.parametrize(("minutes", "growth"), [(None, 1), (1, 1), (5, 1), (20, 4**0.75), (10_000, 8)])

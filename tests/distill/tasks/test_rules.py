@@ -9,7 +9,7 @@ from compress.errors import DecoctError
 from compress.model.outputs import Dimensions, Outputs
 from compress.model.shapes import Shape
 from compress.task import Task
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.data.asking import question_about
 from distill.data.batches import Batch, Batches
 from distill.data.passages import pieces

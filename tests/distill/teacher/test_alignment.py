@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.data.tokens import align, encode
 from tests import families
 

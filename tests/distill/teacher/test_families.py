@@ -10,9 +10,9 @@ from compress.model.outputs import Signals
 from compress.pretrained import hub
 from distill.data.batches import batch_inputs
 from distill.data.tokens import encode
+from distill.jobs.clock import Clock
 from distill.jobs.groundwork import Groundwork
-from distill.jobs.job import Job
-from distill.jobs.plan import Clock
+from distill.jobs.preparing import prepare_job
 from distill.recipe.sources import compose
 from distill.teacher.adapter import Adapter
 from distill.teacher.lessons import _at
@@ -150,7 +150,7 @@ def test_a_student_with_a_trimmed_vocabulary_trains(family, tmp_path):
     recipe = compose(None, None, toys.quick(settings), {})
     inputs = Inputs.read(recipe.data, [toys.sentences(40, seed=1)], [], [])
 
-    job = Job.prepare(recipe, Groundwork(recipe, inputs, teacher, CPU), Clock(0))
+    job = prepare_job(recipe, Groundwork(recipe, inputs, teacher, CPU), Clock(0))
     before = job.design.student.head.classifier.weight.clone()
     transfer = job.train(Run(), None)
 

@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional
 
 from compress.model.outputs import LOGITS, Outputs
-from compress.vocabulary.trimming import Vocabulary, plain
+from compress.vocabulary.tokens import plain
+from compress.vocabulary.trimming import Vocabulary
 from distill.data.rows import Rows, objects
 from distill.data.tokens import encode
 from distill.host.processes import ALONE

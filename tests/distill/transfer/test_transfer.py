@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from compress.task import Task
-from compress.vocabulary.trimming import plain
+from compress.vocabulary.tokens import plain
 from distill.data.rows import Rows
 from distill.data.tokens import encode
 from distill.tasks import rules_for

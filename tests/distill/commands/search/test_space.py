@@ -9,8 +9,8 @@ from distill.commands.search.candidate import candidate, trial_recipe
 from distill.commands.search.settings import Sizes
 from distill.commands.search.sources import split_search
 from distill.commands.search.space import preset_points, space_of
-from distill.jobs.job import Job
-from distill.jobs.plan import Clock
+from distill.jobs.clock import Clock
+from distill.jobs.preparing import prepare_job
 from distill.recipe.sources import compose
 
 SHAPE = {"student.vocab_size": 200, "student.embedding_size": 16, "student.hidden_size": 32}
@@ -23,7 +23,7 @@ def set_up(ground):
         settings = {"budget.max_params": "100k"} | (settings or {})
         values, others, search, fixed = split_search(recipe, settings, flags)
         base = compose(values, None, others, {})
-        job, sizes = Job.prepare(base, ground, Clock(0)), Sizes.of(search, base.budget)
+        job, sizes = prepare_job(base, ground, Clock(0)), Sizes.of(search, base.budget)
         return job, space_of(job, search, sizes, fixed), sizes
 
     return make
@@ -94,7 +94,7 @@ def test_the_presets_are_what_distill_would_train_across_the_range(set_up, groun
     assert len(points) >= 3
     assert points[0][0] == job.design.settings.preset
     found = [candidate(point, job.asked, space, sizes, ground, grow=True) for _, point in points]
-    students = [Job.prepare(trial_recipe(job.asked, each.settings), ground, Clock(0)) for each in found]
+    students = [prepare_job(trial_recipe(job.asked, each.settings), ground, Clock(0)) for each in found]
     assert students[0].design.student.config == job.design.student.config
     assert all(each.fits for each in found)
     assert cost.parameters(students[-1].design.student.config) < 12_000

@@ -1,0 +1,41 @@
+"""How a command that trains calls its function: with its flags as arguments, and perhaps under torchrun."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from decoct.cli import options
+
+Made = TypeVar("Made")
+
+
+def called(function: Callable[..., Made], arguments: dict[str, Any]) -> Made | None:
+    """Under torchrun, only the first process calls the function, and the others give None."""
+    if plugins := arguments.pop("plugins", None):
+        from distill.losses.registry import run_plugins
+
+        run_plugins(plugins)
+    if not under_torchrun():
+        return function(**arguments)
+    from distill.commands.following import follow
+    from distill.host.processes import joined
+
+    with joined() as group:
+        if not group.rank:
+            return function(**arguments)
+        follow(group)
+    return None
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def arguments_of(flags: dict[str, Any]) -> dict[str, Any]:
+    """A command's flags as its function's arguments, which have the same names but for two."""
+    given = {name: None if value == [] else value for name, value in flags.items()}
+    given["settings"] = options.pairs(given["settings"], "--set")
+    given["tags"] = options.pairs(given.pop("tag"), "--tag")
+    if "plugin" in given:
+        given["plugins"] = given.pop("plugin") or []
+    return given

@@ -1,0 +1,106 @@
+"""The functions that train many students. They import the training stack only when called."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from compress.errors import DecoctError
+from compress.paths import PathName, expanded
+from decoct.arguments import Sources, recipe_and_inputs
+from distill.host.collection import Collection
+from distill.report.ablation import Ablation
+from distill.report.study import Study
+
+_STUDY_FILES = ("models/trial-*[0-9]", "study.json", "study.db", "study.db.locks", "report.html")
+_STUDY_PLOTS = ("frontier.png", "latency.png", "importances.png")
+
+
+def search(
+    teacher: PathName | None = None,
+    data: Sources = None,
+    out: PathName | None = None,
+    *,
+    student: PathName | None = None,
+    val: Sources = None,
+    test: Sources = None,
+    min_params: int | str | None = None,
+    max_params: int | str | None = None,
+    min_size: int | str | None = None,
+    max_size: int | str | None = None,
+    max_latency: float | str | None = None,
+    threads: int | None = None,
+    objective: str | None = None,
+    trials: int | None = None,
+    minutes: float | None = None,
+    workers: int = 1,
+    storage: str | None = None,
+    format: str | None = None,
+    recipe: PathName | Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    plugins: Sequence[PathName] = (),
+    seed: int | None = None,
+    device: str | None = None,
+    task: str | None = None,
+    metric: str | None = None,
+    prefix: str | None = None,
+    labels: str | Sequence[str] | None = None,
+    dimensions: int | None = None,
+    sheet: str | None = None,
+    text_column: str | Sequence[str] | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    ignore_labels: bool = False,
+    experiment: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> Study:
+    """Searches size against score, into the folder `out`. The result has `frontier` and `recommended`.
+
+    `plugins` are Python files that register losses, which each worker runs. The rest is as for `distill`.
+    """
+    arguments, started = dict(locals()), time.monotonic()
+    if out is None:
+        raise DecoctError('Name the folder to write the study in, as in out="study".')
+    if workers < 1:
+        raise DecoctError(f"--workers must be 1 or more, not {workers}.")
+    folder = Collection(out, "study", _STUDY_FILES + _STUDY_PLOTS, overwrite)
+
+    from distill.commands.search.command import Search
+    from distill.commands.search.sources import split_search
+    from distill.losses.registry import run_plugins
+
+    run_plugins(plugins)
+    flags = {"min_params": min_params, "min_size": min_size, "objective": objective, "trials": trials}
+    values, others, wanted, fixed = split_search(recipe, settings or {}, flags)
+    checked, inputs = recipe_and_inputs(arguments | {"recipe": values, "settings": others})
+    files = [str(expanded(path).absolute()) for path in plugins]
+    return Search(checked, wanted, fixed, storage, workers, files).run(inputs, folder, started)
+
+
+def sweep(
+    file: PathName | Mapping[str, Any],
+    out: PathName,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    experiment: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> Ablation:
+    """Runs each variant on each data set with each seed, into the folder `out`. The result has `rows`.
+
+    `file` is a YAML file, or its content. `overwrite` trains again the runs whose settings have changed.
+    """
+    folder = Collection(out, "sweep", (), overwrite=False)
+
+    from distill.commands.sweep.cells import read_cells
+    from distill.commands.sweep.command import run_sweep
+    from distill.recipe.sources import typed
+
+    flags = {"training.device": device, "tracking.experiment": experiment}
+    changes = {key: typed(key, value) for key, value in (settings or {}).items()}
+    changes |= {key: value for key, value in flags.items() if value is not None}
+    changes |= {f"tracking.tags.{key}": value for key, value in (tags or {}).items()}
+    return run_sweep(read_cells(file, changes), folder, name, overwrite)

@@ -1,0 +1,70 @@
+"""Opens a trained model as a student, to start from, to prune or to export."""
+
+from collections.abc import Sequence
+
+import torch
+from tokenizers import Tokenizer
+
+from compress.errors import DecoctError, suggestion
+from compress.export.folder import load_student
+from compress.model.shapes import PRESETS
+from compress.model.student import Student
+from compress.paths import expanded
+from compress.pretrained import encoders, hub
+from compress.runtime.folder import is_model_folder, read_config
+from compress.runtime.loading import load_tokenizer
+from compress.task import TaskName
+from compress.vocabulary.tokens import plain
+from distill.host.progress import note, warn
+from distill.teacher.kinds import ALIKE
+from distill.teacher.layer_mix import saved_mix
+
+_A_STUDENT = "a student"
+
+
+@torch.no_grad()
+def order_outputs(source: Student, labels: Sequence[str], wanted: Sequence[str]) -> bool:
+    """Puts `source`'s outputs in the order of `wanted`, and says whether it has just those labels."""
+    ours, theirs = ([name.casefold() for name in each] for each in (labels, wanted))
+    if ours == theirs:
+        return True
+    if sorted(ours) != sorted(set(theirs)):
+        warn("The checkpoint has other labels than the teacher, so its classifier is learnt afresh.")
+        return False
+    note("The checkpoint's labels are put in the teacher's order.")
+    for weight in source.head.classifier.parameters():
+        weight.copy_(weight[[ours.index(name) for name in theirs]])
+    return True
+
+
+def open_checkpoint(
+    name: str, use: str = _A_STUDENT, task: TaskName | None = None
+) -> tuple[Student, Tokenizer, Sequence[str] | None]:
+    """The model, its tokenizer, and its labels if it has a head that is trained for `task`, or for any."""
+    folder = expanded(name)
+    if is_model_folder(folder):
+        student = load_student(folder)
+        if student.config.task.generates and task:
+            raise DecoctError(f"{name} is a generator, and cannot be {use} for {task}.")
+        trained = task in (student.config.task.name, None)
+        return student, plain(load_tokenizer(folder)), read_config(folder)["labels"] if trained else None
+    try:
+        config = hub.open_config(name)
+    except DecoctError as error:
+        if use != _A_STUDENT:
+            raise
+        raise DecoctError(f"--student {name} is no preset. {suggestion(name, PRESETS)}\n{error}") from None
+    if reason := encoders.unsupported(config):
+        raise DecoctError(f"{name} cannot be {use}: {reason}.")
+    if use != _A_STUDENT and saved_mix(name, config):
+        raise DecoctError(
+            f"{name} cannot be {use}: its head mixes layers, which no student's does. Distil it."
+        )
+    own = hub.own_task(name, config)
+    loaded = hub.open_model(name, config, task or own or "classification")
+    heads = ("classifier", "pooler", "qa_outputs")
+    if lacking := [key for key in loaded.missing if not any(part in key for part in heads)]:
+        raise DecoctError(f"{name} cannot be {use}: its checkpoint lacks {min(lacking)}.")
+    trained = not loaded.missing and (own == loaded.task.name or {own, task} == ALIKE)
+    student = encoders.from_transformers(loaded.model, loaded.task, loaded.head)
+    return student, loaded.tokenizer, loaded.labels if trained else None
