@@ -1,54 +1,53 @@
 """The command line. Each command is a thin wrapper over one public function."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+import decoct
 from compress.errors import DecoctError
 from compress.paths import is_full
-from decoct.cli import bench, export, inference, training, upkeep
-from decoct.cli.studies import search, sweep
-from decoct.cli.upkeep import ui
+from decoct.cli import bench, export, inference, studies, training, upkeep
+from decoct.cli.helping import Command, Commands
 from distill.host.garbage import collect_seldom
 
 _NOT_IN_A_LIGHT_INSTALL = (
     *("torch", "torch_pruning", "transformers", "safetensors", "onnx", "onnxscript", "scipy", "sklearn"),
-    *(
-        "pydantic",
-        "annotated_types",
-        "mlflow",
-        "optuna",
-        "sqlalchemy",
-        "matplotlib",
-        "jinja2",
-        "pyarrow",
-        "openpyxl",
-    ),
+    *("pydantic", "annotated_types", "mlflow", "optuna", "sqlalchemy"),
+    *("matplotlib", "jinja2", "pyarrow", "openpyxl"),
 )
 
 app = typer.Typer(
-    help="Distil a large Transformer into a tiny one.",
+    cls=Commands,
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="decoct COMMAND --help has that command's flags, and an example.",
 )
-app.command()(training.distill)
-app.command()(training.finetune)
-app.command()(training.pretrain)
-app.command()(training.prune)
-app.command()(search)
-app.command()(sweep)
-app.command()(export.export)
-app.command()(inference.predict)
-app.command()(inference.evaluate)
-app.command()(bench.bench)
-app.command()(inference.inspect)
-app.command()(inference.data)
-app.command()(ui)
-app.command()(upkeep.sync)
-app.command()(upkeep.cache)
+for command in (
+    *(training.distill, training.finetune, training.pretrain, training.prune, studies.search, studies.sweep),
+    *(inference.predict, inference.evaluate, inference.inspect, bench.bench, export.export),
+    *(inference.data, upkeep.ui, upkeep.sync, upkeep.cache),
+):
+    app.command(cls=Command)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"decoct {decoct.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Distil a large Transformer into a tiny one."""
 
 
 def main() -> None:

@@ -31,7 +31,7 @@ def bench(
     ] = None,
     run: Annotated[str | None, option("ID", "With --attach: log to this run.")] = None,
 ) -> None:
-    """Measure the latency, throughput, memory and load time of models, side by side.
+    """Time models side by side. Gives latency, throughput, memory and load time.
 
     Example: decoct bench owner/model tiny --data reviews.csv
     """

@@ -4,16 +4,19 @@ from pathlib import Path
 from typing import Annotated
 
 import decoct
-from decoct.cli import options
+from decoct.cli import completion, options
 from decoct.cli.options import option
 
 
 def export(
     model: options.Model,
     out: Annotated[str, option("DIR", "The folder to write.")],
-    format: Annotated[str, option("NAME", "onnx, the default, or transformers.")] = "onnx",
+    format: Annotated[
+        str, option("NAME", "onnx, the default, or transformers.", offers=completion.formats)
+    ] = "onnx",
     precision: Annotated[
-        str | None, option("NAME", "int8, int4 (the token table), float16 or float32.")
+        str | None,
+        option("NAME", "int8, int4 (the token table), float16 or float32.", offers=completion.precisions),
     ] = None,
     max_size: options.MaxSize = None,
     data: Annotated[
@@ -29,7 +32,7 @@ def export(
     label_column: options.LabelColumn = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write a model for ONNX Runtime or for transformers, checked against its float weights.
+    """Write a model for ONNX Runtime or for transformers. It is checked against its float weights.
 
     Example: decoct export tiny --format onnx --max-size 800kB --out shipped
     """

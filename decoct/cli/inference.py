@@ -52,7 +52,7 @@ def predict(
     threads: Threads = 1,
     overwrite: Overwrite = False,
 ) -> None:
-    """Print one JSON line for each text, with its answer. A pair is two texts, or one with a tab in it.
+    """Answer each text, in one JSON line. A pair is two texts, or one with a tab in it.
 
     Example: decoct predict tiny "a quiet triumph"
     """
@@ -162,7 +162,7 @@ def inspect(
     teacher: Annotated[str | None, option("MODEL", "Drawn beside it; by default its own teacher.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw each head's attention, and say which teacher layer each student layer resembles.
+    """Draw each head's attention. Says which teacher layer each student layer resembles.
 
     Example: decoct inspect tiny "a quiet triumph" --out attention.png
     """

@@ -1,15 +1,17 @@
 """The arguments and flags that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from compress.errors import DecoctError
+from decoct.cli import completion
 
 
-def option(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+def option(metavar: str, help: str, *names: str, offers: Callable[..., list[str]] | None = None) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False, autocompletion=offers)
 
 
 def flag(name: str, help: str) -> Any:
@@ -41,9 +43,14 @@ MaxLatency = Annotated[str | None, option("TIME", "The most for p95 from text to
 LatencyThreads = Annotated[
     int | None, option("N", "The CPU threads that --max-latency counts on; 1 by default.")
 ]
-Student = Annotated[str | None, option("NAME", "A preset, or a pretrained checkpoint to start from.")]
+Student = Annotated[
+    str | None,
+    option("NAME", "A preset, or a pretrained checkpoint to start from.", offers=completion.presets),
+]
 Minutes = Annotated[float | None, option("N", "A limit on the whole command's time.")]
-RecipeFile = Annotated[str | None, option("FILE", "A YAML file, or a built-in one such as tinybert.")]
+RecipeFile = Annotated[
+    str | None, option("FILE", "A YAML file, or a built-in one such as tinybert.", offers=completion.recipes)
+]
 Settings = Annotated[list[str] | None, option("KEY=VALUE", "A recipe key. Repeatable.", "--set")]
 Plugins = Annotated[list[Path] | None, option("FILE", "A Python file to run, which registers losses.")]
 Seed = Annotated[int | None, option("N", "Seeds the weights, the dropout and the batches.")]
@@ -54,6 +61,7 @@ Task = Annotated[
         "NAME",
         "classification, multi-label, regression, tagging, question-answering, embedding, translation, "
         "summarization or language-model; by default the teacher's, or else the data's.",
+        offers=completion.tasks,
     ),
 ]
 Metric = Annotated[str | None, option("NAME", "What to score and choose by, such as macro_f1.")]
@@ -62,7 +70,10 @@ Beams = Annotated[int | None, option("N", "For a generator: beam search, N wide.
 MaxNewTokens = Annotated[int | None, option("N", "For a generator: the most tokens to write.")]
 Labels = Annotated[str | None, option("A,B", "Label names, for an NLI model to choose among.")]
 Dimensions = Annotated[int | None, option("N", "For embeddings: fewer numbers than the teacher gives.")]
-Format = Annotated[str | None, option("NAME", "transformers, to keep to shapes that can be exported for it.")]
+Format = Annotated[
+    str | None,
+    option("NAME", "transformers, to keep to shapes that can be exported for it.", offers=completion.formats),
+]
 Experiment = Annotated[str | None, option("NAME", "The MLflow experiment.")]
 Name = Annotated[str | None, option("NAME", "The MLflow run's name; by default the folder's.")]
 Tags = Annotated[list[str] | None, option("KEY=VALUE", "An MLflow tag. Repeatable.")]

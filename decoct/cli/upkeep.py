@@ -12,7 +12,10 @@ def cache(
     clear: Annotated[bool, flag("--clear", "Remove all that no running command uses.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List the teacher cache, or clear it."""
+    """List the teacher cache, or clear it.
+
+    Example: decoct cache --clear
+    """
     from distill.host.home import home
     from distill.host.progress import size
     from distill.teacher.shelf import cap
@@ -34,11 +37,17 @@ def cache(
 def sync(
     all: Annotated[bool, flag("--all", "Also those that were meant for another store.")] = False,
 ) -> None:
-    """Send MLflow the records that it did not take at the time."""
+    """Send MLflow the records that it did not take at the time.
+
+    Example: decoct sync --all
+    """
     sent = decoct.sync(all)
     print(*(f"Sent run {run_id}." for run_id in sent) if sent else ["No run was sent."], sep="\n")
 
 
 def ui(port: Annotated[int, option("N", "5000 by default.")] = 5000) -> None:
-    """Show every run in MLflow's dashboard, on this machine only."""
+    """Show every run in MLflow's dashboard, on this machine only.
+
+    Example: decoct ui --port 5001
+    """
     decoct.ui(port)

@@ -1,0 +1,39 @@
+"""The values that the shell offers for a flag. Each is found when it is asked for, and without torch."""
+
+from pathlib import Path
+from typing import get_args
+
+import distill
+from compress.task import TaskName
+
+
+def tasks() -> list[str]:
+    return list(get_args(TaskName))
+
+
+def formats() -> list[str]:
+    from compress.export.settings import Format
+
+    return list(get_args(Format))
+
+
+def precisions() -> list[str]:
+    from compress.cost import Precision
+
+    return list(get_args(Precision))
+
+
+def presets(incomplete: str) -> list[str]:
+    from compress.model.shapes import PRESETS
+
+    return [*PRESETS, *_paths(incomplete)]
+
+
+def recipes(incomplete: str) -> list[str]:
+    built_in = Path(distill.__file__).parent.glob("recipe/built_in/*.yaml")
+    return [*sorted(path.stem for path in built_in), *_paths(incomplete)]
+
+
+def _paths(typed: str) -> list[str]:
+    """A shell offers files only where nothing else matches, which is so for all but the working folder's."""
+    return sorted(path.name for path in Path().iterdir() if typed or not path.name.startswith("."))
