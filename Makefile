@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := $(VENV)/.ready
 PIP_FLAGS := --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 TEACHER := distilbert/distilbert-base-uncased-finetuned-sst-2-english
