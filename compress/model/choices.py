@@ -16,12 +16,12 @@ def choices(task: Task, logits: Tensor, mask: Tensor | None = None) -> tuple[Ten
     logits = logits.float()
     if task.name == "tagging" and mask is not None:
         return logits, mask.bool()
-    if task.name == "classification":
-        logits = logits[:, None]
-    elif task.name == "multi-label":
+    if task.name == "multi-label":
         logits = torch.stack([torch.zeros_like(logits), logits], -1)
     elif task.name == "question-answering":
         logits = (logits if mask is None else logits.masked_fill(~mask.bool()[..., None], MASKED)).mT
+    elif logits.ndim == 2:
+        logits = logits[:, None]
     return logits, logits.new_ones(logits.shape[:2], dtype=torch.bool)
 
 

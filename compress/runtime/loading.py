@@ -15,7 +15,7 @@ from compress.runtime.predictor import Predictor
 from compress.runtime.session import feed, open_session
 from compress.runtime.steps import OnnxSteps
 from compress.runtime.tagger import Tagger
-from compress.task import TaskName
+from compress.task import GENERATIVE, TaskName
 
 PREDICTORS: dict[TaskName, type[Predictor]] = {
     "classification": Classifier,
@@ -24,6 +24,16 @@ PREDICTORS: dict[TaskName, type[Predictor]] = {
     "tagging": Tagger,
     "question-answering": Answerer,
     "embedding": Embedder,
+}
+# What an answer has in a table, with MLflow's name for their type. A list in a string is JSON.
+COLUMNS: dict[str, dict[str, str]] = {
+    "classification": {"label": "string", "score": "double"},
+    "multi-label": {"labels": "string", "scores": "string"},
+    "regression": {"score": "double"},
+    "tagging": {"entities": "string"},
+    "question-answering": {"answer": "string", "score": "double"},
+    "embedding": {"embedding": "array"},
+    **{name: {"text": "string"} for name in GENERATIVE},
 }
 
 

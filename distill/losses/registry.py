@@ -16,22 +16,21 @@ from distill.losses.words import MaskedWords, NextWord, ReplacedWords
 
 ENTRY_POINTS = "decoct.losses"
 
-_BUILT_IN: dict[str, type[Loss]] = {
+BUILT_IN: dict[str, type[Loss]] = {
     "soft": SoftLabels,
     "gold": GoldLabels,
     "embedding": EmbeddingStates,
     "hidden": HiddenStates,
     "attention": AttentionScores,
     "relations": Relations,
-}
-# These names were free once, so a user's own loss of the same name comes first.
-_SELF_SUPERVISED: dict[str, type[Loss]] = {
     "masked": MaskedWords,
     "replaced": ReplacedWords,
     "next-word": NextWord,
     "next-sentence": NextSentence,
     "sentence-order": SentenceOrder,
 }
+# Any other name was free in some release, so a user's own loss of that name comes first.
+_RESERVED = ("soft", "gold", "embedding", "hidden", "attention", "relations")
 _added: dict[str, type[Loss]] = {}
 
 LossClass = TypeVar("LossClass", bound=type[Loss])
@@ -39,7 +38,7 @@ LossClass = TypeVar("LossClass", bound=type[Loss])
 
 def register_loss(name: str) -> Callable[[LossClass], LossClass]:
     """A class decorator. Recipes can then use the loss under `name`."""
-    if name in (*_BUILT_IN, "loss", "learning_rate") or not re.fullmatch(r"[\w-]+", name):
+    if name in (*_RESERVED, "loss", "learning_rate") or not re.fullmatch(r"[\w-]+", name):
         raise DecoctError(
             f"A new loss cannot be called {name!r}. Use letters, digits, _ and -, in a free name."
         )
@@ -62,7 +61,7 @@ def run_plugins(paths: Iterable[PathName]) -> None:
 
 
 def is_built_in(name: str) -> bool:
-    return loss_class(name) in (*_BUILT_IN.values(), *_SELF_SUPERVISED.values())
+    return loss_class(name) in BUILT_IN.values()
 
 
 def registered_by_hand(name: str) -> bool:
@@ -71,14 +70,16 @@ def registered_by_hand(name: str) -> bool:
 
 
 def loss_class(name: str) -> type[Loss]:
-    if found := _BUILT_IN.get(name) or _added.get(name):
-        return found
+    if name in _added:
+        return _added[name]
+    if name in _RESERVED:
+        return BUILT_IN[name]
     installed = entry_points(group=ENTRY_POINTS)
     if name in installed.names:
         return _checked(name, installed[name].load())
-    if name in _SELF_SUPERVISED:
-        return _SELF_SUPERVISED[name]
-    known = [*_BUILT_IN, *_SELF_SUPERVISED, *_added, *sorted(installed.names)]
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    known = [*BUILT_IN, *_added, *sorted(installed.names)]
     raise DecoctError(
         f"Unknown loss {name!r}. {suggestion(name, known)} For one of your own, add --plugin FILE."
     )

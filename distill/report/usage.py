@@ -47,8 +47,8 @@ _ANSWERS: dict[TaskName, str] = {
     "regression": "print(logits[0])",
     "tagging": "print([(token, labels[n]) for token, n in zip(row.tokens, logits.argmax(1))])",
     "question-answering": "print(row.tokens[logits[:, 0].argmax() : logits[:, 1].argmax() + 1])",
-    "embedding": "print(logits)",
 }
+_LOGITS = "print(logits)"
 _CLASSES = {
     "tagging": "AutoModelForTokenClassification",
     "question-answering": "AutoModelForQuestionAnswering",
@@ -60,7 +60,9 @@ def onnx_lines(task: Task, max_length: int) -> str:
         given = _SOURCE if task.has_source else "source, ids = {}, ids + text"
         return _GENERATOR.format(opening=task.opening, end=task.end, given=given, most=max_length)
     segments = ', "token_type_ids": [row.type_ids]' * task.pairs
-    answer = _ANSWERS[task.name].format(thresholds='json.load(open("config.json"))["thresholds"]')
+    answer = _ANSWERS.get(task.name, _LOGITS).format(
+        thresholds='json.load(open("config.json"))["thresholds"]'
+    )
     return _ONNX.format(texts=_texts(task), segments=segments, answer=answer)
 
 
@@ -69,7 +71,7 @@ def transformers_lines(task: Task) -> str:
     if task.name == "question-answering":
         logits = "np.stack([part[0].detach().numpy() for part in model(**inputs).values()], 1)"
     kind = _CLASSES.get(task.name, "AutoModelForSequenceClassification")
-    answer = _ANSWERS[task.name].format(thresholds=list(task.thresholds) or 0.5)
+    answer = _ANSWERS.get(task.name, _LOGITS).format(thresholds=list(task.thresholds) or 0.5)
     return _TRANSFORMERS.format(kind=kind, texts=_texts(task), logits=logits, answer=answer)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import compress
 from compress.runtime.folder import FILES, read_config, task_of
-from distill.tracking.served import OUTPUTS
+from compress.runtime.loading import COLUMNS
 
 # Where a bundle holds the model folder.
 DATA = "data/model"
@@ -29,7 +29,7 @@ def write_bundle(folder: Path, bundle: Path, run_id: str, model_id: str) -> None
     task = task_of(read_config(folder))
     inputs = [ColSpec("string", "text"), ColSpec("string", "pair")] if task.pairs else [ColSpec("string")]
     kinds = {"array": Array(DataType.double)}
-    outputs = [ColSpec(kinds.get(kind, kind), name) for name, kind in OUTPUTS[task.name].items()]
+    outputs = [ColSpec(kinds.get(kind, kind), name) for name, kind in COLUMNS[task.name].items()]
     with tempfile.TemporaryDirectory() as scratch:
         (data := Path(scratch, Path(DATA).name)).mkdir()
         for name in FILES:

@@ -4,19 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from compress.runtime.loading import load_predictor
-from compress.task import GENERATIVE
-
-# Each task's columns, with MLflow's name for their type. A list in a string is JSON.
-OUTPUTS: dict[str, dict[str, str]] = {
-    "classification": {"label": "string", "score": "double"},
-    "multi-label": {"labels": "string", "scores": "string"},
-    "regression": {"score": "double"},
-    "tagging": {"entities": "string"},
-    "question-answering": {"answer": "string", "score": "double"},
-    "embedding": {"embedding": "array"},
-    **{name: {"text": "string"} for name in GENERATIVE},
-}
+from compress.runtime.loading import COLUMNS, load_predictor
 
 
 class Served:
@@ -27,7 +15,7 @@ class Served:
         """The signature has made a pandas frame of the texts, in whatever form they came."""
         columns = [model_input.iloc[:, place].tolist() for place in range(1 + self._predictor.task.pairs)]
         answers = self._predictor.predict(list(zip(*columns, strict=True)) if columns[1:] else columns[0])
-        keys = OUTPUTS[self._predictor.task.name]
+        keys = COLUMNS[self._predictor.task.name]
         cells = {key: [_cell(answer[key], kind) for answer in answers] for key, kind in keys.items()}
         return model_input.iloc[:, :0].assign(**cells)
 

@@ -8,23 +8,16 @@ from typing import Any
 import numpy as np
 
 from compress.errors import DecoctError
+from compress.runtime.loading import COLUMNS
 from compress.runtime.predictor import STREAM_ROWS, Prediction, Predictor, softmax
-from compress.task import GENERATIVE
 from distill.host.progress import note
 from distill.readers.columns import name_key
 from distill.readers.sources import Sheet
 from distill.report.summary import unended_note
 from distill.tasks import RULES
 
-_COLUMNS: dict[str, list[str]] = {
-    "classification": ["label", "score"],
-    "multi-label": ["labels", "scores"],
-    "regression": ["score"],
-    "tagging": ["entities"],
-    "question-answering": ["answer", "score"],
-    "embedding": ["embedding"],
-    **{name: ["output", "ended", "cut"] for name in GENERATIVE},
-}
+# A generator's text would share its name with the input's.
+_WRITTEN_COLUMNS = ["output", "ended", "cut"]
 
 
 @dataclass(frozen=True)
@@ -100,10 +93,12 @@ class Answering:
         return answer
 
     def _columns(self, pairs: bool) -> list[str]:
+        if self.predictor.task.generates:
+            return _WRITTEN_COLUMNS
         name = self.predictor.task.name
         ranks = min(self.top_k or 1, len(self.predictor.labels)) if name == "classification" else 1
         further = [f"{key}_{rank}" for rank in range(2, ranks + 1) for key in ("label", "score")]
-        return ["score"] if name == "embedding" and pairs else _COLUMNS[name] + further
+        return ["score"] if name == "embedding" and pairs else [*COLUMNS[name], *further]
 
     def _cells(self, answer: Prediction) -> list[Any]:
         if "ended" in answer:

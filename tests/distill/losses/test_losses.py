@@ -13,10 +13,11 @@ from distill.data.batches import Batch
 from distill.losses.labels import fitting_temperature
 from distill.losses.layers import layer_pairs
 from distill.losses.objective import Objective
-from distill.losses.registry import loss_class
+from distill.losses.registry import BUILT_IN, loss_class
+from distill.losses.unsupervised import SelfSupervised
 
 T = torch.tensor
-NAMES = ["soft", "gold", "embedding", "hidden", "attention", "relations"]
+NAMES = [name for name, kind in BUILT_IN.items() if not issubclass(kind, SelfSupervised)]
 NO_LOGITS = torch.empty(0)
 
 

@@ -51,7 +51,7 @@ def lines_of(card):
 
 
 def test_every_task_has_a_case():
-    """Generators go through the commands in `generation/test_commands.py`."""
+    """Generators go through the commands in `commands/test_generators.py`."""
     assert {task for task, *_ in toy_tasks.CASES.values()} == RULES.keys() - {*GENERATIVE}
 
 
