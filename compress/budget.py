@@ -26,13 +26,17 @@ _USEFUL_TOKENS, _FOR_EACH_SEEN = 12_000, 4
 
 @dataclass(frozen=True)
 class Budget:
-    """`max_latency` is in milliseconds, on `latency_device` with `threads` threads."""
-
+    # Each stored weight once, as in `1M`.
     max_params: Size | None = None
+    # The bytes of every file that inference opens, as in `1MB`.
     max_size: Size | None = None
+    # For the whole command, once the teacher is on disk.
     minutes: Positive | None = None
+    # p95 from text to answer, for one row. A bare number is in milliseconds.
     max_latency: Positive | None = None
+    # The CPU threads that `max_latency` counts on.
     threads: Size = 1
+    # Where `max_latency` is measured.
     latency_device: str = "cpu"
 
     @property

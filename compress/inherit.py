@@ -18,14 +18,15 @@ _RIDGE = 0.01
 
 @dataclass(frozen=True)
 class InheritSettings:
-    """`auto` is `generated`, or `svd` under inherited blocks, which need vectors like the teacher's."""
-
+    # `auto` is `generated`, or `svd` under inherited blocks, which need vectors like the teacher's.
     embeddings: Literal["auto", "generated", "svd", "random"] = "auto"
+    # Whether to copy the teacher's layers, where their shapes allow.
     blocks: bool = True
     # A file of word vectors, which then fill the table where they can.
     vectors: str | None = None
     # The principal components of the teacher's table that the generator reads; with 0, the table itself.
     components: Count = 128
+    # On what the generator reads.
     dropout: Dropout = 0.0
 
 

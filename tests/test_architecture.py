@@ -1,4 +1,5 @@
 import ast
+import re
 
 import pytest
 
@@ -8,16 +9,27 @@ from tests.places import ROOT
 LAYERS = ["compress", "distill", "decoct", "experiments"]
 
 
+# Each may import only those before it.
+STAGES = {
+    "compress": "errors paths settings task runtime vocabulary model cost inherit quantization pretrained "
+    "export budget pruning bench",
+    "distill": "host tracking readers data tasks report transfer teacher students losses training recipe "
+    "jobs commands",
+}
+
+
 def imports(path):
     nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    return {name.split(".")[0] for name in names}
+    names += [f"{n.module}.{alias.name}" for n in nodes if isinstance(n, ast.ImportFrom) for alias in n.names]
+    return [name.split(".") for name in names]
 
 
 def importers(library):
     paths = (path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
-    return {path.relative_to(ROOT).as_posix() for path in paths if library in imports(path)}
+    return {
+        path.relative_to(ROOT).as_posix() for path in paths if any(n[0] == library for n in imports(path))
+    }
 
 
 @pytest.mark.parametrize("layer", LAYERS[:-1])
@@ -26,6 +38,26 @@ def test_imports_go_one_way(layer):
 
     assert users
     assert users <= set(LAYERS[LAYERS.index(layer) :])
+
+
+@pytest.mark.parametrize("package", STAGES)
+def test_a_packages_parts_import_only_earlier_ones(package):
+    order, folder = STAGES[package].split(), ROOT / package
+    for path in set(folder.rglob("*.py")) - {folder / "__init__.py"}:
+        own = order.index(path.relative_to(folder).parts[0].removesuffix(".py"))
+        used = {name[1] for name in imports(path) if name[0] == package}
+
+        assert used <= set(order[: own + 1]), path
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"`([\w/]+(?:\.py|/))`", page))
+    paths = [path for top in (*LAYERS, "tests") for path in (ROOT / top, *(ROOT / top).rglob("*"))]
+    known = "\n".join(path.as_posix() + "/" * path.is_dir() for path in paths) + "\n"
+
+    assert len(named) > 40
+    assert [name for name in named if f"/{name}\n" not in known] == []
 
 
 @pytest.mark.parametrize(
@@ -41,7 +73,7 @@ def test_a_library_that_needs_care_has_one_importer(library, files):
 
 
 @pytest.mark.parametrize(
-    ("library", "package"), [("mlflow", "distill/tracking"), ("optuna", "distill/search")]
+    ("library", "package"), [("mlflow", "distill/tracking"), ("optuna", "distill/commands/search")]
 )
 def test_a_heavy_library_stays_in_one_package(library, package):
     assert {path.rpartition("/")[0] for path in importers(library)} <= {package}

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 from experiments import commands
 from experiments.pages.blocks import PAGES, filled
 from experiments.pages.cells import markdown, spread
+from experiments.pages.keys import SECTIONS
+from tests.places import ROOT
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -14,6 +17,13 @@ def test_a_page_has_the_figures_of_the_result_files(page):
 
     assert "<!-- end -->" in text
     assert filled(text) == text, "Run python -m experiments.pages"
+
+
+def test_the_recipe_reference_has_every_section():
+    page = (ROOT / "docs" / "recipe-reference.md").read_text(encoding="utf-8")
+
+    assert set(re.findall(r"<!-- keys\.(\w+) -->", page)) == {*SECTIONS, "losses"}
+    assert "| `max_length` | a whole number | `256` | Tokens of a row;" in page
 
 
 def test_a_table_follows_its_result_files(tmp_path, monkeypatch):

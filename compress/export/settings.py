@@ -12,15 +12,15 @@ Format = Literal["onnx", "transformers"]
 
 @dataclass(frozen=True)
 class ExportSettings:
-    """`tolerance` is the share of probability that quantising may move between labels, on average.
-
-    With `format` at transformers, the student is held to the shapes that its stock classes have.
-    """
-
+    # How the weights are stored. Under `int4`, only the token table has 4 bits.
     precision: Precision = "int8"
+    # The share of probability that quantising may move between labels, on average.
     tolerance: Share = 0.005
+    # How int8 weights are multiplied. `auto` times both ways, for a wide model.
     arithmetic: Literal["auto", "float", "int8"] = "auto"
+    # Whether to use operators that only ONNX Runtime has.
     fuse: bool = False
+    # With `transformers`, the student is held to the shapes that its stock classes have.
     format: Format = "onnx"
 
     def __post_init__(self) -> None:

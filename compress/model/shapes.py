@@ -30,39 +30,61 @@ _DILATIONS = (1, 2, 4, 8, 16)
 
 @dataclass(frozen=True)
 class Shape:
-    """`heads` and `ffn_size` take one number, or one for each stored block. `vocab_size` is a limit.
+    """The defaults are those of the preset `tiny`."""
 
-    `max_length` has the student read less of a row than the teacher did, which leaves the cache as it is.
-    The passes take a list of mixers in turn. Beside an encoder, a decoder has one pass of attention unless
-    `decoder_depth` and `decoder_mixer` say otherwise. A language model's has `depth` and `mixer`.
-    """
-
+    # The most tokens; the tokenizer or a budget may lower it.
     vocab_size: Size = 20_000
+    # Numbers for each token. If it equals `hidden_size`, the embeddings are not factorised.
     embedding_size: Size = 32
+    # The width of the blocks.
     hidden_size: Size = 96
+    # Passes, which is what costs time.
     depth: Size = 2
+    # One number, or one for each stored block.
     heads: Size | tuple[Size, ...] = 4
+    # By default the hidden size over the most heads.
     head_size: Size | None = None
+    # One number, or one for each stored block.
     ffn_size: Size | tuple[Size, ...] = 192
+    # What the passes of a group share. It saves bytes and no time.
     sharing: Literal["all", "attention", "ffn", "none"] = "all"
+    # Runs of consecutive passes, each with its own shared weights.
     groups: Size = 1
+    # `relative` is a fixed bias by distance, for each head.
     positions: Positions = "relative"
+    # Whether a norm comes before each sublayer or after it.
     norm: Norm = "pre"
+    # The FFN's.
     activation: Activation = "gelu"
+    # How the tokens' states become the row's.
     pooling: Pooling = "mean"
+    # A dense layer before the classifier, with this activation.
     pooler: Pooler = "none"
+    # In the blocks and the head.
     dropout: Dropout = 0.0
+    # On the embeddings' output.
     embedding_dropout: Dropout = 0.1
+    # Tokens that the student reads, if fewer than `data.max_length`. The cache stays as it is.
     max_length: Annotated[int, Ge(4)] | None = None
+    # How tokens see one another. The passes take a list in turn.
     mixer: MixerKind | Annotated[tuple[MixerKind, ...], MinLen(1)] = "attention"
+    # Whether a token sees only those before it.
     causal: bool = False
+    # The taps of a convolution.
     kernel: Size = 3
+    # How many times `lsh` sorts the tokens.
     hash_rounds: Size = 4
+    # The tokens in one of its chunks.
     hash_chunk: Size = 64
+    # 1 or even; by default two for each chunk of the longest row. With 1, `lsh` sees the whole row.
     hash_buckets: Size | None = None
+    # Whether activations are recomputed on the way back, so that memory does not grow with depth.
     reversible: bool = False
+    # The FFN takes so many tokens at a time, and recomputes its inner states.
     ffn_chunk: Size | None = None
+    # A generator's passes for each token. Beside an encoder, one by default; otherwise `depth`.
     decoder_depth: Size | None = None
+    # Beside an encoder, attention by default; otherwise `mixer`.
     decoder_mixer: MixerKind | Annotated[tuple[MixerKind, ...], MinLen(1)] | None = None
 
     @property

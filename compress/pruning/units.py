@@ -18,13 +18,17 @@ LEAST: dict[Kind, int] = {"ffn": 4, "heads": 1, "hidden": 8, "embedding": 4, "la
 
 @dataclass(frozen=True)
 class PruneSettings:
-    """`keep` is a share of the blocks' weights. `embedding_size` factorises first, and `groups` ties."""
-
+    # The share of the blocks' weights that stays. A size budget then only trims the vocabulary.
     keep: Annotated[float, Gt(0), Le(1)] | None = None
+    # How units are ranked.
     importance: Importance = "taylor"
+    # What may go.
     units: tuple[Kind, ...] = get_args(Kind)
+    # The number of cuts.
     steps: Size = 8
+    # First narrows the embeddings to so many numbers a token.
     embedding_size: Size | None = None
+    # First makes so many runs of layers share their middle layer's weights.
     groups: Size | None = None
 
 

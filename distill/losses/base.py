@@ -21,6 +21,7 @@ class Loss(nn.Module):
 
     @dataclass(frozen=True)
     class Settings:
+        # What the term is multiplied by; 0 turns it off.
         weight: NonNegative = 1.0
 
     student_signals = Signals()

@@ -47,7 +47,9 @@ class SoftLabels(_OnLogits):
 
     @dataclass(frozen=True)
     class Settings(Loss.Settings):
+        # T. `auto` goes by how sure the teacher is.
         temperature: Positive | Literal["auto"] = "auto"
+        # Whether the term is multiplied by T squared.
         times_t_squared: bool = True
 
     teacher_signals = LOGITS

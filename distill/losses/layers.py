@@ -64,6 +64,7 @@ class HiddenStates(Loss):
 
     @dataclass(frozen=True)
     class Settings(Loss.Settings):
+        # Which teacher layer each pass learns from.
         layers: LayerMap = "halves"
 
     mean_over = "tokens"
@@ -114,6 +115,7 @@ class AttentionScores(Loss):
 
     @dataclass(frozen=True)
     class Settings(Loss.Settings):
+        # Which teacher layer each pass learns from.
         layers: LayerMap = "uniform"
 
     mean_over = "pairs of tokens"
@@ -151,7 +153,9 @@ class Relations(Loss):
 
     @dataclass(frozen=True)
     class Settings(Loss.Settings):
+        # Relation heads; by default up to 48, of 8 numbers or more.
         heads: Size | None = None
+        # By default its last.
         teacher_layer: Size | None = None
 
     mean_over = "tokens"

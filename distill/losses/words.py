@@ -63,8 +63,11 @@ class MaskedWords(SelfSupervised):
 
     @dataclass(frozen=True)
     class Settings(SelfSupervised.Settings):
+        # The share of the tokens that are chosen.
         rate: Rate = 0.15
+        # What is chosen at a time.
         unit: Unit = "piece"
+        # Above 0, a word is told from the mean of so many states on each side.
         window: Count = 0
 
         def obstacle(self, mixers: Collection[str], causal: bool) -> str:
@@ -94,7 +97,9 @@ class ReplacedWords(SelfSupervised):
 
     @dataclass(frozen=True)
     class Settings(SelfSupervised.Settings):
+        # The share of the tokens that the generator fills in.
         rate: Rate = 0.15
+        # The weight of telling which were changed, against the generator's loss.
         detection: Positive = 50.0
 
     def attach(self, student: Student, tokens: Tokens) -> None:
@@ -131,6 +136,7 @@ class NextWord(SelfSupervised):
 
     @dataclass(frozen=True)
     class Settings(SelfSupervised.Settings):
+        # With `both`, a second pass reads the row backwards.
         direction: Literal["forward", "both"] = "forward"
 
         def obstacle(self, mixers: Collection[str], causal: bool) -> str:

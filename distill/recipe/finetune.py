@@ -12,9 +12,13 @@ Method = Literal["full", "features"]
 class FinetuneSettings:
     """How a teacher is made. What is left empty is settled by rule, from the base and the rows."""
 
+    # `full` trains every weight, and `features` a head on the frozen layers.
     method: Literal["auto"] | Method = "auto"
+    # The teacher's own, whatever the student's are.
     epochs: Positive | None = None
+    # Likewise.
     learning_rate: Positive | None = None
+    # Likewise.
     batch_tokens: Size | None = None
     # The lower layers that do not learn, and with them the embeddings.
     frozen: Count | None = None

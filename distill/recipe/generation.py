@@ -15,9 +15,9 @@ _SUMMARISED_TOKENS = 512
 
 @dataclass(frozen=True)
 class GenerationSettings:
-    """`prefix` is the teacher's instruction. For each token, its `top_k` likeliest are cached."""
-
+    # The teacher's instruction, which goes before each source.
     prefix: str | None = None
+    # At each token, so many of the teacher's likeliest are cached.
     top_k: Annotated[Size, Le(1024)] = 32
 
 

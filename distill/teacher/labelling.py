@@ -33,16 +33,18 @@ MOST_DRIFT = 0.03
 
 @dataclass(frozen=True)
 class TeacherSettings:
-    """`components` of each hidden state are cached. With 0, whole states are computed on line.
-
-    An NLI teacher chooses among `labels`. An embedder's vectors are reduced to `dimensions`.
-    """
-
+    # A hub id or a folder: the command's TEACHER.
     name: str | None = None
+    # What labels the transfer set. `auto` goes by the device and the teacher's size.
     runtime: Literal["auto"] | RuntimeName = "auto"
+    # How many principal components of a hidden state are cached. With 0, whole states are computed in each
+    # step.
     components: Count = 64
+    # The names that an NLI teacher chooses among.
     labels: tuple[str, ...] = ()
+    # The sentence in which an NLI teacher tries each of those.
     hypothesis: str = HYPOTHESIS
+    # An embedder's vectors are reduced to so many numbers.
     dimensions: Size | None = None
 
 

@@ -23,9 +23,13 @@ PACKAGES = ("decoct", "torch", "transformers", "tokenizers", "onnx", "onnxruntim
 
 @dataclass(frozen=True)
 class TrackingSettings:
+    # Groups the runs that are to be compared.
     experiment: str = "decoct"
+    # The run's; by default its folder's.
     name: str | None = None
+    # To filter runs by.
     tags: dict[str, str] = field(default_factory=dict)
+    # Whether to record the run, and to load MLflow.
     enabled: bool = True
     # Whether reports on the model may quote rows. MLflow never gets any.
     row_text: bool = True

@@ -34,14 +34,23 @@ _STEPS_AFTER_A_CUT = 8
 class TrainingSettings:
     """What is left empty is settled by `distill.jobs.plan`, from the student and the transfer set."""
 
+    # Of the weights, the dropout and the batches.
     seed: Annotated[Count, Lt(2**63)] = 0
+    # `cpu`, `cuda`, `cuda:N` or `mps`. `auto` is CUDA if it is there.
     device: str = "auto"
+    # It may be a fraction.
     epochs: Positive | None = None
+    # Its peak: the rate rises and falls in a line, in each stage.
     learning_rate: Positive | None = None
+    # Padding included. A batch has rows of like length.
     batch_tokens: Size | None = None
+    # The share of a stage in which the rate rises.
     warmup: Share = 0.05
+    # On matrices and tables.
     weight_decay: NonNegative = 0.01
+    # The most for the gradient's norm.
     clip: Positive = 1.0
+    # Muon trains the blocks' matrices, at four times the learning rate, and leaves the rest to AdamW.
     optimiser: OptimiserName | None = None
     # In place of `epochs`, for runs that are to cost the same on sets of different sizes.
     tokens: Size | None = None
@@ -49,11 +58,13 @@ class TrainingSettings:
 
 @dataclass(frozen=True)
 class StageSettings:
-    """By default every loss, with the epochs and the learning rate of `training`, and no pruning."""
-
+    # The names of its terms; by default all.
     losses: tuple[str, ...] | None = None
+    # By default those of `training`.
     epochs: Positive | None = None
+    # By default that of `training`.
     learning_rate: Positive | None = None
+    # Whether the student is cut down to the budget during it.
     prune: bool = False
 
 

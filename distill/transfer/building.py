@@ -31,20 +31,21 @@ _FEWEST_ROWS = 100
 
 @dataclass(frozen=True)
 class TransferSettings:
-    """A count left empty means all rows, all probes, and augmentation up to `TARGET_TOKENS`.
-
-    The probes are the words of the student's vocabulary, or of one with `probe_vocabulary` tokens. With
-    that set, the transfer set does not depend on the student.
-    """
-
+    # How many of the user's rows; by default all.
     rows: Size | None = None
+    # How many words are read alone; by default all.
     probes: Count | None = None
+    # How many new rows; by default, as many as fill the set to 1.55M tokens.
     augmented: Count | None = None
+    # The share of the less common words that are swapped for a neighbour.
     swap_rate: Share = 0.4
+    # The share of the unspliced new rows that are two rows joined.
     join_rate: Share = 0.33
+    # The probes are the words of a vocabulary of this size, and not of the student's own.
     probe_vocabulary: Size | None = None
     # Whether to oversample the teacher's rare labels. By default, if the metric weighs all classes alike.
     balance: bool | None = None
+    # The share of the new rows that are one row up to a token, and another from that token on.
     splice_rate: Share = 0.6
 
 

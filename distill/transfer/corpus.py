@@ -26,22 +26,33 @@ VAL_ROWS, _VAL_ROWS_BESIDE_TEST = 500, 200
 
 @dataclass(frozen=True)
 class DataSettings:
-    """`seed` orders, splits and augments the rows. It is not the run's, so that seeds share one cache."""
-
+    # `--data`: a path, or a list of them.
     train: tuple[str, ...] = ()
+    # `--val`. By default, rows are held out of `train`.
     val: tuple[str, ...] = ()
+    # `--test`, which steers nothing and is scored once.
     test: tuple[str, ...] = ()
+    # By header, or by number from 1. `a+b` joins two.
     text_column: str | None = None
+    # By header, or by number from 1.
     label_column: str | None = None
+    # Whether to read the text alone.
     ignore_labels: bool = False
+    # From the data's names for labels to the teacher's.
     label_map: dict[str, str] = field(default_factory=dict)
+    # A seeded sample of the training files, taken before the split.
     max_rows: Size | None = None
+    # The most to hold out. By default 500, or 200 beside `test`.
     val_rows: Size | None = None
+    # Tokens of a row; never more than the teacher reads.
     max_length: Annotated[int, Ge(4)] = 256
+    # Of the split, the sample and the augmented rows. It is not the run's, so that seeds share one cache.
     seed: Count = 0
+    # That of a pair's second text.
     pair_column: str | None = None
     # Whether a question may have no answer. By default, if one in the data has none.
     abstain: bool | None = None
+    # A workbook's, by name or by number from 1.
     sheet: str | None = None
 
     def columns(self, task: TaskName | None = None, pairs: bool | None = None) -> Columns:

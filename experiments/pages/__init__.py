@@ -1,1 +1,1 @@
-"""The benchmarks' tables and plots, from their result files. `python -m experiments.pages` writes them."""
+"""The manual's tables and plots, from result files and code. `python -m experiments.pages` writes them."""

@@ -1,4 +1,4 @@
-"""Rewrites every table between two markers in the README and the benchmarks' page, and draws their plots."""
+"""Rewrites every table between two markers in the README and the manual, and draws the benchmarks' plots."""
 
 from experiments.pages.blocks import PAGES, filled
 from experiments.pages.plots import draw

@@ -24,6 +24,9 @@ PUBLISHED = (
 )
 
 
+_HEADLINES = ("1MB-30min", "1MB-5min", "200k-30min", "13M-pruned")
+
+
 def measured() -> Iterator[tuple[str, list[Result]]]:
     """Each run that has results, with its cold seed first."""
     return ((name, runs) for name in RUNS if (runs := seeds("frontier", name)))
@@ -31,6 +34,8 @@ def measured() -> Iterator[tuple[str, list[Result]]]:
 
 def student(cold: Result) -> str:
     start, mixer = cold["metrics"]["started_from"], cold["recipe"]["student"].get("mixer")
+    if start == cold["recipe"]["teacher"]["name"]:
+        return "the teacher, pruned"
     return f"from `{start}`" if start else {"attention": "Transformer", "lstm": "LSTM"}[mixer]
 
 
@@ -44,7 +49,7 @@ def _time(cold: Result) -> str:
 
 def headline() -> Rows:
     yield "model", "SST-2 dev", "parameters", "bytes", "to make"
-    for name, runs in measured():
+    for name, runs in ((name, runs) for name, runs in measured() if name in _HEADLINES):
         figures = runs[0]["metrics"]
         if name == next(iter(RUNS)):
             sizes = count(figures["teacher_params"]), size(figures["teacher_bytes"])

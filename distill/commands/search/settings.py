@@ -18,16 +18,23 @@ _DEFAULT_SPAN = {"params": 12, "bytes": 8}
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """`trials` counts short runs. Left empty, it is `DEFAULT_TRIALS`, or as many as `--minutes` allows."""
-
+    # Short runs. By default 24, or as many as `--minutes` allows.
     trials: Size | None = None
+    # The small end of the range; by default a twelfth of the large one.
     min_params: Size | None = None
+    # The same for a study of bytes; by default an eighth.
     min_size: Size | None = None
+    # A third, beside score and size.
     objective: Literal["latency", "flops"] | None = None
+    # What draws the trials.
     sampler: Literal["tpe", "random"] = "tpe"
+    # Whether the first trials are what `decoct distill` would train.
     presets: bool = True
+    # A short run's share of a full run's epochs.
     short_share: Annotated[float, Gt(0), Le(1)] = 0.125
+    # The bands whose best are trained in full. With as many as trials, all are.
     finalists: Count = 6
+    # Axes to change, to add or, with `null`, to remove.
     space: dict[str, Any] = field(default_factory=dict)
 
     @classmethod

@@ -1,0 +1,69 @@
+"""The recipe reference, from the settings' own classes. A key's meaning is the comment above its field."""
+
+import dataclasses
+import inspect
+import itertools
+import json
+import types
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from compress.model.shapes import Shape
+from distill.commands.search.settings import SearchSettings
+from distill.losses.base import Loss
+from distill.losses.registry import BUILT_IN
+from distill.recipe.schema import Recipe
+from distill.training.trainer import StageSettings
+from experiments.pages.cells import Rows
+
+SECTIONS: dict[str, Any] = {
+    name: kind for name, kind in get_type_hints(Recipe).items() if dataclasses.is_dataclass(kind)
+}
+SECTIONS |= {"student": Shape, "stages": StageSettings, "search": SearchSettings}
+_HEADER = ("key", "takes", "default", "meaning")
+_WORDS = {bool: "true, false", int: "a whole number", float: "a number", str: "text", dict: "a mapping"}
+
+
+def __getattr__(section: str) -> Callable[[], Rows]:
+    """Each section is a table."""
+    if section not in SECTIONS:
+        raise AttributeError(section)
+    return lambda: iter([_HEADER, *_rows(SECTIONS[section])])
+
+
+def losses() -> Rows:
+    yield _HEADER
+    yield from _rows(Loss.Settings, "NAME.")
+    for name, loss in BUILT_IN.items():
+        yield from _rows(loss.Settings, f"{name}.") if loss.Settings is not Loss.Settings else ()
+
+
+def _rows(settings: Any, prefix: str = "") -> Iterator[tuple[str, ...]]:
+    """Of the fields that the class itself declares."""
+    lines = [line.strip() for line in inspect.getsourcelines(settings)[0]]
+    for key, kind in inspect.get_annotations(settings).items():
+        place = next(number for number, line in enumerate(lines) if line.startswith(f"{key}: "))
+        comments = list(itertools.takewhile(lambda line: line.startswith("# "), reversed(lines[:place])))
+        if not comments:
+            raise ValueError(f"Say what {settings.__qualname__}.{key} means, in a comment above it.")
+        meaning = " ".join(line.removeprefix("# ") for line in reversed(comments))
+        yield f"`{prefix}{key}`", _takes(kind), _default(getattr(settings(), key)), meaning
+
+
+def _takes(kind: Any) -> str:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return _takes(parts[0])
+    if origin is Literal:
+        return ", ".join(f"`{each}`" for each in parts)
+    if origin in (Union, types.UnionType):
+        return "; or ".join(_takes(each).split(" of ")[0] for each in parts if each is not type(None))
+    return f"a list of {_takes(parts[0])}" if origin is tuple else _WORDS[origin or kind]
+
+
+def _default(value: object) -> str:
+    if value in (None, (), {}):
+        return ""
+    return (
+        "all" if isinstance(value, tuple) else f"`{value if isinstance(value, str) else json.dumps(value)}`"
+    )
