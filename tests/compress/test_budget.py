@@ -127,3 +127,11 @@ def test_a_budget_too_small_names_one_that_works():
 
     least = int(str(raised.value).split(" has ")[1].split()[0].replace(",", ""))
     assert cost.parameters(fitter(max_params=least).trim(config_of("nano"), "it")) == least
+
+
+def test_a_size_counts_the_tokenizers_file():
+    sized, small, large = fitter(), *(replace(config_of("nano"), vocab_size=n) for n in (150, 200))
+    files = [len(sized.vocabulary.trim(n, 64)[0].to_str().encode()) for n in (150, 200)]
+
+    # Each further token is 8 numbers of one byte, and its spelling.
+    assert sized.shipped_bytes(large) - sized.shipped_bytes(small) == 50 * 8 + files[1] - files[0] > 50 * 8

@@ -12,19 +12,19 @@ from compress.errors import DecoctError
 from compress.export.folder import load_student, save_student
 from compress.export.settings import ExportSettings
 from compress.export.tuning import Text, Tuner
-from compress.model.shapes import PRESETS
+from compress.model.shapes import PRESETS, Shape
 from compress.model.student import Student
 from compress.runtime.loading import load_predictor
 from compress.runtime.session import open_session
 from tests import toys
-from tests.places import DATA
 
+SHARED = Shape(vocab_size=250, embedding_size=8, hidden_size=32, ffn_size=48, depth=3)
 SHAPES = {
-    "shared": DATA,
+    "shared": SHARED,
     "uneven": replace(
-        DATA, sharing="none", heads=(12, 2, 1), head_size=4, ffn_size=(9, 48, 5), pooling="max"
+        SHARED, sharing="none", heads=(12, 2, 1), head_size=4, ffn_size=(9, 48, 5), pooling="max"
     ),
-    "sinusoidal": replace(DATA, positions="sinusoidal", depth=1, activation="relu"),
+    "sinusoidal": replace(SHARED, positions="sinusoidal", depth=1, activation="relu"),
     "albert": replace(PRESETS["albert"], vocab_size=250, embedding_size=8, hidden_size=48, ffn_size=64),
 }
 CASES = [
@@ -35,7 +35,7 @@ CASES = [
     ("uneven", ExportSettings(arithmetic="int8")),
     ("albert", ExportSettings(arithmetic="int8", fuse=True)),
 ]
-SHAPES["odd"] = replace(DATA, embedding_size=9)
+SHAPES["odd"] = replace(SHARED, embedding_size=9)
 ERRORS = {"float32": 1e-5, "float16": 3e-3, "int8": 0.04, "int4": 0.15}
 
 

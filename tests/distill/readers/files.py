@@ -1,5 +1,8 @@
 """What the tests of the readers share."""
 
+import csv
+import io
+
 from distill.readers.examples import Columns
 from distill.readers.sources import read_examples
 
@@ -25,3 +28,23 @@ def dataset(rows, **classes):
 
     features = {key: sequence(names) for key, names in classes.items()}
     return type("Dataset", (list,), {"column_names": list(rows[0]), "features": features})(rows)
+
+
+ROWS = [
+    ("A quiet, moving triumph", "positive"),
+    ("The café scenes drag; it’s long", "negative"),
+    ('She said "never again" and left', "negative"),
+    ("two lines\nof praise", "positive"),
+    ("NA", "negative"),
+    ("null", "positive"),
+]
+
+
+def table_text(rows, **dialect):
+    out = io.StringIO()
+    csv.writer(out, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return out.getvalue()
+
+
+def pairs(source, **columns):
+    return [(example.text, example.label) for example in read_examples(source, Columns(**columns)).examples]

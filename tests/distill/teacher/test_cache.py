@@ -96,3 +96,9 @@ def test_the_cap_removes_what_was_used_longest_ago_and_refuses_what_cannot_fit(m
     make_room(5000)
 
     assert [entry.content for entry in decoct.cache()] == ["new", "old"]
+
+
+def test_the_same_tokens_parted_at_another_place_are_another_pair():
+    first, second, again = row_keys(Ragged.of([[7, 8, 9]] * 3, [[0, 0, 1], [0, 1, 1], [0, 0, 1]]))
+
+    assert first == again != second

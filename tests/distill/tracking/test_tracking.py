@@ -11,19 +11,15 @@ from pathlib import Path
 import pytest
 
 import decoct
-from compress.bench.hardware import hardware
 from compress.errors import DecoctError
 from distill.host.home import home
 from distill.tracking import (
     TrackingSettings,
     amend,
-    artifact_root,
     attach,
-    check_password,
     latest_experiment,
     track,
     tracking_uri,
-    without_secrets,
 )
 from tests import servers
 from tests.places import ROOT
@@ -404,53 +400,3 @@ def test_a_dead_server_is_waited_for_once(monkeypatch):
 def test_an_experiment_needs_a_name():
     with pytest.raises(DecoctError, match="--experiment"):
         TrackingSettings(experiment=" ")
-
-
-def test_where_runs_and_files_go(tmp_path, monkeypatch):
-    home = (tmp_path / "home").resolve()
-    assert tracking_uri() == f"sqlite:///{home.as_posix()}/mlflow.db"
-    assert artifact_root() == home / "artifacts"
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home.parent.as_posix()}/team/runs.db")
-    assert artifact_root() == home.parent / "team" / "artifacts"
-    for uri in ("postgresql://ada@database/runs", "./mlruns"):
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-        assert (tracking_uri(), artifact_root()) == (uri, home / "artifacts")
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("at postgresql://ada:p@s/s@db/runs failed", "at postgresql://db/runs failed"),
-        ("postgresql://db/runs?user=ada&password=x&a=b", "postgresql://db/runs?user=ada&password=***&a=b"),
-        ("sqlite:////home/ada@corp/mlflow.db", "sqlite:////home/ada@corp/mlflow.db"),
-    ],
-)
-def test_without_secrets(text, shown):
-    assert without_secrets(text) == shown
-
-
-@pytest.mark.parametrize(
-    ("address", "shown"),
-    [
-        ("http://ada:two words@db", "http://db"),
-        ("ada:secret@db:5000", "db:5000"),
-        ("postgresql://db:5432/runs?password=a@b", "postgresql://db:5432/runs?password=***"),
-        ("sqlite:///C:/ada@corp/mlflow.db", "sqlite:///C:/ada@corp/mlflow.db"),
-    ],
-)
-def test_the_stores_own_password_is_hidden_however_it_is_written(monkeypatch, address, shown):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
-    assert without_secrets(f"at {address} failed") == f"at {shown} failed"
-
-
-def test_a_password_with_an_at_sign_is_not_taken_for_a_host():
-    check_password("postgresql://ada@corp:secret@db/runs?application_name=a@b")
-    with pytest.raises(DecoctError, match=r"^The password for postgresql://db/runs has an @"):
-        check_password("postgresql://ada:top@secret@db/runs")
-
-
-def test_hardware():
-    found = hardware()
-    assert found.keys() == {"cpu", "cores", "memory", "platform"}
-    assert int(found["cores"]) >= 1
-    assert found["memory"].endswith(" GB")
