@@ -114,3 +114,14 @@ def base(folder, embeds=False):
         Path(folder, "1_Pooling").mkdir()
         Path(folder, "1_Pooling", "config.json").write_text('{"pooling_mode_mean_tokens": true}')
     return str(folder)
+
+
+# Those of each task's answer.
+KEYS = {
+    "classification": {"label", "score"},
+    "multi-label": {"label", "score", "labels", "scores"},
+    "regression": {"score"},
+    "tagging": {"entities"},
+    "question-answering": {"answer", "start", "end", "score"},
+    "embedding": {"score"},
+}

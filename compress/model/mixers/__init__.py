@@ -1,7 +1,8 @@
 """The part of a block through which tokens see one another.
 
 A mixer's `context(mask, side)` is what every pass over one batch shares. Its `forward(states, context)` gives
-the change to the states, and a record of how it attended, if it did. Padding never changes a real token.
+the change to the states, and a record of how it attended, if it did. Padding never changes a real token, and
+nor does a token on a side that `side`, or a causal config, hides.
 
 A causal one also has `step(states, past)`, for new tokens alone. `past` is what its last step returned beside
 the change: tensors whose first axis is the rows, and none at first.

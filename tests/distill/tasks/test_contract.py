@@ -19,16 +19,9 @@ from compress.task import GENERATIVE
 from distill.tasks import RULES
 from distill.teacher.model import load_teacher
 from tests import toy_tasks, toys
+from tests.toy_tasks import KEYS
 
 UNTRACKED = {"tracking.enabled": False}
-KEYS = {
-    "classification": {"label", "score"},
-    "multi-label": {"label", "score", "labels", "scores"},
-    "regression": {"score"},
-    "tagging": {"entities"},
-    "question-answering": {"answer", "start", "end", "score"},
-    "embedding": {"score"},
-}
 
 
 @pytest.fixture(scope="module", params=toy_tasks.CASES)
