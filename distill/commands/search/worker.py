@@ -43,9 +43,8 @@ def work(line: bytes, number: int, device: str) -> None:
             runner.run(trial)
 
 
-def _stop_with_the_command() -> None:
-    # Not sys.stdin, whose lock a daemon thread must not hold as Python shuts down.
-    while os.read(0, 1):
+def _stop_with_the_command(pipe: int) -> None:
+    while os.read(pipe, 1):
         pass
     _thread.interrupt_main()
     time.sleep(GRACE_SECONDS)
@@ -55,7 +54,10 @@ def _stop_with_the_command() -> None:
 def main() -> None:
     collect_seldom()
     line = sys.stdin.buffer.readline()
-    threading.Thread(target=_stop_with_the_command, daemon=True).start()
+    # The pipe leaves stdin. On Windows, a library that looks at stdin as it loads would wait for our read.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_stop_with_the_command, args=(pipe,), daemon=True).start()
     try:
         with suppress(KeyboardInterrupt):
             if line.endswith(b"\n"):
