@@ -1,14 +1,17 @@
-PYTHON ?= python3
+# On Windows, run make from Git Bash.
+WINDOWS := $(filter Windows_NT,$(OS))
+PYTHON ?= $(if $(WINDOWS),python,python3)
 VENV ?= .venv
-BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+BIN := $(VENV)/$(if $(WINDOWS),Scripts,bin)
 READY := $(VENV)/.ready
-PIP_FLAGS := --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
+CONSTRAINTS ?= constraints.txt
+PIP_FLAGS := --quiet --no-compile --disable-pip-version-check --constraint $(CONSTRAINTS)
 TEACHER := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
 # Only the modules that are imported get compiled, which halves the time to set up.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test gpu setup
+.PHONY: demo test oldest gpu setup
 
 demo: $(READY)
 	$(BIN)/decoct distill $(TEACHER) --data examples/reviews.csv --test examples/reviews-test.csv \
@@ -27,6 +30,13 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+# The tests on the oldest version of each library that setup.cfg allows.
+oldest:
+	mkdir -p $(VENV)-oldest
+	sed -nE 's/^    ([A-Za-z0-9-]+)(\[.*\])?>=([^,]+).*/\1==\3/p' setup.cfg > $(VENV)-oldest/constraints.txt
+	$(MAKE) setup VENV=$(VENV)-oldest CONSTRAINTS=$(VENV)-oldest/constraints.txt
+	$(VENV)-oldest/$(notdir $(BIN))/pytest -q -n 2 --dist loadfile
 
 gpu: $(READY)
 	$(BIN)/pytest -q -m cuda

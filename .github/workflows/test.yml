@@ -20,6 +20,7 @@ jobs:
       run:
         shell: bash
     env:
+      # The tests open their own files as UTF-8. decoct names an encoding wherever it reads or writes.
       PYTHONUTF8: "1"
     steps:
       - uses: actions/checkout@v4
@@ -34,4 +35,4 @@ jobs:
           key: checkpoints-${{ runner.os }}-${{ hashFiles('constraints.txt') }}
       - if: runner.os == 'Windows'
         run: choco install make --no-progress
-      - run: make test PYTHON=python
+      - run: make test
