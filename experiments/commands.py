@@ -38,6 +38,7 @@ def _parser(description: str | None, data: str) -> argparse.ArgumentParser:
 
 def timed(arguments: Sequence[str | Path], home: Path) -> dict[str, Any]:
     """Runs decoct. The memory is that of its largest process. Needs Linux or macOS."""
+    assert sys.platform != "win32"
     started = time.monotonic()
     command = [sys.executable, "-m", "decoct", *arguments]
     process = subprocess.Popen(command, env=os.environ | {"DECOCT_HOME": str(home)})

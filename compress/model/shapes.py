@@ -54,7 +54,7 @@ class Shape:
     positions: Positions = "relative"
     # Whether a norm comes before each sublayer or after it.
     norm: Norm = "pre"
-    # The FFN's.
+    # The function inside each FFN.
     activation: Activation = "gelu"
     # How the tokens' states become the row's.
     pooling: Pooling = "mean"

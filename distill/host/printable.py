@@ -1,6 +1,8 @@
 """Users' text made safe for one line of a terminal or a picture. Imports only the standard library."""
 
 import unicodedata
+from collections.abc import Sequence
+from itertools import starmap
 
 
 def printable(text: str, most: int | None = None) -> str:
@@ -15,3 +17,19 @@ def width(text: str) -> int:
     """In a terminal's cells, of which a Chinese character takes two."""
     wide = sum(unicodedata.east_asian_width(each) in "WF" for each in text)
     return len(text) + wide - sum(bool(unicodedata.combining(each)) for each in text)
+
+
+def aligned(rows: Sequence[Sequence[str]], gap: str = "   ", remarks: bool = False) -> list[str]:
+    """A table's lines: names to the left, and figures to the right. The last column may be `remarks`."""
+    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
+    to_the_left = (0, len(widths) - 1) if remarks else (0,)
+
+    def padded(place: int, cell: str) -> str:
+        spare = " " * (widths[place] - width(cell))
+        return cell + spare if place in to_the_left else spare + cell
+
+    return [gap.join(starmap(padded, enumerate(row))).rstrip() for row in rows]
+
+
+def first_few(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -17,7 +17,7 @@ from distill.jobs.assessment import Assessor
 from distill.jobs.clock import Clock, rows_for_the_clock
 from distill.jobs.pretraining import General
 from distill.recipe.schema import Recipe
-from distill.report.card import public_name
+from distill.report.origin import public_name
 from distill.students.design import Designer
 from distill.students.generators import GeneratorDesigner
 from distill.tasks import rules_for

@@ -15,7 +15,8 @@ from distill.host.workspace import Workspace
 from distill.jobs.job import Job
 from distill.jobs.latency import Stopwatch
 from distill.jobs.shipping import ship
-from distill.report.card import model_card, public_name
+from distill.report.card import model_card
+from distill.report.origin import public_name
 from distill.report.result import Result
 from distill.tracking import Run
 from distill.transfer.building import TransferSet

@@ -155,7 +155,7 @@ class Relations(Loss):
     class Settings(Loss.Settings):
         # Relation heads; by default up to 48, of 8 numbers or more.
         heads: Size | None = None
-        # By default its last.
+        # The layer whose relations are learnt; by default the teacher's last.
         teacher_layer: Size | None = None
 
     mean_over = "tokens"

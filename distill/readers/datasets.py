@@ -11,7 +11,8 @@ from typing import Any
 from compress.errors import DecoctError, suggestion
 from distill.readers.examples import Columns
 from distill.readers.grid import Grid
-from distill.readers.records import memory_grid, record_grid, with_class_names
+from distill.readers.memory import memory_grid
+from distill.readers.records import record_grid, with_class_names
 
 HUB_PREFIX = "hf:"
 _BATCH_ROWS = 1024

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from compress.errors import DecoctError, suggestion
+from distill.host.printable import first_few
 from distill.readers.examples import Example
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ def _refuse_signed_labels(uses: Iterable[tuple[str, str]], names: Sequence[str])
         if keys == {"-1", "1"} or (keys == {"-1", "0", "1"} and len(names) == 3):
             raise DecoctError(
                 f"{source or 'The data'} has the labels {', '.join(sorted(keys))}: -1 could be a class, or "
-                f"mark a row without a label. The teacher's labels are {_listed(names)}.\n"
+                f"mark a row without a label. The teacher's labels are {first_few(names, SHOWN)}.\n"
                 "Match each with --set data.label_map.THEIRS=TEACHERS, or keep -1 unlabelled with "
                 "--set data.label_map.-1=-1, or pass --ignore-labels."
             )
@@ -106,11 +107,6 @@ def _unknown_label(example: Example, names: Sequence[str]) -> DecoctError:
     setting = shlex.quote(f"data.label_map.{label}=TEACHERS")
     return DecoctError(
         f"{example.source or 'The data'}, line {example.line}: the label {label!r} is not one of the "
-        f"teacher's, which are {_listed(names)}.\nMatch each such label with "
+        f"teacher's, which are {first_few(names, SHOWN)}.\nMatch each such label with "
         f"--set data.label_map.THEIRS=TEACHERS (here {setting}), or pass --ignore-labels."
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - SHOWN} more" if len(names) > SHOWN else ""
-    return ", ".join(names[:SHOWN]) + more

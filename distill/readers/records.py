@@ -1,10 +1,10 @@
-"""JSON, JSON Lines and data in memory: records whose values become cells. Imports no data library."""
+"""JSON and JSON Lines: records whose values become cells. Imports no data library."""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, TextIO
 
 from compress.errors import DecoctError
@@ -40,110 +40,27 @@ def json_grid(file: TextFile, columns: Columns) -> Grid:
         start = stream.read(CHUNK_CHARACTERS).lstrip()
     # A list that ends on its own line, with another below it, is one row of many.
     if start.startswith("[") and not re.match(r"\[[^\n]*\][ \t]*\n\s*\[", start):
-        return _json_grid(name, "JSON", partial(_json_values, file, in_array=True), columns)
+        return objects_grid(name, "JSON", partial(_json_values, file, in_array=True), columns)
     first = [value for _, value in islice(_json_values(file), 2)]
-    is_document = len(first) == 1 and isinstance(first[0], dict) and not _is_one_row(first[0], columns)
+    is_document = len(first) == 1 and isinstance(first[0], dict) and not is_one_row(first[0], columns)
     if is_document and (records := _unwrapped(first[0])) is not None:
-        return _json_grid(name, "JSON", lambda: enumerate(records, 1), columns)
-    return _json_grid(name, "JSON Lines", partial(_json_values, file), columns)
+        return objects_grid(name, "JSON", lambda: enumerate(records, 1), columns)
+    return objects_grid(name, "JSON Lines", partial(_json_values, file), columns)
 
 
-def _json_grid(name: str, form: str, records: Callable[[], Numbered], columns: Columns) -> Grid:
+def objects_grid(name: str, form: str, records: Callable[[], Numbered], columns: Columns) -> Grid:
     first = next((record for _, record in records()), None)
     if is_squad(first):
         return record_grid(name, "SQuAD", lambda: squad_questions(name, (each for _, each in records())))
-    known = _tuple_names(first, columns) if isinstance(first, list) else []
+    known = tuple_names(first, columns) if isinstance(first, list) else []
     return record_grid(name, form, records, known)
 
 
-def _is_one_row(document: Mapping[Any, Any], columns: Columns) -> bool:
+def is_one_row(document: Mapping[Any, Any], columns: Columns) -> bool:
     """A file of one row has lists in it too, which are not its rows or its columns."""
     has_answers = "question" in document and any(document.keys() & rank for rank in ANSWER_NAMES)
     is_question = has_answers and isinstance(document["question"], str)
     return is_question or is_squad(document) or is_one_sentence(document, columns)
-
-
-def memory_grid(data: Any, columns: Columns) -> Grid:
-    if hasattr(data, "itertuples"):
-        # pandas numbers the columns that were given no name.
-        names = None if all(isinstance(name, int) for name in data.columns) else list(map(str, data.columns))
-
-        def rows() -> Iterator[Row]:
-            for position, values in enumerate(data.itertuples(index=False, name=None), 1):
-                yield row_of(position, values)
-
-        return Grid("DataFrame", "DataFrame", rows, names or [""] * len(data.columns))
-    if hasattr(data, "features") and hasattr(data, "column_names"):
-        return record_grid("Dataset", "Dataset", lambda: enumerate(with_class_names(data, _classes(data)), 1))
-    if isinstance(data, Mapping):
-        if _is_one_row(data, columns):
-            return _list_grid([data], columns)
-        if isinstance(articles := data.get("data"), list) and any(map(is_squad, articles[:1])):
-            return _list_grid(articles, columns)
-        records = _from_columns(data)
-        if records is None:
-            raise DecoctError(
-                f"The data is a mapping with the keys {', '.join(map(str, islice(data, 10)))}. Pass one of "
-                "its parts, or a mapping from column names to lists of equal length."
-            )
-        return record_grid("dict", "columns", lambda: enumerate(records, 1))
-    if isinstance(data, bytes) or not isinstance(data, Iterable):
-        raise DecoctError(
-            f"Data cannot be read from a value of type {type(data).__name__}. Pass a path, a list of texts, "
-            "of (text, label) pairs or of dicts, a DataFrame or a Dataset."
-        )
-    return _list_grid(data, columns)
-
-
-def _list_grid(data: Iterable[Any], columns: Columns) -> Grid:
-    rest = iter(data)
-    first = list(islice(rest, 1))
-    if not first:
-        raise DecoctError("The list of data is empty. Pass at least one text.")
-    if not is_nested(first[0]):
-        # Texts are read once, so that a generator of them is never held whole.
-        return Grid("list", "texts", partial(_texts, chain(first, rest)), plain=True)
-    records = data if isinstance(data, Sequence) else [*first, *rest]
-    if isinstance(first[0], Mapping) or hasattr(first[0], "_asdict"):
-        return _json_grid("list", "dicts", lambda: enumerate(records, 1), columns)
-    if columns.task == "tagging" and all(isinstance(word, str) and " " not in word for word in first[0]):
-        return record_grid("list", "tokens", lambda: enumerate(zip(records), 1), ["tokens"])
-    if columns.pairs and all(map(_is_labelled_pair, records)):
-        return _list_grid([(*pair, label) for pair, label in records], columns)
-    names = _tuple_names(first[0], columns)
-    if not names and len(first[0]) == 2 and columns.task != "embedding" and columns.pair is None:
-        names = ["text", "label"]
-    return record_grid("list", "pairs", lambda: enumerate(records, 1), names)
-
-
-def _is_labelled_pair(row: Any) -> bool:
-    return isinstance(row, tuple) and len(row) == 2 and isinstance(row[0], tuple) and len(row[0]) == 2
-
-
-def _tuple_names(row: Any, columns: Columns) -> list[str]:
-    """What the places of a row without keys stand for, where the model settles it."""
-    if len(row) not in (2, 3) or columns.text or columns.pair or columns.pairs is False:
-        return []
-    first, second, *gold = row
-    if is_nested(first) and is_nested(second) and not gold:
-        return ["tokens", "tags"]
-    if not all(isinstance(side, str) and not NUMBER.fullmatch(side) for side in (first, second)):
-        return []
-    if columns.task == "question-answering":
-        return ["question", "context", "answers"][: len(row)]
-    if columns.pairs or (gold and not expects_one_text(columns)):
-        return ["text", "text_pair", "label"][: len(row)]
-    return []
-
-
-def _texts(texts: Iterable[Any]) -> Iterator[Row]:
-    return (Row(position, [as_cell(text)]) for position, text in enumerate(texts, 1))
-
-
-def _classes(dataset: Any) -> dict[str, list[str]]:
-    # A list of classes, such as tags, keeps its names on its `feature`.
-    kinds = {key: getattr(kind, "feature", kind) for key, kind in (dataset.features or {}).items()}
-    return {key: kind.names for key, kind in kinds.items() if getattr(kind, "names", None)}
 
 
 def with_class_names(records: Iterable[Any], classes: Mapping[str, list[str]]) -> Iterator[dict[str, Any]]:
@@ -162,10 +79,10 @@ def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
     lists = [value for value in document.values() if isinstance(value, list) and value]
     if len(lists) == 1 and isinstance(lists[0][0], dict) and "text" not in document:
         return lists[0]
-    return _from_columns(document)
+    return from_columns(document)
 
 
-def _from_columns(table: Mapping[Any, Any]) -> list[Any] | None:
+def from_columns(table: Mapping[Any, Any]) -> list[Any] | None:
     columns = list(table.values())
     if not columns or not all(is_nested(column) and not hasattr(column, "features") for column in columns):
         return None
@@ -279,3 +196,19 @@ class _Scanner:
         if more:
             self.buffer, self.at = self.buffer[self.at :] + more, 0
         return bool(more)
+
+
+def tuple_names(row: Any, columns: Columns) -> list[str]:
+    """What the places of a row without keys stand for, where the model settles it."""
+    if len(row) not in (2, 3) or columns.text or columns.pair or columns.pairs is False:
+        return []
+    first, second, *gold = row
+    if is_nested(first) and is_nested(second) and not gold:
+        return ["tokens", "tags"]
+    if not all(isinstance(side, str) and not NUMBER.fullmatch(side) for side in (first, second)):
+        return []
+    if columns.task == "question-answering":
+        return ["question", "context", "answers"][: len(row)]
+    if columns.pairs or (gold and not expects_one_text(columns)):
+        return ["text", "text_pair", "label"][: len(row)]
+    return []

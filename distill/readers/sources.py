@@ -19,7 +19,8 @@ from distill.readers.examples import Columns, Example, Source
 from distill.readers.folders import folder_grid, parallel_grid, parallel_names
 from distill.readers.grid import NESTED, Grid, Row, sample
 from distill.readers.layout import Layout, find_layout
-from distill.readers.records import JSON_SUFFIXES, is_json, json_grid, memory_grid
+from distill.readers.memory import memory_grid
+from distill.readers.records import JSON_SUFFIXES, is_json, json_grid
 from distill.readers.table import Table, digest
 from distill.readers.texts import LONE_TEXT_TASKS
 from distill.readers.words import joined_words

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from distill.host.printable import first_few
 from distill.readers.examples import Example
 
 SHOWN = 10
@@ -44,7 +45,7 @@ class Table:
         if groups := [example.group for example in self.examples if example.group is not None]:
             lines.append(f"slices: {_counted(groups)}")
         if self.skipped:
-            numbers = _first_few([str(line) for line in self.skipped])
+            numbers = first_few([str(line) for line in self.skipped], SHOWN)
             lines.append(f"skipped: {len(self.skipped):,} (no text, or a title or header), at line {numbers}")
         return "\n".join(lines)
 
@@ -84,9 +85,4 @@ def _describe_gold(gold: list[Example]) -> str:
 def _counted(names: Iterable[str]) -> str:
     spelling: dict[str, str] = {}
     counts = Counter(spelling.setdefault(name.casefold(), name) for name in names)
-    return _first_few([f"{name} ({count:,})" for name, count in counts.most_common()])
-
-
-def _first_few(items: list[str]) -> str:
-    more = f" and {len(items) - SHOWN:,} more" if len(items) > SHOWN else ""
-    return ", ".join(items[:SHOWN]) + more
+    return first_few([f"{name} ({count:,})" for name, count in counts.most_common()], SHOWN)

@@ -14,11 +14,11 @@ class FinetuneSettings:
 
     # `full` trains every weight, and `features` a head on the frozen layers.
     method: Literal["auto"] | Method = "auto"
-    # The teacher's own, whatever the student's are.
+    # The teacher's epochs, whatever the student's are.
     epochs: Positive | None = None
-    # Likewise.
+    # The teacher's peak rate.
     learning_rate: Positive | None = None
-    # Likewise.
+    # The tokens in one of the teacher's batches.
     batch_tokens: Size | None = None
     # The lower layers that do not learn, and with them the embeddings.
     frozen: Count | None = None

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 from contextlib import suppress
+from functools import reduce
 
 from compress.inherit import InheritSettings
 from distill.losses.registry import loss_class
@@ -15,6 +16,7 @@ from distill.transfer.building import TransferSettings
 from distill.transfer.corpus import Inputs
 
 # A run that was stored before these keys existed must still be recognised, so their defaults leave no trace.
+# A loss's section is named as in "losses.soft".
 _LATER_KEYS: tuple[tuple[str, str, object], ...] = (
     ("budget", "max_latency", None),
     ("budget", "threads", 1),
@@ -52,8 +54,9 @@ def request_digest(recipe: Recipe, inputs: Inputs, teacher: Teacher, design: Des
     settings["format_version"] = 1
     migrated = AS_IN_FORMAT_1 if recipe.format_version == 1 else {}
     for part, key, default in _LATER_KEYS:
-        if settings[part][key] == migrated.get(part, {}).get(key, default):
-            del settings[part][key]
+        own = reduce(lambda outer, name: outer.get(name, {}), part.split("."), settings)
+        if key in own and own[key] == migrated.get(part, {}).get(key, default):
+            del own[key]
     if not recipe.prunes:
         del settings["prune"]
         for stage in settings["stages"].values():

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from compress.model.config import StudentConfig
-from compress.paths import expanded
 from compress.task import Task
 from distill.readers.sources import Table
+from distill.report.origin import public_name
 from distill.report.result import Result
 from distill.report.summary import footnotes, table
 from distill.report.usage import onnx_lines, transformers_lines
@@ -90,12 +90,6 @@ def reach(config: StudentConfig) -> str:
     if config.task.name == "language-model":
         return f"It sees {config.max_length} tokens, of the text's end and of its own."
     return f"It reads the first {config.max_length} tokens of a text."
-
-
-def public_name(model: str) -> str:
-    """A hub id as it is; of a folder, only its name."""
-    folder = expanded(model)
-    return folder.resolve().name if folder.exists() or folder.is_absolute() else model
 
 
 def code(text: str) -> str:

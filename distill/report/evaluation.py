@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from compress.task import TaskName
-from distill.host.printable import printable, width
+from distill.host.printable import aligned, printable
 from distill.report.summary import unended_note
 from distill.tasks.base import Score
 from distill.tasks.breakdown import ClassFigures, Confusion
@@ -182,11 +182,4 @@ def _interval(metric: str, interval: tuple[float, float]) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Names to the left, and figures to the right."""
-    widths, lines = [max(map(width, column)) for column in zip(*rows, strict=True)], []
-    for row in rows:
-        (name, gap), *rest = (
-            (cell, " " * (most - width(cell))) for cell, most in zip(row, widths, strict=True)
-        )
-        lines.append("  ".join([name + gap, *(gap + cell for cell, gap in rest)]))
-    return lines
+    return aligned(rows, "  ")

@@ -13,7 +13,7 @@ from compress.paths import expanded
 from compress.runtime.folder import METRICS
 from distill.host.progress import count, size, warn
 from distill.report import card
-from distill.report.origin import first_teacher, licence_of, saved_section
+from distill.report.origin import first_teacher, licence_of, public_name, saved_section
 from distill.report.summary import quantisation_note
 from distill.tasks import RULES
 from distill.tasks.metrics import shown
@@ -65,7 +65,7 @@ def export_card(result: Export, model: str, config: StudentConfig, labels: Seque
     paragraphs = [
         f"---\n{matter}---",
         f"# {card.code(result.folder.name)}",
-        card.opening(config.task, labels, f"{made} from {card.code(card.public_name(teacher))}"),
+        card.opening(config.task, labels, f"{made} from {card.code(public_name(teacher))}"),
         " ".join(result.description()),
         *card.usage(config, stock),
         *card.shape(config),
@@ -79,7 +79,7 @@ def _front_matter(result: Export, model: str, teacher: str, tag: str) -> dict[st
     # The Hub takes only its own ids as base models.
     bases = [name for name in dict.fromkeys([teacher, start]) if name and not _is_local(name)]
     if not (licence := licence_of(teacher)):
-        warn(f"No licence was found on the card of {card.public_name(teacher)}. Add one before you upload.")
+        warn(f"No licence was found on the card of {public_name(teacher)}. Add one before you upload.")
     matter: dict[str, Any] = {
         **licence,
         **({"base_model": bases} if bases else {}),

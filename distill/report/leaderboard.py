@@ -1,5 +1,6 @@
 """A study's closing table: the frontier beside the teacher."""
 
+from distill.host.printable import aligned
 from distill.host.progress import count, duration, size
 from distill.report.study import Entry, Figures, Study
 
@@ -47,12 +48,7 @@ def footnotes(study: Study) -> list[str]:
 
 
 def as_text(study: Study) -> str:
-    rows = table(study)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "   ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), remark]).rstrip()
-        for name, *figures, remark in rows
-    ]
+    lines = aligned(table(study), remarks=True)
     return "\n".join([*lines, "", *footnotes(study)])
 
 

@@ -51,3 +51,9 @@ def licence_of(model: str) -> dict[str, str]:
         found = {} if before.strip() else yaml.safe_load(matter)
         return {key: found[key] for key in _LICENCE_KEYS if found.get(key)}
     return {}
+
+
+def public_name(model: str) -> str:
+    """A hub id as it is; of a folder, only its name."""
+    folder = expanded(model)
+    return folder.resolve().name if folder.exists() or folder.is_absolute() else model

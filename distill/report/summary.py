@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from compress.task import GENERATIVE
+from distill.host.printable import aligned
 from distill.host.progress import count, duration, size
 from distill.report.result import Result
 from distill.tasks.metrics import PERPLEXITIES, shown
@@ -123,9 +124,7 @@ def _vocabulary_note(r: Result) -> list[str]:
 
 
 def as_text(result: Result) -> str:
-    rows = table(result)
-    name, teacher, student, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = [f"{a:<{name}}   {b:>{teacher}}   {c:>{student}}   {d}".rstrip() for a, b, c, d in rows]
+    lines = aligned(table(result), remarks=True)
     return "\n".join([*lines, "", *footnotes(result)])
 
 

@@ -13,7 +13,7 @@ from compress.bench.hardware import hardware
 from compress.errors import DecoctError
 from distill.host.progress import note
 from distill.tracking.location import failure, tracking_uri, without_secrets
-from distill.tracking.run import Run, Status, milliseconds
+from distill.tracking.run import Run, Status, now_ms
 from distill.tracking.store import connect, connect_if_alive, existing_run, experiment_id, quiet, report
 from distill.tracking.text import KEY_LENGTH, as_text
 from distill.tracking.unsent import KEY_PREFIX, KEY_TAG, Unsent
@@ -53,7 +53,7 @@ def track(
         if settings.enabled:
             name = as_text(settings.name or default_name, KEY_LENGTH)
             opening = {"experiment": settings.experiment, "name": name, "rename": bool(settings.name)}
-            opening |= {"parent": parent, "start_time": milliseconds()}
+            opening |= {"parent": parent, "start_time": now_ms()}
             run = Run(unsent=Unsent(run_id, opening))
             if client := connect_if_alive():
                 with _softly():

@@ -46,7 +46,7 @@ class Run:
 
     def metrics(self, values: Mapping[str, float | None], step: int = 0) -> None:
         """Cheap enough for a training step: points are sent together every few seconds."""
-        now = milliseconds()
+        now = now_ms()
         self._pending += [
             (key, float(value), now, int(step)) for key, value in values.items() if value is not None
         ]
@@ -82,7 +82,7 @@ class Run:
             # The store may be back, and the run would show as running until its records are sent.
             with suppress(Exception), quiet():
                 self._client.set_terminated(self.id, status)
-        self.record("close", [status, milliseconds()])
+        self.record("close", [status, now_ms()])
         self.leave()
 
     def leave(self) -> None:
@@ -124,5 +124,5 @@ class Run:
             self._client.set_terminated(self.id, *content)
 
 
-def milliseconds() -> int:
+def now_ms() -> int:
     return int(time.time() * 1000)

@@ -35,13 +35,15 @@ class TransferSettings:
     rows: Size | None = None
     # How many words are read alone; by default all.
     probes: Count | None = None
-    # How many new rows; by default, as many as fill the set to 1.55M tokens.
+    # How many new rows; by default, to 1.55M tokens in all and at most 20 times the text.
+    # `--minutes` may make it fewer or more.
     augmented: Count | None = None
     # The share of the less common words that are swapped for a neighbour.
     swap_rate: Share = 0.4
     # The share of the unspliced new rows that are two rows joined.
     join_rate: Share = 0.33
-    # The probes are the words of a vocabulary of this size, and not of the student's own.
+    # The probes are the words of a vocabulary of this size, and not of the student's own. A search sets it,
+    # so that its trials have one transfer set.
     probe_vocabulary: Size | None = None
     # Whether to oversample the teacher's rare labels. By default, if the metric weighs all classes alike.
     balance: bool | None = None

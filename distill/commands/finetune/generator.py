@@ -20,7 +20,7 @@ from distill.losses.base import Loss
 from distill.losses.objective import Objective
 from distill.recipe.finetune import FinetuneSettings
 from distill.recipe.schema import Recipe
-from distill.report.card import public_name
+from distill.report.origin import public_name
 from distill.teacher.model import open_generator
 from distill.teacher.script import gold_script
 from distill.teacher.writing_lessons import WritingLessons

@@ -39,8 +39,8 @@ from distill.jobs.clock import Clock, rows_for_the_clock
 from distill.recipe.finetune import FinetuneSettings
 from distill.recipe.schema import ROLES, Recipe
 from distill.recipe.sources import read_recipe
-from distill.report.card import public_name
 from distill.report.finetuned import Finetuned, teacher_card
+from distill.report.origin import public_name
 from distill.tasks import rules_for
 from distill.teacher import layer_mix
 from distill.teacher.adapter import Adapter

@@ -19,7 +19,7 @@ from distill.host.progress import warn
 from distill.jobs.clock import Clock
 from distill.jobs.groundwork import Groundwork
 from distill.jobs.latency import Stopwatch
-from distill.report.card import public_name
+from distill.report.origin import public_name
 from distill.report.study import Entry, Figures, Study
 from distill.tracking import amend, fetch_model, track
 

@@ -32,7 +32,7 @@ from distill.jobs.job import Job
 from distill.jobs.latency import MARGIN, Stopwatch
 from distill.jobs.preparing import prepare_job
 from distill.jobs.publishing import log_gpu_latency, train_and_publish
-from distill.report.card import public_name
+from distill.report.origin import public_name
 from distill.report.result import Result
 from distill.report.study import Figures
 from distill.teacher.model import torch_predictor

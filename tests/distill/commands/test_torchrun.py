@@ -29,6 +29,7 @@ Labeller._fill = counting
 NO_DROPOUT = {"student.dropout": 0, "student.embedding_dropout": 0, "inherit.embeddings": "svd"}
 
 
+@pytest.mark.skipif(os.name == "nt", reason="names the loopback interface")
 def test_a_teacher_and_a_pruned_student_come_out_as_from_one_process(files, tmp_path):
     still = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     base = toys.save_pretrained(toys.transformers_model(head="AutoModel", **still), tmp_path / "base")

@@ -18,7 +18,7 @@ from tests.places import ROOT
 OUT, PARTIAL = Path("tiny"), Path("tiny.partial")
 OWN = {"notes.txt": "mine", "plots/loss.txt": "mine too"}
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs links, modes or fork")
+posix = pytest.mark.skipif(os.name != "posix", reason="needs links, modes, fork, or to replace an open file")
 
 
 @pytest.fixture(autouse=True)
@@ -228,7 +228,7 @@ def test_a_file_that_will_not_move_is_named_and_kept(monkeypatch):
 # Overwrites a model, and dies with no clean-up just before its nth change to the disk.
 KILLED = """
 import itertools, json, os, sys
-from distill.workspace import Workspace
+from distill.host.workspace import Workspace
 
 changes = itertools.count()
 def die(event, _):
@@ -264,9 +264,8 @@ def test_a_kill_at_any_step_leaves_a_whole_model_or_none(tmp_path, monkeypatch):
 
 
 def test_a_second_run_is_refused_until_the_first_dies():
-    script = (
-        "from distill.workspace import Workspace\nwith Workspace('tiny', False).open('a'): input('held\\n')"
-    )
+    script = "from distill.host.workspace import Workspace\n"
+    script += "with Workspace('tiny', False).open('a'): input('held\\n')"
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(ROOT)}, **options
@@ -295,6 +294,7 @@ def test_work_done_by_another_run_since_the_first_check_is_safe(finishes):
     assert read(Path()) == before
 
 
+@posix
 def test_readers_never_see_half_a_file():
     path, contents = Path("file"), [bytes([byte]) * 200_000 for byte in range(8)]
     write_atomically(path, contents[0])

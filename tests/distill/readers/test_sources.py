@@ -106,7 +106,7 @@ def test_streaming_does_not_hold_the_file(save, name):
 
 def test_reading_imports_nothing_heavy():
     heavy = {"torch", "pandas", "transformers", "sklearn", "numpy"}
-    code = f"import sys, distill.data.readers; print(*sorted(set(sys.modules) & {heavy}))"
+    code = f"import sys, distill.readers.sources; print(*sorted(set(sys.modules) & {heavy}))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == ""
 
 

@@ -19,7 +19,7 @@ from tests.places import ROOT
 SERVE = """
 import sys
 from compress.errors import DecoctError
-from distill.dashboard import serve
+from distill.tracking.dashboard import serve
 try:
     serve(int(sys.argv[1]))
 except DecoctError as error:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 
 import optuna
 import psutil
@@ -122,7 +123,7 @@ def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(star
     assert all(10_500 <= entry.figures.params <= 60_000 for entry in study.entries)
     assert [entry.figures.test_score is not None for entry in study.entries] == [False] * 3 + [True] * 2
     assert "0 are cached" not in err and "has 0 rows to read" in err
-    assert f"recommended model is in study/models/{study.recommended.name}" in out
+    assert f"recommended model is in {Path('study', 'models', study.recommended.name)}" in out
     assert [path.name for path in tmp_path.iterdir()] == ["study"]
 
     best = next(entry for entry in study.entries if entry.recommended)
@@ -175,7 +176,7 @@ def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(
     assert failures["none"] is None
     assert failures["nan"].startswith("Training diverged: the loss is nan")
     assert "out of memory" in failures["memory"].lower()
-    assert "was killed" in failures["killed"]
+    assert ("was killed" if os.name == "posix" else "crashed") in failures["killed"]
     nested = children(MlflowClient(tracking_uri()), study)
     for entry in study.entries:
         run = nested[f"trial-{entry.number:02d}-short"]
