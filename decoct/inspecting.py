@@ -43,7 +43,7 @@ def inspect(
 
     from distill.commands import inspect as inspection
     from distill.report.attention import Heads, picture
-    from distill.report.card import public_name
+    from distill.report.origin import public_name
 
     models = [inspection.open_model(os.fspath(model), text)]
     if teacher is not None:
