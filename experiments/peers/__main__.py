@@ -43,7 +43,9 @@ def _int8_teacher(contest: Contest) -> Made:
         onnx.load_from_string(int8_graph(teacher)),
         plain(teacher.tokenizer, teacher.max_length),
     )
-    quantise_graph(model, dict.fromkeys(matrices(model.graph), Form(8)))
+    # Not a mix of layers' centres and spreads, which are no weights and would round to nothing.
+    read = {name for node in model.graph.node if node.op_type in ("Gather", "Gemm") for name in node.input}
+    quantise_graph(model, dict.fromkeys(read & matrices(model.graph).keys(), Form(8)))
     session = open_session(graph := model.SerializeToString(), 1)
 
     def label(text: str) -> int:
