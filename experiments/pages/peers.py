@@ -8,7 +8,6 @@ from experiments.pages.cells import Result, Rows, results
 
 SETS = {"sst2": "SST-2", "banking77": "banking77"}
 NAMES = {
-    "decoct": "decoct",
     "decoct-quick": "decoct, `--minutes 5`",
     "teacher-int8": "the teacher in int8",
     "tfidf": "TF-IDF",

@@ -62,7 +62,6 @@ PEERS: dict[str, Callable[[Contest], Made] | str] = {
     "bert-tiny": berts.fine_tuned,
     "trainer": berts.trainer,
     "textbrewer": berts.textbrewer,
-    "decoct": "--max-size 1MB",
     "decoct-quick": "--max-size 1MB --minutes 5",
 }
 _PACKAGES = {"model2vec": "model2vec", "textbrewer": "textbrewer", "tfidf": "scikit-learn"}
