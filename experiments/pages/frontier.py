@@ -24,7 +24,7 @@ PUBLISHED = (
 )
 
 
-_HEADLINES = ("1MB-30min", "1MB-5min", "200k-30min", "1MB-5min-lstm", "13M-pruned")
+_HEADLINES = ("1MB-30min", "1MB-5min", "200k-30min", "1MB-30min-lstm", "1MB-5min-lstm", "13M-pruned")
 
 
 def measured() -> Iterator[tuple[str, list[Result]]]:
