@@ -1,10 +1,13 @@
-"""A distillation that meets a fault, for a process of its own."""
+"""Training that meets a fault: a Ctrl-C in the test's process, or any fault in a process of its own."""
 
 import itertools
 import os
 import pkgutil
 import signal
 import sys
+from contextlib import contextmanager
+
+import pytest
 
 import decoct
 from compress.paths import is_full
@@ -44,3 +47,19 @@ def _fill_the_disk():
     # The test's own log is a file too.
     sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+
+@contextmanager
+def interrupted_at(stop):
+    """The block must end in a Ctrl-C before that step of training, with every earlier step saved."""
+    step = trainer.Trainer.step
+
+    def stopping(self, number, *rest):
+        if number == stop:
+            raise KeyboardInterrupt
+        return step(self, number, *rest)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trainer, "CHECKPOINT_EVERY_SECONDS", 0)
+        patch.setattr(trainer.Trainer, "step", stopping)
+        yield

@@ -35,5 +35,5 @@ def recipes(incomplete: str) -> list[str]:
 
 
 def _paths(typed: str) -> list[str]:
-    """A shell offers files only where nothing else matches, which is so for all but the working folder's."""
+    """A shell falls back on files only where nothing is offered, so a preset would hide a like-named one."""
     return sorted(path.name for path in Path().iterdir() if typed or not path.name.startswith("."))

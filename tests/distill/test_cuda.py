@@ -6,6 +6,7 @@ import decoct
 from distill.recipe.sources import read_recipe
 from distill.training import trainer
 from tests import toys
+from tests.faults import interrupted_at
 
 pytestmark = pytest.mark.cuda
 
@@ -68,21 +69,14 @@ def test_every_loss_runs_with_the_teacher_on_line(teacher_folder, files, tmp_pat
     assert result.score >= 0.9
 
 
-def test_an_interrupted_run_resumes(teacher_folder, files, tmp_path, monkeypatch, capsys):
+def test_an_interrupted_run_resumes(teacher_folder, files, tmp_path, capsys):
     def run(out):
         decoct.distill(teacher_folder, files / "train.csv", tmp_path / out, settings=toys.quick())
         return load_file(tmp_path / out / "model.safetensors")
 
-    unbroken, step = run("unbroken"), trainer.Trainer.step
+    unbroken = run("unbroken")
 
-    def interrupted(self, number, *arguments):
-        if number == 100:
-            raise KeyboardInterrupt
-        return step(self, number, *arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trainer, "CHECKPOINT_EVERY_SECONDS", 0)
-        patch.setattr(trainer.Trainer, "step", interrupted)
+    with interrupted_at(100):
         run("resumed")
     resumed = run("resumed")
 

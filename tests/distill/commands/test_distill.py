@@ -13,8 +13,8 @@ import decoct
 from compress.runtime.folder import FILES
 from distill.teacher.runtimes import TorchRuntime
 from distill.tracking import tracking_uri
-from distill.training import trainer
 from tests import toys
+from tests.faults import interrupted_at
 
 SMALL_BERT = {
     "student.embedding_size": 16,
@@ -116,18 +116,11 @@ def test_the_saved_recipe_repeats_the_run_to_the_bit_and_another_seed_does_not(
 
 
 @pytest.mark.parametrize("stop", [30, 55])
-def test_an_interrupted_run_resumes_to_the_same_weights(distil, monkeypatch, tmp_path, capsys, stop):
+def test_an_interrupted_run_resumes_to_the_same_weights(distil, tmp_path, capsys, stop):
     stages = {"stages": {"first": {"losses": ["hidden"], "epochs": 1}, "second": None}, "training.epochs": 1}
-    unbroken, step = distil(stages, out="unbroken"), trainer.Trainer.step
+    unbroken = distil(stages, out="unbroken")
 
-    def interrupted(self, number, *arguments):
-        if number == stop:
-            raise KeyboardInterrupt
-        return step(self, number, *arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trainer, "CHECKPOINT_EVERY_SECONDS", 0)
-        patch.setattr(trainer.Trainer, "step", interrupted)
+    with interrupted_at(stop):
         distil(stages)
     assert not (tmp_path / "tiny").exists()
 

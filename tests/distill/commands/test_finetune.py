@@ -12,10 +12,10 @@ from distill.commands.finetune import bases, job
 from distill.commands.finetune.labels import labels_of
 from distill.jobs.groundwork import Groundwork
 from distill.report.summary import as_text
-from distill.training import trainer
 from distill.transfer.corpus import DataSettings, Inputs
 from distill.transfer.needs import task_of_the_data
 from tests import toy_tasks, toys
+from tests.faults import interrupted_at
 
 QUICK = {"tracking.enabled": False, "training.epochs": 3, "training.learning_rate": 3e-3}
 
@@ -68,19 +68,10 @@ def test_on_features_the_encoder_is_untouched_and_both_heads_are_scored(base, fi
     assert again.method == "full" and not (made.folder / "layer_mix.safetensors").exists()
 
 
-def test_a_stopped_run_resumes_to_the_same_weights_and_a_finished_one_is_kept(
-    base, files, tmp_path, monkeypatch
-):
-    whole, step = finetune(base, files, tmp_path / "whole", {"training.epochs": 0.5}), trainer.Trainer.step
+def test_a_stopped_run_resumes_to_the_same_weights_and_a_finished_one_is_kept(base, files, tmp_path):
+    whole = finetune(base, files, tmp_path / "whole", {"training.epochs": 0.5})
 
-    def stopping(self, number, *arguments):
-        if number == 14:
-            raise KeyboardInterrupt
-        return step(self, number, *arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trainer, "CHECKPOINT_EVERY_SECONDS", 0)
-        patch.setattr(trainer.Trainer, "step", stopping)
+    with interrupted_at(14):
         finetune(base, files, tmp_path / "broken", {"training.epochs": 0.5})
     assert (tmp_path / "broken.partial" / "checkpoint.safetensors").exists()
 

@@ -10,8 +10,8 @@ import yaml
 import decoct
 from compress.export.folder import load_student
 from distill.recipe.sources import compose, pretraining_recipe
-from distill.training import trainer
 from tests import toy_tasks, toys
+from tests.faults import interrupted_at
 
 QUICK = {"student.preset": "nano", "teacher.components": 8, "training.epochs": 4, "tracking.enabled": False}
 CLASSICS = ["cbow", "window-lm", "elmo", "gpt", "bert", "roberta", "albert-pretraining", "electra"]
@@ -59,18 +59,11 @@ def test_a_classic_recipe_lowers_its_own_held_out_loss(pretrain, tmp_path, recip
     assert "pretrained on text alone" in (result.folder / "README.md").read_text()
 
 
-def test_a_stopped_run_resumes_to_the_same_weights_with_the_same_masks(pretrain, tmp_path, monkeypatch):
+def test_a_stopped_run_resumes_to_the_same_weights_with_the_same_masks(pretrain, tmp_path):
     settings = {"training.epochs": 1, "losses.sentence-order.weight": 1, "student.reversible": True}
-    whole, step = pretrain(tmp_path / "whole", settings, recipe="electra"), trainer.Trainer.step
+    whole = pretrain(tmp_path / "whole", settings, recipe="electra")
 
-    def stopping(self, number, *rest):
-        if number == 9:
-            raise KeyboardInterrupt
-        return step(self, number, *rest)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trainer, "CHECKPOINT_EVERY_SECONDS", 0)
-        patch.setattr(trainer.Trainer, "step", stopping)
+    with interrupted_at(9):
         pretrain(tmp_path / "resumed", settings, recipe="electra")
     resumed = pretrain(tmp_path / "resumed", settings, recipe="electra")
 

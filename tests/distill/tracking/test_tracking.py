@@ -1,82 +1,22 @@
 import math
 import os
-import socket
-import sqlite3
 import subprocess
 import sys
-import time
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-import decoct
 from compress.errors import DecoctError
-from distill.host.home import home
 from distill.tracking import (
     TrackingSettings,
     amend,
     attach,
     latest_experiment,
-    track,
-    tracking_uri,
 )
-from tests import servers
+from tests.distill.tracking.runs import ARTIFACT, curve, opened, use_everything
 from tests.places import ROOT
 
-FIRST_RUN = """
-from distill.tracking import TrackingSettings, track
-with track(TrackingSettings(experiment="first"), default_name="first") as run:
-    run.metrics({"score": 1})
-"""
-
-
-@pytest.fixture(scope="module")
-def first_use(tmp_path_factory):
-    """The one store of this module, since a new one takes seconds. Two processes race to make it."""
-    home, work = tmp_path_factory.mktemp("store") / "my home é 100%", tmp_path_factory.mktemp("work")
-    environment = os.environ | {"DECOCT_HOME": str(home), "PYTHONPATH": str(ROOT)}
-    environment.pop("MLFLOW_TRACKING_URI", None)
-    options = {"cwd": work, "env": environment, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    children = [subprocess.Popen([sys.executable, "-c", FIRST_RUN], **options) for _ in range(2)]
-    return home, work, [(child.communicate()[0], child.returncode) for child in children]
-
-
-@pytest.fixture(autouse=True)
-def work(tmp_path, monkeypatch):
-    """An empty working folder, which every test must leave empty."""
-    monkeypatch.setenv("DECOCT_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    (folder := tmp_path / "work").mkdir()
-    monkeypatch.chdir(folder)
-    yield
-    assert list(folder.iterdir()) == []
-
-
-@pytest.fixture
-def client(first_use, work, monkeypatch):
-    from mlflow import MlflowClient
-
-    monkeypatch.setenv("DECOCT_HOME", str(first_use[0]))
-    return MlflowClient(tracking_uri(), tracking_uri())
-
-
-def opened(run_id=None, parent=None, **settings):
-    return track(TrackingSettings(**settings), default_name="tiny", run_id=run_id, parent=parent)
-
-
-def curve(client, run, key):
-    return sorted((point.step, point.value) for point in client.get_metric_history(run.id, key))
-
-
-def use_everything(run):
-    run.params({"seed": 1})
-    run.tags({"a": "b"})
-    run.metrics({"score": 1.0})
-    run.files([Path(__file__)])
-    run.model(ROOT / "tests/released/format-1")
-    run.describe("card")
+pytestmark = pytest.mark.usefixtures("work")
 
 
 def test_two_processes_make_one_store_in_silence(first_use, client):
@@ -159,13 +99,13 @@ def test_adding_to_a_run_leaves_how_it_ended(client):
     with amend(run.id) as again:
         again.tags({"frontier": "true"})
         again.metrics({"score": 0.5})
-    attach(run.id, {"p95_ms": 2.0}, {"gpu": "H100"}, [Path(__file__)])
+    attach(run.id, {"p95_ms": 2.0}, {"gpu": "H100"}, [ARTIFACT])
 
     saved = client.get_run(run.id)
     assert (saved.info.status, saved.info.end_time) == ("KILLED", ended)
     assert saved.data.metrics == {"score": 0.5, "p95_ms": 2.0}
     assert (saved.data.tags["frontier"], saved.data.tags["gpu"]) == ("true", "H100")
-    assert [each.path for each in client.list_artifacts(run.id)] == [Path(__file__).name]
+    assert [each.path for each in client.list_artifacts(run.id)] == [ARTIFACT.name]
 
 
 def test_a_run_can_be_closed_from_outside_or_early(client):
@@ -237,7 +177,7 @@ def test_a_deleted_experiment_stays_deleted(client, capfd):
 
 def test_mlflows_own_default_experiment_keeps_files_at_home(client, first_use):
     with opened(experiment="Default") as run:
-        run.files([Path(__file__)])
+        run.files([ARTIFACT])
     assert len(list((first_use[0] / "artifacts").glob(f"*/{run.id}/artifacts/*.py"))) == 1
 
 
@@ -292,109 +232,6 @@ def test_tracking_off_writes_nothing(tmp_path, capfd):
 def test_importing_does_not_load_mlflow():
     check = "import sys, distill.tracking.dashboard; assert not {'mlflow', 'torch'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True)
-
-
-@pytest.mark.parametrize("fault", ["corrupt", "home is a file", "file store", "server down", "no such kind"])
-def test_a_store_that_cannot_open_costs_one_warning(fault, tmp_path, monkeypatch, capfd):
-    import mlflow  # noqa: F401 - loaded before the clock starts
-
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        if fault == "corrupt":
-            (tmp_path / "home").mkdir()
-            (tmp_path / "home" / "mlflow.db").write_text("not a database" * 100)
-        elif fault == "home is a file":
-            (tmp_path / "home").touch()
-        else:
-            server = f"http://ada:secret@127.0.0.1:{deaf.getsockname()[1]}"
-            uris = {"file store": "./mlruns", "server down": server, "no such kind": "sqlight:///x"}
-            monkeypatch.setenv("MLFLOW_TRACKING_URI", uris[fault])
-        capfd.readouterr()
-        started = time.monotonic()
-        for _ in range(3):
-            with opened() as run, amend("0" * 32) as amended:
-                use_everything(run)
-                use_everything(amended)
-        with pytest.raises(DecoctError, match=r"MLflow at .* failed"):
-            attach("0" * 32, {"score": 1}, {}, [])
-    assert time.monotonic() - started < 30
-    out, err = capfd.readouterr()
-    assert (run.id, out) == (None, "")
-    assert err.startswith("warning: MLflow at ") and err.count("\n") == 1
-    assert "secret" not in err
-
-
-def test_a_store_that_fails_midway_costs_one_warning(client, first_use, capfd):
-    with closing(sqlite3.connect(first_use[0] / "mlflow.db")) as database, opened() as run:
-        database.execute("ALTER TABLE params RENAME TO away")
-        try:
-            use_everything(run)
-            use_everything(run)
-        finally:
-            database.execute("ALTER TABLE away RENAME TO params")
-    err = capfd.readouterr().err
-    assert err.startswith("warning: MLflow at ") and err.count("\n") == 1
-    assert client.get_run(run.id).info.status == "FINISHED"
-    assert client.get_run(run.id).data.metrics == {} and decoct.sync() == [run.id]
-    saved = client.get_run(run.id)
-    assert (saved.data.metrics, saved.data.params, saved.info.status) == (
-        {"score": 1},
-        {"seed": "1"},
-        "FINISHED",
-    )
-    with opened() as later:
-        later.params({"seed": 1})
-    assert client.get_run(later.id).data.params == {"seed": "1"}
-
-
-def test_records_made_while_the_server_was_down_are_sent_later(client, monkeypatch, capfd):
-    with servers.stub(503) as (uri, _), monkeypatch.context() as patch:
-        patch.setenv("MLFLOW_TRACKING_URI", uri.replace("//", "//ada:secret@"))
-        with pytest.raises(KeyboardInterrupt), opened(name="offline") as first:
-            first.metrics({"train/loss": 2.0}, 0)
-            raise KeyboardInterrupt
-        with opened(first.key, name="offline") as run:
-            run.metrics({"train/loss": 1.0}, 1)
-            use_everything(run)
-        with pytest.raises(DecoctError, match="1 still wait"):
-            decoct.sync()
-    assert b"secret" not in (home() / "unsent" / run.key / "records.jsonl").read_bytes()
-    assert decoct.sync() == [] and "--all" in capfd.readouterr().err
-
-    (run.id,) = decoct.sync(all=True)
-
-    saved = client.get_run(run.id)
-    assert (saved.info.run_name, saved.info.status, saved.data.params) == (
-        "offline",
-        "FINISHED",
-        {"seed": "1"},
-    )
-    assert curve(client, run, "train/loss") == [(0, 2.0), (1, 1.0)]
-    assert [each.path for each in client.list_artifacts(run.id)] == [Path(__file__).name]
-    assert saved.outputs.model_outputs and not list((home() / "unsent").iterdir())
-
-
-def test_runs_that_were_nested_while_the_server_was_down_are_sent_nested(client, monkeypatch):
-    with servers.stub(503) as (uri, _), monkeypatch.context() as patch:
-        patch.setenv("MLFLOW_TRACKING_URI", uri)
-        with opened() as study, track(TrackingSettings(), default_name="trial", parent=study.key) as trial:
-            pass
-
-    parent, child = decoct.sync(all=True)
-    with amend(trial.key) as run:
-        run.tags({"frontier": "true"})
-
-    assert client.get_run(child).data.tags.items() >= {("mlflow.parentRunId", parent), ("frontier", "true")}
-
-
-def test_a_dead_server_is_waited_for_once(monkeypatch):
-    with servers.stub(503) as (uri, requests):
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-        with opened():
-            first = len(requests)
-        with opened(), amend("0" * 32):
-            pass
-    assert 0 < first == len(requests)
 
 
 def test_an_experiment_needs_a_name():
