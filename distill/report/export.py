@@ -1,29 +1,26 @@
 """The figures of an export, which are also its `metrics.json`, and its card for the Hub. Imports no torch."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
 from compress.model.config import StudentConfig
 from compress.paths import expanded
-from compress.runtime.folder import METRICS
 from distill.host.progress import count, size, warn
 from distill.report import card
-from distill.report.origin import first_teacher, licence_of, public_name, saved_section
+from distill.report.origin import first_teacher, is_local, licence_of, public_name, saved_section
+from distill.report.stored import Stored
 from distill.report.summary import quantisation_note
 from distill.tasks import RULES
 from distill.tasks.metrics import shown
 
 
 @dataclass(frozen=True)
-class Export:
+class Export(Stored):
     """`score` is of these files on `--test`; or else of the float weights, from the model's own run."""
 
-    folder: Path
     format: str
     precision: str
     params: int
@@ -36,14 +33,6 @@ class Export:
     rows: int | None = None
     scored_on: str | None = None
     task: str = "classification"
-
-    def save(self, folder: Path) -> None:
-        figures = {name: value for name, value in asdict(self).items() if name != "folder"}
-        (folder / METRICS).write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
-
-    @classmethod
-    def load(cls, folder: Path) -> "Export":
-        return cls(folder, **json.loads((folder / METRICS).read_bytes()))
 
     def description(self) -> list[str]:
         lines = [
@@ -77,7 +66,7 @@ def export_card(result: Export, model: str, config: StudentConfig, labels: Seque
 def _front_matter(result: Export, model: str, teacher: str, tag: str) -> dict[str, Any]:
     start = saved_section(expanded(model), "student").get("checkpoint")
     # The Hub takes only its own ids as base models.
-    bases = [name for name in dict.fromkeys([teacher, start]) if name and not _is_local(name)]
+    bases = [name for name in dict.fromkeys([teacher, start]) if name and not is_local(name)]
     if not (licence := licence_of(teacher)):
         warn(f"No licence was found on the card of {public_name(teacher)}. Add one before you upload.")
     matter: dict[str, Any] = {
@@ -98,7 +87,3 @@ def _front_matter(result: Export, model: str, teacher: str, tag: str) -> dict[st
             "model-index": [{"name": result.folder.name, "results": [entry]}],
         }
     return matter
-
-
-def _is_local(name: str) -> bool:
-    return expanded(name).exists() or expanded(name).is_absolute()

@@ -1,24 +1,21 @@
 """The figures of a teacher that was made here, which are also its `metrics.json`, and its card."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
-from pathlib import Path
+from dataclasses import dataclass
 
-from compress.runtime.folder import METRICS, damaged
 from distill.host.progress import count, duration
 from distill.readers.sources import Table
 from distill.report import card
+from distill.report.stored import Stored
 from distill.report.summary import cut_note, tfidf_note
 from distill.tasks.base import Rules
 from distill.tasks.metrics import shown
 
 
 @dataclass(frozen=True)
-class Finetuned:
+class Finetuned(Stored):
     """`stock_score` is what a feature-based teacher gets in transformers, without its mix of layers."""
 
-    folder: Path
     base: str
     task: str
     method: str
@@ -39,18 +36,6 @@ class Finetuned:
     request: str
     files: list[str]
     format: str = "transformers"
-
-    def save(self, folder: Path) -> None:
-        figures = {name: value for name, value in asdict(self).items() if name != "folder"}
-        (folder / METRICS).write_text(json.dumps(figures, indent=2) + "\n", encoding="utf-8")
-
-    @classmethod
-    def load(cls, folder: Path) -> "Finetuned":
-        try:
-            stored = json.loads((folder / METRICS).read_bytes())
-            return cls(folder, **{f.name: stored[f.name] for f in fields(cls)[1:] if f.name in stored})
-        except (OSError, ValueError, TypeError) as error:
-            raise damaged(folder / METRICS, error) from None
 
     def description(self) -> list[str]:
         score, low, high = (shown(self.metric, each) for each in (self.score, *self.interval))

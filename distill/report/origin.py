@@ -43,10 +43,7 @@ def licence_of(model: str) -> dict[str, str]:
 
     # The hub's client raises many kinds of error, and none of them should stop an export.
     with suppress(Exception):
-        folder = expanded(model)
-        card = (
-            folder / CARD if folder.exists() or folder.is_absolute() else Path(hf_hub_download(model, CARD))
-        )
+        card = expanded(model) / CARD if is_local(model) else Path(hf_hub_download(model, CARD))
         before, matter, _ = card.read_text(encoding="utf-8-sig").split("---", 2)
         found = {} if before.strip() else yaml.safe_load(matter)
         return {key: found[key] for key in _LICENCE_KEYS if found.get(key)}
@@ -55,5 +52,9 @@ def licence_of(model: str) -> dict[str, str]:
 
 def public_name(model: str) -> str:
     """A hub id as it is; of a folder, only its name."""
-    folder = expanded(model)
-    return folder.resolve().name if folder.exists() or folder.is_absolute() else model
+    return expanded(model).resolve().name if is_local(model) else model
+
+
+def is_local(model: str) -> bool:
+    """Whether it names a folder, even one that is gone, and not a model on the hub."""
+    return expanded(model).exists() or expanded(model).is_absolute()

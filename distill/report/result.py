@@ -1,18 +1,15 @@
 """The figures of a finished run, which are also its `metrics.json`. Imports no torch."""
 
-import json
-from dataclasses import asdict, dataclass, field, fields
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
-from compress.runtime.folder import METRICS, damaged
+from distill.report.stored import Stored
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Stored):
     """Scores are fractions, measured on the file that ships. docs/model-folder.md defines each figure."""
 
-    folder: Path
     metric: str
     score: float
     interval: list[float]
@@ -61,15 +58,7 @@ class Result:
     baseline: "Result | None" = None
 
     def metrics(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name not in ("folder", "baseline")}
+        return self._figures()
 
-    def save(self, folder: Path) -> None:
-        (folder / METRICS).write_text(json.dumps(self.metrics(), indent=2) + "\n", encoding="utf-8")
-
-    @classmethod
-    def load(cls, folder: Path) -> "Result":
-        try:
-            stored = json.loads((folder / METRICS).read_bytes())
-            return cls(folder, **{f.name: stored[f.name] for f in fields(cls)[1:] if f.name in stored})
-        except (OSError, ValueError, TypeError) as error:
-            raise damaged(folder / METRICS, error) from None
+    def _figures(self) -> dict[str, Any]:
+        return {name: value for name, value in super()._figures().items() if name != "baseline"}

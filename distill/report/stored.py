@@ -1,0 +1,29 @@
+"""Figures that a command leaves in its folder, as `metrics.json`. Imports no torch."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+from compress.runtime.folder import METRICS, damaged
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A field that the file lacks keeps its default, and a key that is no field is passed over."""
+
+    folder: Path
+
+    def save(self, folder: Path) -> None:
+        (folder / METRICS).write_text(json.dumps(self._figures(), indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            stored = json.loads((folder / METRICS).read_bytes())
+            return cls(folder, **{f.name: stored[f.name] for f in fields(cls)[1:] if f.name in stored})
+        except (OSError, ValueError, TypeError) as error:
+            raise damaged(folder / METRICS, error) from None
+
+    def _figures(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "folder"}
