@@ -1,7 +1,7 @@
-"""The one error that is the user's to fix."""
+"""The one error that is the user's to fix, and phrases for its messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class DecoctError(Exception):
@@ -13,5 +13,8 @@ def suggestion(wrong: str, known: Iterable[str], most: int = 20) -> str:
     names = list(known)
     if nearest := difflib.get_close_matches(wrong, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return f"Choose from: {', '.join(names[:most])}{more}."
+    return f"Choose from: {first_few(names, most)}."
+
+
+def first_few(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

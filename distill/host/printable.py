@@ -29,7 +29,3 @@ def aligned(rows: Sequence[Sequence[str]], gap: str = "   ", remarks: bool = Fal
         return cell + spare if place in to_the_left else spare + cell
 
     return [gap.join(starmap(padded, enumerate(row))).rstrip() for row in rows]
-
-
-def first_few(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -62,7 +62,7 @@ def _listed(folder: Path) -> list[Path]:
 
 
 def parallel_names(name: str | os.PathLike[str]) -> list[str]:
-    """The files of "train.en,train.de". None, if that is one file's own name."""
+    """The files of "train.en,train.de". Empty if that is one file's own name."""
     parts = [part.strip() for part in os.fspath(name).split(",")]
     whole = os.path.exists(expanded(name))  # noqa: PTH110 (pathlib's raises on a long text)
     return parts if len(parts) > 1 and all(parts) and not whole else []

@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from compress.errors import DecoctError, suggestion
-from distill.host.printable import first_few
+from compress.errors import DecoctError, first_few, suggestion
 from distill.readers.examples import Example
 
 if TYPE_CHECKING:

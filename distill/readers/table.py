@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from distill.host.printable import first_few
+from compress.errors import first_few
 from distill.readers.examples import Example
 
 SHOWN = 10

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from distill.commands.bench.measure import Entry
+from distill.host.printable import aligned
 from distill.host.progress import count, size
 
 _HEADS = (
@@ -31,26 +32,23 @@ def as_text(entries: Sequence[Entry]) -> str:
         own = [_figure({key: entry.get(key), f"{key}_spread": None}, key) for key in _FOR_GENERATORS]
         return [*_cells(entry), *own][: len(heads)]
 
-    widths = [max(map(len, column)) for column in zip(heads, *map(cells_of, entries), strict=True)]
-
-    def line(cells: Sequence[str]) -> str:
-        return "  ".join(["", cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])])
-
+    head, *body = (f"  {line}" for line in aligned([heads, *map(cells_of, entries)], "  "))
     machine, threads = entries[0]["hardware"], entries[0]["threads"]
     gpu = f"{machine['gpu']}, driver {machine['gpu_driver']}; " if "gpu" in machine else ""
     lines = [f"{gpu}{machine['cpu']}, {threads} thread{'s' * (threads != 1)}"]
-    for (batch, length), group in groupby(entries, lambda entry: (entry["batch"], entry["length"])):
+    lined = zip(entries, body, strict=True)
+    for (batch, length), group in groupby(lined, lambda pair: (pair[0]["batch"], pair[0]["length"])):
         rows = f"{length} random tokens a row, no tokenising" if length else "real text, tokenising included"
-        lines += ["", f"Batch {batch}: {rows}", line(heads)]
+        lines += ["", f"Batch {batch}: {rows}", head]
         listed: set[tuple[str, str]] = set()
-        for entry in group:
+        for entry, line in group:
             key = entry["model"], entry["runtime"]
             # A model that is given twice in a row gets two headings.
             if key in listed or all(model != entry["model"] for model, _ in listed):
                 lines.append(entry["model"])
                 listed.clear()
             listed.add(key)
-            lines.append(line(cells_of(entry)))
+            lines.append(line)
     legend = (
         "± is half a 95% interval. The ratio is of p50, to the first line. A tail with too few calls shows -."
     )
