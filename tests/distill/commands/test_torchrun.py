@@ -6,11 +6,12 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 import decoct
 from distill.teacher.cache import _ENTRY
 from distill.teacher.model import load_teacher
-from tests import servers, toys
+from tests import servers, toy_generators, toys
 
 # Each process gets a home of its own, as on two machines, and says how many rows its teacher reads.
 PLUGIN = """
@@ -29,36 +30,36 @@ Labeller._fill = counting
 NO_DROPOUT = {"student.dropout": 0, "student.embedding_dropout": 0, "inherit.embeddings": "svd"}
 
 
-@pytest.mark.skipif(os.name == "nt", reason="names the loopback interface")
-def test_a_teacher_and_a_pruned_student_come_out_as_from_one_process(files, tmp_path):
-    still = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-    base = toys.save_pretrained(toys.transformers_model(head="AutoModel", **still), tmp_path / "base")
-    settings = toys.quick(NO_DROPOUT | {"training.epochs": 0.6, "finetune.epochs": 1})
-    settings |= {"stages.main.prune": True, "prune.keep": 0.8, "prune.steps": 2}
-    (tmp_path / "plugin.py").write_text(PLUGIN)
-    launch = ["--nproc-per-node=2", f"--master-addr={servers.HOST}", f"--master-port={servers.free_port()}"]
-    command = [
-        "distill",
-        base,
-        "--data",
-        files / "train.csv",
-        "--device=cpu",
-        "--plugin=plugin.py",
-        "--out=two",
-    ]
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="names the loopback interface")
 
+
+def in_two_processes(folder, teacher, data, settings, *flags):
+    """Leaves the model in `folder` / "two"."""
+    (folder / "plugin.py").write_text(PLUGIN)
+    launch = ["--nproc-per-node=2", f"--master-addr={servers.HOST}", f"--master-port={servers.free_port()}"]
+    command = ["distill", teacher, "--data", data, "--device=cpu", "--plugin=plugin.py", "--out=two", *flags]
     ran = subprocess.run(
         [sys.executable, "-m", "torch.distributed.run", *launch, "-m", "decoct", *command]
         + [f"--set={key}={value}" for key, value in settings.items()],
-        cwd=tmp_path,
+        cwd=folder,
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
         capture_output=True,
         text=True,
         timeout=300,
     )
+    assert ran.returncode == 0, ran.stderr
+    return ran
+
+
+def test_a_teacher_and_a_pruned_student_come_out_as_from_one_process(files, tmp_path):
+    still = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    base = toys.save_pretrained(toys.transformers_model(head="AutoModel", **still), tmp_path / "base")
+    settings = toys.quick(NO_DROPOUT | {"training.epochs": 0.6, "finetune.epochs": 1})
+    settings |= {"stages.main.prune": True, "prune.keep": 0.8, "prune.steps": 2}
+
+    ran = in_two_processes(tmp_path, base, files / "train.csv", settings)
     one = decoct.distill(base, files / "train.csv", tmp_path / "one", settings=settings, device="cpu")
 
-    assert ran.returncode == 0, ran.stderr
     assert ran.stdout.count("The model is in") == ran.stderr.count("Transfer set") == 1
     read = [int(line.split()[1]) for line in ran.stdout.splitlines() if line.startswith("read")]
     assert read == pytest.approx([one.transfer_rows / 2] * 2, abs=1)
@@ -72,3 +73,24 @@ def test_a_teacher_and_a_pruned_student_come_out_as_from_one_process(files, tmp_
         )
         np.testing.assert_allclose(together, alone, atol=1e-3)
         assert alone.std(0).min() > 0.01
+
+
+def test_a_translator_comes_out_as_from_one_process(tmp_path):
+    data, teacher = toy_generators.write(tmp_path) / "train.csv", tmp_path / "teacher"
+    toy_generators.save("t5", tmp_path / "t5", noise=0.0)
+    quiet = {"tracking.enabled": False}
+    brief = quiet | {"training.epochs": 3, "training.learning_rate": 0.015}
+    decoct.finetune(tmp_path / "t5", data, teacher, task="translation", prefix="", settings=brief)
+    settings = quiet | NO_DROPOUT | {"student.preset": "gen-nano", "transfer.augmented": 0}
+    settings |= {"training.epochs": 0.4, "training.optimiser": "adamw", "data.max_length": 32}
+
+    in_two_processes(tmp_path, teacher, data, settings)
+    decoct.distill(teacher, data, tmp_path / "one", settings=settings, device="cpu")
+
+    ids = torch.arange(3, 11)[None]
+    alone, together = (
+        load_teacher(str(tmp_path / name)).network(ids, ids > 0, source=(ids, ids > 0)).logits
+        for name in ("one", "two")
+    )
+    np.testing.assert_allclose(together, alone, atol=1e-3)
+    assert alone.std() > 0.1
