@@ -1,4 +1,4 @@
-"""Times text in to label out, one row at a time, on the CPU.
+"""Times text in to answer out, one row at a time, on the CPU.
 
 Every model gets through all of the same few texts, as a budget's p95 needs. `timing.py` instead gives every
 model the same time, so that `decoct bench` ends when it says it will.

@@ -39,7 +39,7 @@ Val = Annotated[list[Path] | None, option("FILE", "Validation rows; by default h
 Test = Annotated[list[Path] | None, option("FILE", "Rows that steer nothing and are scored once.")]
 MaxParams = Annotated[str | None, option("COUNT", "The most parameters, such as 1M.")]
 MaxSize = Annotated[str | None, option("BYTES", "The most bytes that inference opens, such as 1MB.")]
-MaxLatency = Annotated[str | None, option("TIME", "The most for p95 from text to label, such as 5ms.")]
+MaxLatency = Annotated[str | None, option("TIME", "The most for p95 from text to answer, such as 5ms.")]
 LatencyThreads = Annotated[
     int | None, option("N", "The CPU threads that --max-latency counts on; 1 by default.")
 ]

@@ -44,7 +44,7 @@ _GENERATOR_ROWS = 16
 
 
 class Stopwatch:
-    """Times models from text to label, one row at a time, on rows that may steer."""
+    """Times models from text to answer, one row at a time, on rows that may steer."""
 
     def __init__(self, ground: Groundwork, budget: Budget) -> None:
         self._ground, self._budget, self._threads = ground, budget, budget.threads

@@ -78,19 +78,19 @@ class Ablation:
 
     def markdown(self) -> str:
         rows = [[re.sub(r"[\\`*_{}\[\]<>|&!~$]", r"\\\g<0>", cell) for cell in row] for row in self._cells()]
-        widths = [max(4, *map(len, column)) for column in zip(_HEADER, *rows, strict=True)]
+        widths = [max(4, *map(len, column)) for column in zip(self._header, *rows, strict=True)]
         rule = ["-" * w if place < _NAMES else "-" * (w - 1) + ":" for place, w in enumerate(widths)]
         pads = [str.ljust] * _NAMES + [str.rjust] * len(_HEADER[_NAMES:])
         lines = [
             f"| {' | '.join(pad(cell, w) for pad, cell, w in zip(pads, row, widths, strict=True))} |"
-            for row in (_HEADER, rule, *rows)
+            for row in (self._header, rule, *rows)
         ]
         return "\n".join([*lines, "", "Scores are the mean ± the standard deviation over the seeds.\n"])
 
     def latex(self) -> str:
         header, *rows = (
             " & ".join("".join(_LATEX.get(mark, mark) for mark in cell) for cell in row) + r" \\"
-            for row in (_HEADER, *self._cells())
+            for row in (self._header, *self._cells())
         )
         begin = rf"\begin{{tabular}}{{{'l' * _NAMES}{'r' * len(_HEADER[_NAMES:])}}}"
         lines = [r"% Needs \usepackage{booktabs}.", begin, r"\toprule", header, r"\midrule", *rows]
@@ -118,6 +118,12 @@ class Ablation:
         writer.writeheader()
         writer.writerows(records)
         return text.getvalue()
+
+    @property
+    def _header(self) -> list[str]:
+        """A perplexity is no percentage."""
+        in_percent = all(_scale(result) == 100 for row in self.rows for result in row.results)
+        return [name if in_percent else name.removesuffix(" (%)") for name in _HEADER]
 
     def _cells(self) -> list[list[str]]:
         """Each data set's variants, and then its teachers."""

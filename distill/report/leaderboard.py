@@ -30,7 +30,7 @@ def footnotes(study: Study) -> list[str]:
     tested = f"; the {study.test_rows:,} test rows steered nothing" if study.test_rows else ""
     lines = [
         f"Scores are {study.metric}. Choices rest on {study.val_rows:,} validation rows{tested}.",
-        f"Latency is from text to label, for one row, on {study.latency_on}; the teacher runs in torch.",
+        f"Latency is from text to answer, for one row, on {study.latency_on}; the teacher runs in torch.",
         f"Took {duration(study.seconds)}. Short runs: {len(shorts)}; full: {fulls}; failed: {failed}; "
         f"ruled out untrained: {study.never_trained}.",
     ]

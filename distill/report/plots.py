@@ -48,7 +48,7 @@ def frontier(study: Study, narrow: bool = False) -> bytes:
 
 
 def latency(study: Study, narrow: bool = False) -> bytes:
-    detail = f"From text to label, one row at a time, on {study.latency_on}"
+    detail = f"From text to answer, one row at a time, on {study.latency_on}"
     return _trade_off(study, _COSTS["p95_ms"], "latency", detail, narrow)
 
 

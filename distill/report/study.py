@@ -15,7 +15,7 @@ STUDY = "study.json"
 class Figures:
     """One model's score beside its costs. Only a model trained in full, or the teacher, has a `test_score`.
 
-    `p50_ms` and `p95_ms` are from text to label, for one row. `gpu` has its keys from `compress.bench.gpu`.
+    `p50_ms` and `p95_ms` are from text to answer, for one row. `gpu` has its keys from `compress.bench.gpu`.
     """
 
     val_score: float

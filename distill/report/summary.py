@@ -25,7 +25,8 @@ def table(result: Result) -> list[tuple[str, str, str, str]]:
         gain = f"distilling adds {100 * (r.score - r.baseline.score):+.1f} points"
         if r.metric in PERPLEXITIES:
             gain = f"distilling changes it by {r.score / r.baseline.score - 1:+.1%}"
-        rows.append(("on labels alone", "", shown(r.metric, r.baseline.score), gain))
+        alone = "on text alone" if r.task == "language-model" else "on labels alone"
+        rows.append((alone, "", shown(r.metric, r.baseline.score), gain))
     rows += [
         (f"{name} loss", "", f"{after:.3g}", f"on held-out text; {before:.3g} at the start")
         for name, (before, after) in r.held_out_losses.items()

@@ -17,6 +17,7 @@ from decoct import DecoctError
 from decoct.cli import main
 from distill.recipe.reading import read_inputs
 from distill.recipe.sources import compose
+from distill.report.summary import as_text
 from tests import toy_generators
 from tests.toy_generators import PREFIX, translated
 
@@ -200,6 +201,35 @@ def test_a_student_can_be_its_teacher_with_fewer_layers(home, teacher):
     assert made.metric == "rouge_l" and made.score > 0.7 and made.params <= whole - 5000
 
 
+def test_a_search_of_translators_under_a_latency_recommends_one_with_its_score(home, teacher):
+    settings = QUIET | {"transfer.augmented": 0, "training.epochs": 3, "search.finalists": 1}
+    settings |= {"training.batch_tokens": 300, "data.max_length": 32, "data.val_rows": 20}
+
+    study = decoct.search(
+        teacher.folder,
+        home / "train.txt",
+        home / "translators",
+        test=home / "test.csv",
+        trials=2,
+        max_params="200k",
+        max_latency="2s",
+        settings=settings,
+    )
+
+    [best] = [entry.figures for entry in study.entries if entry.recommended]
+    assert best.test_score == decoct.evaluate(study.recommended, home / "test.csv").score > 0
+    assert best.params <= 200_000 and best.p95_ms < 2000
+
+
+def test_a_latency_that_no_translator_meets_is_refused_before_training(home, teacher, tmp_path):
+    with pytest.raises(DecoctError, match=r"out of reach on one CPU thread: the quickest student"):
+        decoct.distill(
+            teacher.folder, home / "train.txt", tmp_path / "out", max_latency="0.001ms", settings=QUICK
+        )
+
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.fixture(scope="module")
 def language_model(home):
     settings = QUIET | {"training.epochs": 6, "training.learning_rate": 0.01}
@@ -216,6 +246,7 @@ def test_a_language_model_gains_by_its_teacher(home, language_model):
 
     assert made.metric == "perplexity"
     assert made.teacher_score < made.score < made.baseline.score
+    assert re.search(rf"on text alone +{made.baseline.score:,.1f}", as_text(made))
     [answer, long] = decoct.load(made.folder, max_new_tokens=1).predict(["the film", "so " * 50 + "the film"])
     assert (answer["text"], answer["cut"], long["cut"]) == (" is", False, True)
 

@@ -125,3 +125,11 @@ def test_names_stay_text_in_every_table(distilled, tmp_path):
     assert r"| 50% a\_b \| \\x \<i\> |" in table.markdown() and "85.00 ± 7.07 | 2 of 3" in table.markdown()
     assert r"50\% a\_b \textbar{} \textbackslash{}x \textless{}i\textgreater{} &" in table.latex()
     assert table.csv().splitlines()[1].startswith("'=1+1,")
+
+
+def test_a_perplexity_is_shown_as_it_is_and_not_in_percent(distilled, tmp_path):
+    def table(**figures):
+        return Ablation(tmp_path, [Row("text", "small", {0: replace(distilled, **figures)})]).markdown()
+
+    assert "score (%)" in table(score=0.5) and " 50.00 |" in table(score=0.5)
+    assert "%" not in (plain := table(metric="perplexity", score=123.0)) and " 123.00 |" in plain
