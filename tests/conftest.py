@@ -4,7 +4,7 @@ import os
 import pytest
 import torch
 
-from distill.host.garbage import collect_seldom
+from distill.host.allocation import collect_seldom
 from tests import toys
 
 # Tiny models gain nothing from a second thread, and on a busy machine they lose many times over.

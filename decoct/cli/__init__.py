@@ -10,7 +10,7 @@ from compress.errors import DecoctError
 from compress.paths import is_full
 from decoct.cli import bench, export, inference, studies, training, upkeep
 from decoct.cli.helping import Command, Commands
-from distill.host.garbage import collect_seldom
+from distill.host.allocation import collect_seldom, use_huge_pages
 
 _NOT_IN_A_LIGHT_INSTALL = (
     *("torch", "torch_pruning", "transformers", "safetensors", "onnx", "onnxscript", "scipy", "sklearn"),
@@ -52,6 +52,7 @@ def _root(
 
 def main() -> None:
     collect_seldom()
+    use_huge_pages()
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from compress.errors import DecoctError
-from distill.host.garbage import collect_seldom
+from distill.host.allocation import collect_seldom
 from distill.host.progress import note, silence
 
 # The time that a stopped worker has to close its MLflow run.
