@@ -6,6 +6,7 @@ Each run leaves one file under `results/generation`, and is skipped if that file
 """
 
 import json
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Any
 import sacrebleu
 import torch
 from rouge_score.rouge_scorer import RougeScorer
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 import decoct
 from experiments.commands import data_parser, figures, once, timed
@@ -23,6 +24,8 @@ from experiments.commands import data_parser, figures, once, timed
 T5, GPT2 = "google-t5/t5-small", "distilbert/distilgpt2"
 _TO_GERMAN, _SUMMARISE = "translate English to German: ", "summarize: "
 _BEAMS, _ROWS = 4, 32
+# To read all of the test part again would take the teacher a quarter of an hour.
+_CHECKED_EVERY = 60
 
 
 def translation(data: Path, work: Path) -> dict[str, Any]:
@@ -72,8 +75,15 @@ def summarization(data: Path, work: Path) -> dict[str, Any]:
 
 def language_model(data: Path, work: Path) -> dict[str, Any]:
     flags = ["--task", "language-model", "--data", str(data / "wikitext2" / "valid.txt"), "--baseline"]
-    found = _distilled("language-model", GPT2, flags, str(data / "wikitext2" / "test.txt"), data, work)
-    return found | {"baseline": _figures(work / "language-model-baseline", data, work)}
+    found = _distilled(
+        "language-model", GPT2, flags, test := str(data / "wikitext2" / "test.txt"), data, work
+    )
+    texts = [row.text for row in decoct.data(test, task="language-model").examples[::_CHECKED_EVERY]]
+    ours = decoct.evaluate(GPT2, texts, threads=torch.get_num_threads()).scores["token_perplexity"]
+    return found | {
+        "baseline": _figures(work / "language-model-baseline", data, work),
+        "teacher_check": {"rows": len(texts), "decoct": ours, "transformers": _token_perplexity(GPT2, texts)},
+    }
 
 
 RUNS: dict[str, Callable[[Path, Path], dict[str, Any]]] = {
@@ -115,6 +125,15 @@ def _generated(name: str, texts: list[str]) -> list[str]:
         ids = model.generate(**inputs, max_new_tokens=256, num_beams=1, do_sample=False)
         written |= dict(zip(part, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True))
     return [written[text] for text in texts]
+
+
+@torch.no_grad()
+def _token_perplexity(name: str, texts: list[str]) -> float:
+    """By transformers alone."""
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    rows = [torch.tensor([[tokenizer.bos_token_id, *tokenizer(text)["input_ids"]]]) for text in texts]
+    surprise = sum(model(ids, labels=ids).loss.item() * (ids.shape[1] - 1) for ids in rows)
+    return math.exp(surprise / sum(ids.shape[1] - 1 for ids in rows))
 
 
 def main() -> None:
