@@ -77,10 +77,10 @@ class Fitter:
     precision: cost.Precision
     shrink: Callable[[StudentConfig], StudentConfig] | None = None
 
-    def choose(self, ladder: Sequence[StudentConfig]) -> int:
-        """The place of the last config that keeps most of its vocabulary within the budget, or else 0."""
+    def choose(self, ladder: Sequence[StudentConfig], share: float = _LEAST_VOCABULARY) -> int:
+        """The place of the last config that fits with this share of its vocabulary, or else 0."""
         for place, config in reversed(list(enumerate(ladder))):
-            least = min(round(config.vocab_size * _LEAST_VOCABULARY), self.vocabulary.largest)
+            least = min(round(config.vocab_size * share), self.vocabulary.largest)
             if not self._excess(replace(config, vocab_size=max(least, self.vocabulary.smallest))):
                 return place
         return 0

@@ -57,7 +57,7 @@ def summarization(data: Path, work: Path) -> dict[str, Any]:
     """Its teacher is made again if it is no longer in `work`."""
     if not (teacher := work / "summariser").exists():
         summariser(data, work)
-    flags = ["--data", str(data / "dialogsum" / "dev.jsonl"), "--max-params", "30M"]
+    flags = ["--data", str(data / "dialogsum" / "dev.jsonl"), "--max-params", "30M", "--minutes", "45"]
     found = _distilled(
         "summarization", str(teacher), flags, test := str(data / "dialogsum" / "test.jsonl"), data, work
     )

@@ -69,7 +69,7 @@ def with_depths(config: StudentConfig, depths: dict[str, int]) -> StudentConfig:
 
 
 def cut_down(source: Student, config: StudentConfig, kept: Tensor) -> Student:
-    """`source` with only the `kept` tokens, and the length and depths of `config`."""
+    """`source` with only the `kept` tokens, the length and depths of `config`, and its first neurons."""
     student, theirs, weights = Student(config), source.state_dict(), {}
     origins = {
         name: _shallower(stack, len(config.stacks[name].passes))[1]
@@ -81,7 +81,7 @@ def cut_down(source: Student, config: StudentConfig, kept: Tensor) -> Student:
             rest[0] = str(origins[stack][kind][int(rest[0])])
         weight = theirs[".".join([stack, kind, *rest])]
         by_token = kind == "tokens" or (stack == "next_token" and kind != "narrow")
-        weights[name] = weight[kept] if by_token else weight[: len(ours)]
+        weights[name] = weight[kept] if by_token else weight[*map(slice, ours.shape)]
     student.load_state_dict(weights)
     return student
 

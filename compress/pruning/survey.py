@@ -161,10 +161,10 @@ def _change(task: Task, logits: Tensor, mask: Tensor, temperature: float) -> Ten
     if task.continuous:
         return (logits * (2 * torch.randint_like(logits, 2) - 1)).sum()
     options, real = choices(task, logits, mask)
-    return (options * _direction(options.detach() / temperature) * real[..., None]).sum() / temperature
+    return (options * random_direction(options.detach() / temperature) * real[..., None]).sum() / temperature
 
 
-def _direction(logits: Tensor) -> Tensor:
+def random_direction(logits: Tensor) -> Tensor:
     """A random vector for each row, whose covariance is the KL's curvature, diag(p) - pp'."""
     chances = logits.softmax(-1)
     noise = chances.sqrt() * (2 * torch.randint_like(chances, 2) - 1)

@@ -56,13 +56,12 @@ class Groundwork:
         self.data = replace(data, max_length=length)
         self.tokenizer = plain(teacher.tokenizer, length)
         self.corpus = for_training(split(inputs, self.rules, data), self.rules, self.tokenizer)
-        self.designer = (GeneratorDesigner if teacher.task.generates else Designer)(
-            teacher,
-            self.corpus.train.texts,
-            length,
-            _dimensions(recipe, teacher),
-            recipe.general,
-            recipe.general and "soft" not in recipe.losses,
+        texts, outputs = self.corpus.train.texts, _dimensions(recipe, teacher)
+        headless = recipe.general and "soft" not in recipe.losses
+        self.designer = (
+            GeneratorDesigner(teacher, texts, length)
+            if teacher.task.generates
+            else Designer(teacher, texts, length, outputs, recipe.general, headless)
         )
         # Known where the teacher was made here, from the same rows.
         self.tfidf_score: float | None = None

@@ -56,6 +56,7 @@ class WritingJob(Job):
         self._settle_temperature(np.empty(0))
         config = design.student.config
         lessons = WritingLessons(script, ground.tokenizer, design.tokenizer, config, ground.device)
+        lessons.report_cuts()
         return lessons, lessons.batches(training.batch_tokens or 0, training.seed)
 
     def _script(self, transfer: TransferSet) -> Script:
@@ -70,7 +71,8 @@ class WritingJob(Job):
     def _redesigned(self, script: Script) -> Design:
         """The student with the tokens that the script needs."""
         assert isinstance(self.ground.designer, GeneratorDesigner)
-        designer, settings, asked = self.ground.designer.having_read(script), self.design.settings, self.asked
+        designer = self.ground.designer.having_read(script, self.ground.device)
+        settings, asked = self.design.settings, self.asked
         size = settings.shape["vocab_size"]
         if not (settings.checkpoint or "vocab_size" in asked.student.shape):
             size = min(size, designer.useful_tokens)

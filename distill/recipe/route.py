@@ -12,7 +12,7 @@ from distill.teacher.model import Teacher
 # Under this share of the teacher, too little of it would be left to be worth starting from.
 _LEAST_SHARE = 0.12
 _LEAST_TEACHER, _KEPT_WITHOUT_A_BUDGET = 5_000_000, 0.33
-# A generator only loses layers, and so needs more. With fewer rows than this, a new one learns no language.
+# A generator keeps its attention, and so needs more. With fewer rows, a new one learns no language.
 _LEAST_GENERATOR_SHARE, FEW_ROWS = 0.35, 5_000
 
 
@@ -52,5 +52,5 @@ def _generator_routed(recipe: Recipe, teacher: Teacher, rows: int) -> Recipe:
     most = min(filter(None, (budget.max_params, budget.max_size)), default=0)
     if most < _LEAST_GENERATOR_SHARE * teacher.parameters or teacher.parameters < _LEAST_TEACHER:
         return recipe
-    note("The student starts as the teacher, with fewer layers and tokens. To start afresh, give --student.")
+    note("The student starts as the teacher, with fewer neurons and tokens. To start afresh, give --student.")
     return replace(recipe, student=StudentSettings(checkpoint=teacher.name), budget=budget)

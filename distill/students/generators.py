@@ -1,40 +1,67 @@
 """Settles a generator's student: once for the checks, and again when the teacher has written."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+
+from compress import cost
 from compress.budget import Budget, Fitter
 from compress.errors import DecoctError
 from compress.export.settings import ExportSettings
 from compress.model.config import StudentConfig
+from compress.model.outputs import Signals
 from compress.model.student import Student
 from compress.pretrained import generators
+from compress.pruning.narrowing import Sample, narrowed, with_width
 from compress.pruning.units import PruneSettings
+from compress.task import Input
 from compress.vocabulary.prefix import with_prefix
 from compress.vocabulary.trimming import Vocabulary
+from distill.host.progress import note
 from distill.students.design import Design, Designer, trimmed
 from distill.students.settings import StudentSettings
 from distill.teacher.model import Teacher, load_teacher
 from distill.teacher.script import Script
+from distill.teacher.writing_lessons import WritingLessons
 
 # A new student keeps this many tokens that its text lacks, for each that the text has. Each costs time.
 _SPARE_SHARE, _LEAST_SPARE = 0.1, 200
-# A pretrained one can use words that it is never shown, and gives up layers to keep about so many.
-_PRETRAINED_TOKENS = 10_000
+# A pretrained one can use words that it is never shown, and gives up neurons to keep so many.
+_PRETRAINED_TOKENS = 9_000
+# Its FFNs narrow in so many steps, but not past the last few.
+_WIDTHS, _NARROWEST = 32, 4
+# The choice of neurons reads as many tokens as these FLOPs buy, within limits.
+_SURVEY_FLOPS, _SURVEY_TOKENS, _BATCH_TOKENS = 3e12, (16_000, 64_000), 1024
 
 
 class GeneratorDesigner(Designer):
+    """Without a `script`, a checkpoint's student has the right shape and the wrong neurons."""
+
+    def __init__(
+        self,
+        teacher: Teacher,
+        texts: Sequence[Input],
+        max_length: int,
+        script: Script | None = None,
+        device: torch.device | None = None,
+    ) -> None:
+        super().__init__(teacher, texts, max_length)
+        self._script, self._device = script, device or torch.device("cpu")
+
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """A student with one task needs no instruction."""
         return self._ranked(with_prefix(self.teacher.tokenizer, None))
 
-    def having_read(self, script: Script) -> "GeneratorDesigner":
-        return GeneratorDesigner(
-            self.teacher, script.texts(self.teacher.tokenizer) or self.texts, self.max_length
-        )
+    def having_read(self, script: Script, device: torch.device) -> "GeneratorDesigner":
+        texts = script.texts(self.teacher.tokenizer) or self.texts
+        return GeneratorDesigner(self.teacher, texts, self.max_length, script, device)
 
     @property
     def useful_tokens(self) -> int:
@@ -53,20 +80,40 @@ class GeneratorDesigner(Designer):
         first = "encoder" if self.task.has_source else "decoder"
         depths = {first: asked.pop("depth", None)}
         depths["decoder"] = asked.pop("decoder_depth", None) or depths.get("decoder")
+        if not isinstance(width := asked.pop("ffn_size", None), int | None):
+            raise DecoctError("For a student from a checkpoint, student.ffn_size takes one number.")
         source: StudentConfig = start.network.config
         length = min(self.max_length, source.max_length, asked.get("max_length") or self.max_length)
         config = replace(
             replace(source, **asked), max_length=length, task=replace(source.task, name=self.task.name)
         )
-        ladder = _shallower(config, {name: depth for name, depth in depths.items() if depth})
+        ladder = _ladder(config, {name: depth for name, depth in depths.items() if depth}, width)
         tokens = min(config.vocab_size, _PRETRAINED_TOKENS)
-        config = ladder[fitter.choose([replace(each, vocab_size=tokens) for each in ladder])]
+        config = ladder[fitter.choose([replace(each, vocab_size=tokens) for each in ladder], share=1)]
         config = fitter.trim(config, "this checkpoint")
         tokenizer, kept, words = trimmed(fitter.vocabulary, config)
         settled: dict[str, Any] = {"depth": len(config.stacks[first].passes), "vocab_size": config.vocab_size}
         settled |= {"decoder_depth": len(config.decoder.passes)} if self.task.has_source else {}
-        student = generators.cut_down(start.network, config, kept)
+        settled["ffn_size"] = _widest(config)
+        student = self._cut_down(start.network, config, tokenizer, kept)
         return Design(student, tokenizer, kept, words, replace(settings, shape=settings.shape | settled))
+
+    def _cut_down(
+        self, start: Student, config: StudentConfig, tokenizer: Tokenizer, kept: torch.Tensor
+    ) -> Student:
+        """Neurons are chosen while every layer is there, and the model still works."""
+        if self._script is None or _widest(config) == _widest(start.config):
+            return generators.cut_down(start, config, kept)
+        whole = generators.cut_down(start, replace(config, stacks=start.config.stacks, ffn_chunk=0), kept)
+        lessons = WritingLessons(self._script, self.teacher.tokenizer, tokenizer, config, self._device)
+        batches = lessons.batches(_BATCH_TOKENS, seed=0)
+        tokens = np.clip(_SURVEY_FLOPS / cost.flops(whole.config, 1), *_SURVEY_TOKENS)
+        steps = range(min(len(batches), round(tokens / _BATCH_TOKENS)))
+        taken = (lessons.batch(batches.rows(step), Signals())[0] for step in steps)
+        samples = [Sample(batch.ids, batch.mask, batch.source) for batch in taken]
+        note(f"Choosing {_widest(config):,} neurons for each FFN.")
+        narrow = narrowed(whole.to(self._device), _widest(config), samples)
+        return generators.cut_down(narrow, config, torch.arange(len(kept)))
 
     def _start(self, name: str) -> Teacher:
         teacher = self.teacher
@@ -82,6 +129,19 @@ class GeneratorDesigner(Designer):
         if start.prefix is None:
             return start
         return replace(start, tokenizer=with_prefix(start.tokenizer, teacher.prefix))
+
+
+def _widest(config: StudentConfig) -> int:
+    return max(ffn.width for stack in config.stacks.values() for ffn in stack.ffns)
+
+
+def _ladder(config: StudentConfig, depths: dict[str, int], width: int | None) -> list[StudentConfig]:
+    """From the least to the whole. Neurons go before layers, which take far more training to make up for."""
+    if (width or 0) > (whole := _widest(config)):
+        raise DecoctError(f"The checkpoint's FFNs have {whole:,} neurons, so they cannot keep {width:,}.")
+    widths = [width] if width else [math.ceil(whole * n / _WIDTHS) for n in range(_NARROWEST, _WIDTHS + 1)]
+    *shallower, deepest = _shallower(config, depths)
+    return [with_width(each, widths[0]) for each in shallower] + [with_width(deepest, n) for n in widths]
 
 
 def _shallower(config: StudentConfig, asked: dict[str, int]) -> list[StudentConfig]:

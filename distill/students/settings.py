@@ -9,7 +9,7 @@ from compress.settings import check_keys, keys, parse, plain_data, section
 
 CHANGEABLE_IN_A_CHECKPOINT = ("vocab_size", "max_length", "dropout", "embedding_dropout")
 # And in a generator's, these.
-_DEPTHS = ("depth", "decoder_depth")
+_IN_A_GENERATOR = ("depth", "decoder_depth", "ffn_size")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class StudentSettings:
         settings = replace(parse(cls, start, "student"), shape={key: getattr(shape, key) for key in given})
         if settings.preset is not None and settings.preset not in PRESETS:
             raise DecoctError(f"Unknown preset {settings.preset!r}. {suggestion(settings.preset, PRESETS)}")
-        changeable = CHANGEABLE_IN_A_CHECKPOINT + _DEPTHS * may_generate
+        changeable = CHANGEABLE_IN_A_CHECKPOINT + _IN_A_GENERATOR * may_generate
         fixed = [key for key in given if key not in changeable]
         if settings.checkpoint and (settings.preset or fixed):
             key = fixed[0] if fixed else "preset"

@@ -31,7 +31,9 @@ class WritingLessons:
         spelt = np.concatenate([[0], self._spelling.lengths[self._known(script.targets.values)].cumsum()])
         self._lengths = np.diff(spelt[script.targets.bounds])
         self._most = config.max_length - len(self._opening) + 1
-        if long := int((self._lengths > self._most).sum()) * config.task.has_source:
+
+    def report_cuts(self) -> None:
+        if self.sources is not None and (long := int((self._lengths > self._most).sum())):
             note(f"{long:,} of {len(self._lengths):,} targets are cut at {self._most} tokens.")
 
     def batches(self, tokens: int, seed: int) -> Batches:

@@ -54,7 +54,9 @@ class GeneratorJob(TeacherJob):
     def _lessons(self) -> WritingLessons:
         config = self.network.config
         script = gold_script(self.corpus.train, self.tokenizer, config.task)[0]
-        return WritingLessons(script, self.tokenizer, self.tokenizer, config, self.device)
+        lessons = WritingLessons(script, self.tokenizer, self.tokenizer, config, self.device)
+        lessons.report_cuts()
+        return lessons
 
     def _trainer(self, settled: FinetuneSettings) -> Trainer:
         objective = Objective(self.network, {"gold": Loss.Settings()}, self.network.dimensions).to(

@@ -183,22 +183,51 @@ def test_bench_times_the_first_token_and_the_next(home, student, teacher):
         assert 0 < min(entry["first_token_ms"], entry["next_token_ms"]) <= entry["p50_ms"] / 2
 
 
-def test_a_student_can_be_its_teacher_with_fewer_layers(home, teacher):
-    settings = QUIET | {"transfer.augmented": 50, "training.epochs": 2, "training.learning_rate": 0.01}
-    whole = teacher.params
-
+def cut_teacher(home, teacher, name, fewer, **settings):
+    settings = QUIET | {"transfer.augmented": 50, "training.learning_rate": 0.01} | settings
     made = decoct.distill(
         teacher.folder,
         home / "train.csv",
-        home / "cut",
+        home / name,
         student=teacher.folder,
         task="summarization",
-        max_params=whole - 5000,
+        max_params=teacher.params - fewer,
         settings=settings,
     )
+    stacks = read_shape(made.folder).stacks.values()
+    assert made.metric == "rouge_l" and made.params <= teacher.params - fewer
+    return made, [[ffn.width for ffn in stack.ffns] for stack in stacks]
 
-    assert [len(stack.passes) for stack in read_shape(made.folder).stacks.values()] == [2, 1]
-    assert made.metric == "rouge_l" and made.score > 0.7 and made.params <= whole - 5000
+
+def test_a_teacher_that_loses_neurons_still_works_untrained_and_its_recipe_repeats_it(home, teacher):
+    made, widths = cut_teacher(
+        home, teacher, "narrow", 6000, **{"training.epochs": 0.001, "training.learning_rate": 1e-6}
+    )
+
+    again = decoct.distill(recipe=made.folder / "recipe.yaml", out=home / "narrow-again", settings=QUIET)
+
+    assert widths == [[widths[0][0]] * 2] * 2 and 16 < widths[0][0] < 32
+    assert made.agreement > 0.95
+    assert len({(each.folder / "model.safetensors").read_bytes() for each in (made, again)}) == 1
+
+
+def test_layers_go_once_neurons_are_down_to_an_eighth_and_the_decoders_first(home, teacher):
+    made, widths = cut_teacher(home, teacher, "shallow", 15_000, **{"training.epochs": 3})
+
+    assert widths == [[6, 6], [6]] and made.score > 0.7
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("ffn_size", 49, "have 48 neurons, so they cannot keep 49"),
+        ("ffn_size", [8, 8], "takes one number"),
+        ("decoder_depth", 3, "decoder has 2 layers, so it cannot keep 3"),
+    ],
+)
+def test_a_teacher_cannot_be_cut_to_more_than_it_has(home, teacher, key, value, message):
+    with pytest.raises(DecoctError, match=message):
+        cut_teacher(home, teacher, "refused", 0, **{f"student.{key}": value})
 
 
 def test_a_search_of_translators_under_a_latency_recommends_one_with_its_score(home, teacher):
