@@ -17,7 +17,7 @@ def cache(
     Example: decoct cache --clear
     """
     from distill.host.home import home
-    from distill.host.progress import size
+    from distill.host.units import size
     from distill.teacher.shelf import cap
 
     most, entries = cap(), decoct.cache(clear)

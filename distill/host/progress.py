@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from distill.host.units import duration
+
 # Where stderr is a log file, a bar becomes a line this often.
 LOG_EVERY_SECONDS = 20.0
 
@@ -33,29 +35,6 @@ def silence() -> Iterator[None]:
         yield
     finally:
         _silent.reset(token)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def count(number: float) -> str:
-    """Three figures and a suffix: 731k, 67.0M."""
-    return _scaled(number, ("", "k", "M", "G", "T"))
-
-
-def size(byte_count: float) -> str:
-    return _scaled(byte_count, (" B", " kB", " MB", " GB", " TB"))
-
-
-def _scaled(number: float, units: tuple[str, ...]) -> str:
-    power = 0
-    while number >= 999.5 and power + 1 < len(units):
-        number, power = number / 1000, power + 1
-    decimals = 0 if power == 0 or number >= 99.95 else 1 if number >= 9.995 else 2
-    return f"{number:.{decimals}f}{units[power]}"
 
 
 @contextmanager

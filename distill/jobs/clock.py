@@ -18,7 +18,8 @@ from distill.data.batches import Batch
 from distill.data.tokens import Ragged
 from distill.host.devices import autocast, trains_in_bf16, wait_for
 from distill.host.home import home
-from distill.host.progress import duration, note, size, warn
+from distill.host.progress import note, warn
+from distill.host.units import duration, size
 from distill.losses.objective import Objective
 from distill.recipe.schema import Recipe
 from distill.teacher.labelling import Labeller

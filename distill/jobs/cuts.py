@@ -21,7 +21,8 @@ from compress.pruning.units import floor
 from compress.task import flat
 from distill.data.batches import Batches
 from distill.data.tokens import encode
-from distill.host.progress import count, note
+from distill.host.progress import note
+from distill.host.units import count
 from distill.jobs.groundwork import Groundwork
 from distill.jobs.latency import MARGIN, Stopwatch
 from distill.losses.objective import Objective

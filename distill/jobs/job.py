@@ -18,7 +18,8 @@ from distill.data.batches import Batches
 from distill.data.tokens import align, encode
 from distill.host.devices import has_bf16
 from distill.host.processes import ALONE, Peers, peers
-from distill.host.progress import count, note
+from distill.host.progress import note
+from distill.host.units import count
 from distill.host.workspace import CHECKPOINT
 from distill.jobs import plan
 from distill.jobs.clock import TRIAL_SHARE, Clock, Planner, check_scoring_fits, export_seconds, training_speed

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from distill.data.batches import Batches
-from distill.host.progress import count, note
+from distill.host.progress import note
+from distill.host.units import count
 from distill.jobs import plan
 from distill.jobs.assessment import WRITTEN_CURVE_TOKENS
 from distill.jobs.clock import Planner, check_scoring_fits, export_seconds, training_speed

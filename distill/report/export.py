@@ -8,7 +8,8 @@ import yaml
 
 from compress.model.config import StudentConfig
 from compress.paths import expanded
-from distill.host.progress import count, size, warn
+from distill.host.progress import warn
+from distill.host.units import count, size
 from distill.report import card
 from distill.report.origin import first_teacher, is_local, licence_of, public_name, saved_section
 from distill.report.stored import Stored

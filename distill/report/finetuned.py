@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from distill.host.progress import count, duration
+from distill.host.units import count, duration
 from distill.readers.sources import Table
 from distill.report import card
 from distill.report.stored import Stored

@@ -1,7 +1,7 @@
 """A study's closing table: the frontier beside the teacher."""
 
 from distill.host.printable import aligned
-from distill.host.progress import count, duration, size
+from distill.host.units import count, duration, size
 from distill.report.study import Entry, Figures, Study
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from compress.task import GENERATIVE
 from distill.host.printable import aligned
-from distill.host.progress import count, duration, size
+from distill.host.units import count, duration, size
 from distill.report.result import Result
 from distill.tasks.metrics import PERPLEXITIES, shown
 

@@ -25,7 +25,7 @@ from compress.vocabulary.languages import balanced_counts
 from compress.vocabulary.tokens import plain, whole_words
 from compress.vocabulary.trimming import Vocabulary
 from distill.data.tokens import encode
-from distill.host.progress import count, size
+from distill.host.units import count, size
 from distill.report.card import reach
 from distill.students.checkpoints import open_checkpoint, order_outputs
 from distill.students.pruning import restructure, size_start

@@ -20,7 +20,8 @@ from filelock import FileLock, Timeout
 from compress.errors import DecoctError
 from compress.paths import is_full
 from distill.host.home import home
-from distill.host.progress import note, size, warn
+from distill.host.progress import note, warn
+from distill.host.units import size
 
 FORMAT_VERSION = 1
 CAP_SETTING, _USUAL_CAP = "DECOCT_CACHE_SIZE", 20 * 10**9

@@ -1,6 +1,6 @@
 """The tables of `experiments.latency`, `tracking` and `scale`."""
 
-from distill.host.progress import size
+from distill.host.units import size
 from distill.report.standings import milliseconds
 from experiments.pages.cells import Rows, results
 

@@ -17,7 +17,8 @@ from compress.errors import DecoctError
 from compress.runtime.session import runtime_version
 from distill.commands.bench.candidates import Candidate, left_out_if_failing, opened, plan, run_id
 from distill.commands.bench.footprint import Footprint, footprint
-from distill.host.progress import duration, note
+from distill.host.progress import note
+from distill.host.units import duration
 
 Entry = dict[str, Any]
 

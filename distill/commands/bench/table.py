@@ -5,7 +5,7 @@ from itertools import groupby
 
 from distill.commands.bench.measure import Entry
 from distill.host.printable import aligned
-from distill.host.progress import count, size
+from distill.host.units import count, size
 
 _HEADS = (
     "runtime",

@@ -13,7 +13,8 @@ from distill.commands.finetune.generator import teacher_job
 from distill.commands.finetune.job import TeacherJob
 from distill.commands.resuming import tracked
 from distill.host.devices import choose_device
-from distill.host.progress import note, size
+from distill.host.progress import note
+from distill.host.units import size
 from distill.host.workspace import Workspace, holds
 from distill.jobs.clock import Clock
 from distill.recipe.schema import Recipe

@@ -13,7 +13,8 @@ from compress.pretrained import generators, hub
 from compress.task import GENERATIVE, TaskName
 from distill.commands.finetune.job import TeacherJob
 from distill.host.processes import peers
-from distill.host.progress import duration, note
+from distill.host.progress import note
+from distill.host.units import duration
 from distill.jobs import plan
 from distill.jobs.clock import Clock
 from distill.losses.base import Loss

@@ -33,7 +33,8 @@ from distill.commands.finetune.tfidf import tfidf_score
 from distill.data.tokens import encode
 from distill.host.devices import choose_device, device_name
 from distill.host.processes import peers
-from distill.host.progress import duration, note, warn
+from distill.host.progress import note, warn
+from distill.host.units import duration
 from distill.host.workspace import CHECKPOINT, Workspace
 from distill.jobs.clock import Clock, rows_for_the_clock
 from distill.recipe.finetune import FinetuneSettings

@@ -28,7 +28,8 @@ from distill.commands.search.settings import DEFAULT_TRIALS, SearchSettings, Siz
 from distill.commands.search.space import VOCABULARY, Space, preset_points, space_of
 from distill.commands.search.store import Store, open_store
 from distill.host.collection import Collection, DeadEnd
-from distill.host.progress import count, duration, note, silence, size, warn
+from distill.host.progress import note, silence, warn
+from distill.host.units import count, duration, size
 from distill.jobs import plan
 from distill.jobs.clock import Clock, check_scoring_fits
 from distill.jobs.groundwork import Groundwork

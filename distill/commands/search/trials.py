@@ -23,7 +23,8 @@ from distill.commands.search.judge import Judge, metrics_of
 from distill.commands.search.store import STORAGE_ERRORS, Store, Trial
 from distill.host.collection import move_model, partial_of
 from distill.host.memory import is_out_of_memory
-from distill.host.progress import count, duration, note, silence, size
+from distill.host.progress import note, silence
+from distill.host.units import count, duration, size
 from distill.host.workspace import Workspace, holds
 from distill.jobs import plan
 from distill.jobs.clock import Clock
