@@ -14,7 +14,8 @@ from distill.data.tokens import Ragged, encode
 from distill.host.devices import choose_device
 from distill.host.progress import note
 from distill.jobs.assessment import Assessor
-from distill.jobs.clock import Clock, rows_for_the_clock
+from distill.jobs.clock import Clock
+from distill.jobs.planner import rows_for_the_clock
 from distill.jobs.pretraining import General
 from distill.recipe.schema import Recipe
 from distill.report.origin import public_name

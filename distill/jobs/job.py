@@ -22,9 +22,10 @@ from distill.host.progress import note
 from distill.host.units import count
 from distill.host.workspace import CHECKPOINT
 from distill.jobs import plan
-from distill.jobs.clock import TRIAL_SHARE, Clock, Planner, check_scoring_fits, export_seconds, training_speed
+from distill.jobs.clock import Clock
 from distill.jobs.cuts import Pruner
 from distill.jobs.groundwork import Groundwork
+from distill.jobs.planner import TRIAL_SHARE, Planner, check_scoring_fits, export_seconds, training_speed
 from distill.jobs.pretraining import HELD_OUT_TOKENS, held_out_losses, held_out_set
 from distill.losses.objective import Objective
 from distill.recipe.schema import Recipe

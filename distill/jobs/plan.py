@@ -10,7 +10,7 @@ from compress import cost
 from compress.model.student import Student
 from compress.paths import expanded
 from compress.task import Task
-from distill.jobs.clock import EPOCHS_UNDER_A_LIMIT
+from distill.jobs.planner import EPOCHS_UNDER_A_LIMIT
 from distill.losses.labels import SoftLabels, fitting_temperature
 from distill.recipe.schema import Recipe
 from distill.report.origin import saved_recipe

@@ -10,8 +10,8 @@ from distill.host.progress import note
 from distill.host.units import count
 from distill.jobs import plan
 from distill.jobs.assessment import WRITTEN_CURVE_TOKENS
-from distill.jobs.clock import Planner, check_scoring_fits, export_seconds, training_speed
 from distill.jobs.job import Job
+from distill.jobs.planner import Planner, check_scoring_fits, export_seconds, training_speed
 from distill.students.design import Design
 from distill.students.generators import GeneratorDesigner
 from distill.students.inheritance import inherit_weights

@@ -36,7 +36,8 @@ from distill.host.processes import peers
 from distill.host.progress import note, warn
 from distill.host.units import duration
 from distill.host.workspace import CHECKPOINT, Workspace
-from distill.jobs.clock import Clock, rows_for_the_clock
+from distill.jobs.clock import Clock
+from distill.jobs.planner import rows_for_the_clock
 from distill.recipe.finetune import FinetuneSettings
 from distill.recipe.schema import ROLES, Recipe
 from distill.recipe.sources import read_recipe

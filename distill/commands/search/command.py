@@ -31,10 +31,11 @@ from distill.host.collection import Collection, DeadEnd
 from distill.host.progress import note, silence, warn
 from distill.host.units import count, duration, size
 from distill.jobs import plan
-from distill.jobs.clock import Clock, check_scoring_fits
+from distill.jobs.clock import Clock
 from distill.jobs.groundwork import Groundwork
 from distill.jobs.job import Job
 from distill.jobs.latency import Stopwatch, fit_latency
+from distill.jobs.planner import check_scoring_fits
 from distill.jobs.preparing import prepare_job
 from distill.losses.registry import registered_by_hand
 from distill.recipe.request import request_digest

@@ -8,7 +8,8 @@ from compress.errors import DecoctError
 from compress.model.shapes import Shape
 from compress.model.student import Student
 from distill.jobs import plan
-from distill.jobs.clock import Clock, Planner
+from distill.jobs.clock import Clock
+from distill.jobs.planner import Planner
 from distill.recipe.sources import compose
 
 STUDENT = Student(Shape(vocab_size=50).config(outputs=2, max_length=8))
