@@ -118,7 +118,7 @@ def _config(config: StudentConfig, labels: Sequence[str]) -> dict[str, Any]:
 
 
 def _weights(student: Student) -> dict[str, torch.Tensor]:
-    """The reverse of `checkpoints.from_transformers`."""
+    """The reverse of `encoders.from_transformers`."""
     config, kind = student.config, family(student.config)
     path, names, projection, pooler, _, classifier = FAMILIES[kind]
     places = {

@@ -26,11 +26,11 @@ _KEYS = {"format_version": int, "task": str, "labels": list, "shape": dict}
 
 
 def is_model_folder(folder: Path) -> bool:
-    return _config(folder).get("model_type") == MODEL_TYPE
+    return read_json(folder / CONFIG).get("model_type") == MODEL_TYPE
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    config = _config(folder)
+    config = read_json(folder / CONFIG)
     if config.get("model_type") != MODEL_TYPE:
         raise DecoctError(f"{folder} is not a decoct model folder: its {CONFIG} is missing or another's.")
     if isinstance(version := config.get("format_version"), int) and version > FORMAT_VERSION:
@@ -56,7 +56,7 @@ def checksum(chunks: Iterable[bytes]) -> str:
 
 def check_intact(folder: Path, name: str) -> None:
     """Changed weights still load, and answer wrongly. A folder need not have checksums."""
-    if isinstance(known := _config(folder).get("crc32"), dict) and name in known:
+    if isinstance(known := read_json(folder / CONFIG).get("crc32"), dict) and name in known:
         with (folder / name).open("rb") as file:
             if checksum(iter(partial(file.read, 1 << 20), b"")) != known[name]:
                 raise DecoctError(
@@ -74,9 +74,10 @@ def shipped_bytes(folder: Path) -> int:
     return sum((folder / name).stat().st_size for name in SHIPPED)
 
 
-def _config(folder: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing, or holds no object."""
     try:
-        config = json.loads((folder / CONFIG).read_bytes())
+        found = json.loads(path.read_bytes())
     except (OSError, ValueError):
         return {}
-    return config if isinstance(config, dict) else {}
+    return found if isinstance(found, dict) else {}

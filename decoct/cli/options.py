@@ -59,8 +59,7 @@ Task = Annotated[
     str | None,
     option(
         "NAME",
-        "classification, multi-label, regression, tagging, question-answering, embedding, translation, "
-        "summarization or language-model; by default the teacher's, or else the data's.",
+        f"One of {', '.join(completion.tasks())}; by default the teacher's, or else the data's.",
         offers=completion.tasks,
     ),
 ]

@@ -23,7 +23,7 @@ from compress.model.shapes import DEFAULT_PRESETS
 from compress.model.student import Student
 from compress.paths import expanded
 from compress.pretrained import hub
-from compress.runtime.folder import CARD, METRICS, RECIPE, is_model_folder, shipped_bytes
+from compress.runtime.folder import CARD, METRICS, RECIPE, is_model_folder, read_json, shipped_bytes
 from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Predictor
 from compress.settings import plain_data
@@ -258,10 +258,7 @@ def _made_up(model: Model) -> list[Input]:
 def _stored_score(model: Model) -> dict[str, Any]:
     """That of the float weights, since the stored `score` is another file's."""
     folder = expanded(model.name)
-    try:
-        stored = json.loads((folder / METRICS).read_bytes()) if is_model_folder(folder) else {}
-    except (OSError, ValueError):
-        stored = {}
+    stored = read_json(folder / METRICS) if is_model_folder(folder) else {}
     in_float = stored.get(
         "float_score", stored.get("score") if stored.get("scored_as") == "float32" else None
     )

@@ -4,7 +4,6 @@ A request is the digest of a command: the same one resumes, another needs `--ove
 names its own under `request` in metrics.json. Imports no torch.
 """
 
-import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from compress.errors import DecoctError
 from compress.paths import expanded
-from compress.runtime.folder import FILES, STOCK_FILES, is_model_folder
+from compress.runtime.folder import FILES, METRICS, STOCK_FILES, is_model_folder, read_json
 
 CHECKPOINT = "checkpoint.safetensors"
 _LOCK, _REQUEST = ".decoct-lock", ".decoct-request"
@@ -267,9 +266,9 @@ def _written_by_us(model: Path) -> set[str]:
     """The names of decoct's own files there. None, if it is not a folder that decoct made."""
     if is_model_folder(model):
         return set(FILES)
-    if not _request_of(model) or _metrics(model).get("format") != "transformers":
+    if not _request_of(model) or read_json(model / METRICS).get("format") != "transformers":
         return set()
-    listed = _metrics(model).get("files")
+    listed = read_json(model / METRICS).get("files")
     return {*STOCK_FILES, *(listed if isinstance(listed, list) else ())}
 
 
@@ -278,12 +277,4 @@ def _is_whole(model: Path, files: tuple[str, ...]) -> bool:
 
 
 def _request_of(model: Path) -> object:
-    return _metrics(model).get("request")
-
-
-def _metrics(model: Path) -> dict[str, object]:
-    try:
-        metrics = json.loads((model / "metrics.json").read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return metrics if isinstance(metrics, dict) else {}
+    return read_json(model / METRICS).get("request")

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
+from distill.host.printable import printable
 from distill.host.units import count, size
 from distill.report.standings import Scored, budget_text, contenders, milliseconds, scored, staircase, trimmed
 from distill.report.study import Study
@@ -43,7 +44,7 @@ _COSTS = {
 def frontier(study: Study, narrow: bool = False) -> bytes:
     """Score against size. `narrow` is for a phone, and leaves out the heading."""
     budget = f" · budget {budget_text(study)}" if study.budget else ""
-    detail = f"Students of {_short(study.teacher_name, 64)}{budget}"
+    detail = f"Students of {printable(study.teacher_name, 64)}{budget}"
     return _trade_off(study, _COSTS[study.size], "size", detail, narrow)
 
 
@@ -61,7 +62,7 @@ def importances(study: Study, narrow: bool = False) -> bytes:
     axes.grid(False)
     axes.spines["bottom"].set_visible(False)
     axes.set_xticks([])
-    names = [_short(name, 26 if narrow else 40) for _, name in shares]
+    names = [printable(name, 26 if narrow else 40) for _, name in shares]
     axes.set_yticks(range(len(shares)), names, color=INK, **_PLAIN)
     bars = axes.barh(range(len(shares)), [share for share, _ in shares], height=0.62, color=BLUE)
     axes.bar_label(bars, [f"{share:.0%}" for share, _ in shares], padding=4, color=MUTED, fontsize=9.5)
@@ -223,7 +224,7 @@ def _figure(height: float, title: str, detail: str, narrow: bool) -> Figure:
     figure.set_layout_engine("constrained", rect=(margin, margin, 1 - 2 * margin, 1 - heading - margin))
     if not narrow:
         figure.text(0.022, 1 - 0.36 / height, title, color=INK, fontsize=14, weight="bold", **_PLAIN)
-        figure.text(0.022, 1 - 0.61 / height, _short(detail, 116), color=MUTED, fontsize=9.5, **_PLAIN)
+        figure.text(0.022, 1 - 0.61 / height, printable(detail, 116), color=MUTED, fontsize=9.5, **_PLAIN)
     return figure
 
 
@@ -245,11 +246,6 @@ def _label(
 
 def _say(axes: Axes, text: str) -> None:
     _label(axes, text, (0.5, 0.5), (0, 0), MUTED, xycoords="axes fraction", fontsize=11)
-
-
-def _short(text: str, length: int) -> str:
-    text = " ".join(text.encode(errors="replace").decode().split())
-    return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
 def _png(figure: Figure) -> bytes:

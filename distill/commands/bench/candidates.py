@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,7 +14,7 @@ from compress.bench.runners import OnnxRunner, Runner
 from compress.bench.writing import WritingRunner
 from compress.errors import DecoctError, suggestion
 from compress.paths import expanded
-from compress.runtime.folder import GRAPH, METRICS, damaged, is_model_folder, read_config, task_of
+from compress.runtime.folder import GRAPH, METRICS, damaged, is_model_folder, read_config, read_json, task_of
 from compress.runtime.generator import generator_for
 from compress.runtime.loading import load_tokenizer
 from compress.runtime.session import has_cuda_provider, open_session
@@ -141,9 +141,7 @@ def left_out_if_failing(candidate: Candidate, what: str = "") -> Iterator[None]:
 
 
 def run_id(model: str) -> str | None:
-    with suppress(OSError, ValueError, AttributeError):
-        return json.loads((expanded(model) / METRICS).read_bytes()).get("run_id")
-    return None
+    return read_json(expanded(model) / METRICS).get("run_id")
 
 
 def _selects(name: str, runtime: str) -> bool:
