@@ -40,7 +40,7 @@ def sent(array: np.ndarray, device: torch.device) -> Tensor:
     tensor = torch.from_numpy(array)
     # Apple's GPUs have no float64.
     tensor = tensor.float() if device.type == "mps" and tensor.is_floating_point() else tensor
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 class Batches:

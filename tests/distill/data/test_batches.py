@@ -1,8 +1,9 @@
 import numpy as np
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distill.data.batches import Batches
+from distill.data.batches import Batches, sent
 from distill.data.tokens import Ragged
 
 
@@ -33,3 +34,7 @@ def test_ragged_rows_are_taken_and_padded_in_the_order_asked():
 
     assert matrix.tolist() == [[5, 0, 9], [1, 2, 3], [4, 9, 9]]
     assert mask.tolist() == [[True, True, False], [True, True, True], [True, False, False]]
+
+
+def test_a_batch_reaches_a_device_that_is_neither_the_cpu_nor_cuda():
+    assert sent(np.arange(3), torch.device("meta")).device.type == "meta"
