@@ -14,6 +14,7 @@ _LEAST_SHARE = 0.12
 _LEAST_TEACHER, _KEPT_WITHOUT_A_BUDGET = 5_000_000, 0.33
 # A generator keeps its attention, and so needs more. With fewer rows, a new one learns no language.
 _LEAST_GENERATOR_SHARE, FEW_ROWS = 0.35, 5_000
+_BYTES_A_WEIGHT = {"int4": 1, "int8": 1, "float16": 2, "float32": 4}
 
 
 def compares_texts(task: Task) -> bool:
@@ -22,15 +23,17 @@ def compares_texts(task: Task) -> bool:
 
 def routed(recipe: Recipe, teacher: Teacher, rows: int = 0) -> Recipe:
     """To compare two texts takes knowledge of the language, which a few thousand rows do not teach."""
+    inherit = recipe.inherit
+    if recipe.student != StudentSettings() or inherit.vectors or inherit.embeddings == "random":
+        return recipe
     if teacher.task.generates:
         return _generator_routed(recipe, teacher, rows)
     budget, compares = recipe.budget, compares_texts(teacher.task) and not recipe.general
-    if recipe.student != StudentSettings() or recipe.prunes or not compares:
+    if recipe.prunes or not compares:
         return recipe
-    if recipe.inherit.vectors or any(isinstance(s, SelfSupervised.Settings) for s in recipe.losses.values()):
+    if any(isinstance(s, SelfSupervised.Settings) for s in recipe.losses.values()):
         return recipe
-    # In int8 a parameter takes about a byte.
-    most = min(filter(None, (budget.max_params, budget.max_size)), default=teacher.parameters)
+    most = _most_parameters(recipe) or teacher.parameters
     if (
         most < _LEAST_SHARE * teacher.parameters
         or teacher.parameters < _LEAST_TEACHER
@@ -45,12 +48,18 @@ def routed(recipe: Recipe, teacher: Teacher, rows: int = 0) -> Recipe:
 
 def _generator_routed(recipe: Recipe, teacher: Teacher, rows: int) -> Recipe:
     budget = recipe.budget
-    if recipe.student != StudentSettings() or recipe.inherit.vectors or budget.max_latency:
+    if budget.max_latency:
         return recipe
     if not budget.limits_size and teacher.task.has_source and rows < FEW_ROWS:
         budget = replace(budget, max_params=teacher.parameters // 2)
-    most = min(filter(None, (budget.max_params, budget.max_size)), default=0)
+    most = _most_parameters(replace(recipe, budget=budget)) or 0
     if most < _LEAST_GENERATOR_SHARE * teacher.parameters or teacher.parameters < _LEAST_TEACHER:
         return recipe
-    note("The student starts as the teacher, with fewer neurons and tokens. To start afresh, give --student.")
+    note("The student starts as the teacher, cut down to the budget. To start afresh, give --student.")
     return replace(recipe, student=StudentSettings(checkpoint=teacher.name), budget=budget)
+
+
+def _most_parameters(recipe: Recipe) -> float | None:
+    """Roughly, that the size budgets allow."""
+    params, size = recipe.budget.max_params, recipe.budget.max_size
+    return min(filter(None, (params, size and size / _BYTES_A_WEIGHT[recipe.export.precision])), default=None)
