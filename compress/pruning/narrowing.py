@@ -34,7 +34,9 @@ def with_width(config: StudentConfig, most: int) -> StudentConfig:
 
 def narrowed(source: Student, width: int, samples: Sequence[Sample]) -> Student:
     """On the CPU. Each FFN keeps the neurons whose loss would move the next tokens' probabilities most."""
-    source.eval().requires_grad_(False)
+    for module in source.requires_grad_(False).modules():
+        # cuDNN gives no gradients otherwise.
+        module.training = isinstance(module, nn.RNNBase)
     ffns = {
         name: module
         for name, module in source.named_modules()

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from compress.model.student import Student
 from distill.data.batches import Batches
 from distill.host.progress import note
 from distill.host.units import count
@@ -13,15 +14,21 @@ from distill.jobs.assessment import WRITTEN_CURVE_TOKENS
 from distill.jobs.job import Job
 from distill.jobs.planner import Planner, check_scoring_fits, export_seconds, training_speed
 from distill.students.design import Design
-from distill.students.generators import GeneratorDesigner
+from distill.students.generators import GeneratorDesigner, surveyed_tokens
 from distill.students.inheritance import inherit_weights
 from distill.teacher.script import Script, gold_script, taught_script
 from distill.teacher.writing_lessons import WritingLessons
 from distill.training.trainer import Source
 from distill.transfer.building import TransferSet
 
+# A survey goes forwards twice, and backwards once.
+_SURVEY_PASSES = 3
+
 
 class WritingJob(Job):
+    # Of choosing a checkpoint's neurons, until that is done.
+    _survey_seconds = 0.0
+
     def planner(self) -> Planner:
         """Its speeds are in tokens of the sources. A row with a reference is gone through twice."""
         ground, student, minutes = self.ground, self.objective.student, self.recipe.budget.minutes
@@ -37,19 +44,24 @@ class WritingJob(Job):
         export = export_seconds(student, 1 / pace.seconds)
         # Ten curves, each about half of a step's work; and the teacher timed on one thread, a row at a time.
         export += 5 * min(WRITTEN_CURVE_TOKENS, assessor.scored_ids.tokens) / speed + 5_000 * pace.seconds
+        if self.design.settings.checkpoint and isinstance(whole := ground.teacher.network, Student):
+            written = pace.written if ground.teacher.task.has_source else None
+            tokens = surveyed_tokens(whole.config, self.design.settings.shape["ffn_size"], written)
+            self._survey_seconds = _SURVEY_PASSES * tokens * pace.seconds
         return Planner(
             self.clock,
             minutes,
             ground.scribe if taught else None,
             1 / pace.seconds / passes,
             speed / passes,
-            lambda: export + scoring(),
+            lambda: self._survey_seconds + export + scoring(),
             plan.epochs_to_allow_for(self.recipe, student),
         )
 
     def _course(self, transfer: TransferSet, planner: Planner) -> tuple[Source, Batches]:
         ground, training, script = self.ground, self.recipe.training, self._script(transfer)
         design = self.design = self._redesigned(script)
+        self._survey_seconds = 0.0
         inherit_weights(design, ground.teacher, self.recipe.inherit)
         self.objective.replace(design.student)
         self.recipe = replace(self.recipe, student=design.settings)

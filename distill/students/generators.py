@@ -36,8 +36,8 @@ _SPARE_SHARE, _LEAST_SPARE = 0.1, 200
 _PRETRAINED_TOKENS = 9_000
 # Its FFNs narrow in so many steps, but not past the last few.
 _WIDTHS, _NARROWEST = 32, 4
-# The choice of neurons reads as many tokens as these FLOPs buy, within limits.
-_SURVEY_FLOPS, _SURVEY_TOKENS, _BATCH_TOKENS = 3e12, (16_000, 64_000), 1024
+# The choice of neurons reads as many tokens as these FLOPs buy, or as refitting needs, within limits.
+_SURVEY_FLOPS, _TOKENS_A_NEURON, _SURVEY_TOKENS, _BATCH_TOKENS = 3e12, 4, (8_000, 64_000), 1024
 
 
 class GeneratorDesigner(Designer):
@@ -61,6 +61,8 @@ class GeneratorDesigner(Designer):
 
     def having_read(self, script: Script, device: torch.device) -> "GeneratorDesigner":
         texts = script.texts(self.teacher.tokenizer) or self.texts
+        # Only so many are counted, and the references come last.
+        texts = [texts[row] for row in np.random.default_rng(0).permutation(len(texts))]
         return GeneratorDesigner(self.teacher, texts, self.max_length, script, device)
 
     @property
@@ -88,7 +90,7 @@ class GeneratorDesigner(Designer):
             replace(source, **asked), max_length=length, task=replace(source.task, name=self.task.name)
         )
         ladder = _ladder(config, {name: depth for name, depth in depths.items() if depth}, width)
-        tokens = min(config.vocab_size, _PRETRAINED_TOKENS)
+        tokens = asked.get("vocab_size") or min(config.vocab_size, _PRETRAINED_TOKENS)
         config = ladder[fitter.choose([replace(each, vocab_size=tokens) for each in ladder], share=1)]
         config = fitter.trim(config, "this checkpoint")
         tokenizer, kept, words = trimmed(fitter.vocabulary, config)
@@ -107,8 +109,9 @@ class GeneratorDesigner(Designer):
         whole = generators.cut_down(start, replace(config, stacks=start.config.stacks, ffn_chunk=0), kept)
         lessons = WritingLessons(self._script, self.teacher.tokenizer, tokenizer, config, self._device)
         batches = lessons.batches(_BATCH_TOKENS, seed=0)
-        tokens = np.clip(_SURVEY_FLOPS / cost.flops(whole.config, 1), *_SURVEY_TOKENS)
-        steps = range(min(len(batches), round(tokens / _BATCH_TOKENS)))
+        written = batches.lengths.sum() / lessons.sources.tokens if lessons.sources else None
+        tokens = surveyed_tokens(start.config, _widest(config), written)
+        steps = range(min(len(batches), tokens // _BATCH_TOKENS))
         taken = (lessons.batch(batches.rows(step), Signals())[0] for step in steps)
         samples = [Sample(batch.ids, batch.mask, batch.source) for batch in taken]
         note(f"Choosing {_widest(config):,} neurons for each FFN.")
@@ -131,6 +134,13 @@ class GeneratorDesigner(Designer):
         return replace(start, tokenizer=with_prefix(start.tokenizer, teacher.prefix))
 
 
+def surveyed_tokens(start: StudentConfig, width: int, written: float | None) -> int:
+    """That are read to narrow `start`. For each token of a source, if there is one, so many are `written`."""
+    for_the_decoder = _TOKENS_A_NEURON * width * (1 + 1 / written if written else 1)
+    wanted = max(_SURVEY_FLOPS / cost.flops(start, 1), for_the_decoder)
+    return int(np.clip(wanted, *_SURVEY_TOKENS)) * (width < _widest(start))
+
+
 def _widest(config: StudentConfig) -> int:
     return max(ffn.width for stack in config.stacks.values() for ffn in stack.ffns)
 
@@ -140,7 +150,9 @@ def _ladder(config: StudentConfig, depths: dict[str, int], width: int | None) ->
     if (width or 0) > (whole := _widest(config)):
         raise DecoctError(f"The checkpoint's FFNs have {whole:,} neurons, so they cannot keep {width:,}.")
     widths = [width] if width else [math.ceil(whole * n / _WIDTHS) for n in range(_NARROWEST, _WIDTHS + 1)]
-    *shallower, deepest = _shallower(config, depths)
+    # A pass over shared blocks weighs nothing, so it is not given up.
+    by_size = {cost.parameters(each): each for each in _shallower(config, depths)}
+    *shallower, deepest = by_size.values()
     return [with_width(each, widths[0]) for each in shallower] + [with_width(deepest, n) for n in widths]
 
 

@@ -11,7 +11,9 @@ import sacrebleu
 import transformers
 
 import decoct
+from compress import cost
 from compress.export.folder import read_shape
+from compress.pruning.narrowing import with_width
 from compress.runtime.folder import shipped_bytes
 from decoct import DecoctError
 from decoct.cli import main
@@ -215,6 +217,26 @@ def test_layers_go_once_neurons_are_down_to_an_eighth_and_the_decoders_first(hom
     made, widths = cut_teacher(home, teacher, "shallow", 15_000, **{"training.epochs": 3})
 
     assert widths == [[6, 6], [6]] and made.score > 0.7
+
+
+def test_a_decoct_folder_as_the_start_keeps_the_passes_that_it_shares(home, teacher, student):
+    shape, settings = read_shape(student.folder), QUIET | {"transfer.augmented": 0, "training.epochs": 0.1}
+    # Too few even for the narrowest FFNs, until some tokens go too.
+    most = cost.parameters(with_width(shape, 16)) - 100
+
+    made = decoct.distill(
+        student.folder,
+        home / "train.txt",
+        home / "smaller",
+        student=student.folder,
+        max_params=most,
+        minutes=5,
+        settings=settings,
+    )
+
+    found = read_shape(made.folder)
+    assert found.stacks == with_width(shape, 16).stacks and len(found.encoder.passes) == 2
+    assert found.vocab_size < shape.vocab_size and made.params <= most
 
 
 @pytest.mark.parametrize(
