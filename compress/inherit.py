@@ -24,9 +24,9 @@ class InheritSettings:
     blocks: bool = True
     # A file of word vectors, which then fill the table where they can.
     vectors: str | None = None
-    # The principal components of the teacher's table that the generator reads; with 0, the table itself.
+    # The principal components of the teacher's table that the embedding network reads; with 0, all of it.
     components: Count = 128
-    # On what the generator reads.
+    # On what the embedding network reads.
     dropout: Dropout = 0.0
 
 

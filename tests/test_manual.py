@@ -93,6 +93,17 @@ def test_every_command_in_the_manual_has_the_flags_that_it_is_shown_with(page):
             assert commands[step[0]].make_context(step[0], step[1:]).args == []
 
 
+def test_the_demo_is_the_readmes_quick_start():
+    makefile = re.sub(r"\\\n", "", (ROOT / "Makefile").read_text(encoding="utf-8"))
+    teacher = re.search(r"^TEACHER := (.*)", makefile, re.MULTILINE)[1]
+    lines = re.findall(r"^\t\$\(BIN\)/decoct (.*)", makefile.replace("$(TEACHER)", teacher), re.MULTILINE)
+    distil, predict = map(shlex.split, lines)
+    shown = list(steps(ROOT / "README.md"))
+
+    assert distil == [*shown[0][:-1], "demo", "--overwrite"]
+    assert predict[:3] == [word.replace("tiny", "demo") for word in shown[1]]
+
+
 @each_page(PAGES)
 def test_links_lead_somewhere(page):
     def anchors(path):
