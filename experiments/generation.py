@@ -86,11 +86,20 @@ def language_model(data: Path, work: Path) -> dict[str, Any]:
     }
 
 
+def language_model_control(data: Path, work: Path) -> dict[str, Any]:
+    """`--baseline` trains with AdamW, and the student with Muon. This parts the teacher's gain from that."""
+    files = ["--data", data / "wikitext2" / "valid.txt", "--test", data / "wikitext2" / "test.txt"]
+    flags = ["--recipe", "labels-only", "--set", "training.optimiser=muon", "--out", work / "control"]
+    spent = timed(["distill", GPT2, "--task", "language-model", *map(str, files + flags)], work / "home")
+    return spent | {"threads": torch.get_num_threads()} | _figures(work / "control", data, work)
+
+
 RUNS: dict[str, Callable[[Path, Path], dict[str, Any]]] = {
     "translation": translation,
     "summariser": summariser,
     "summarization": summarization,
     "language-model": language_model,
+    "language-model-control": language_model_control,
 }
 
 
