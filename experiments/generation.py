@@ -74,22 +74,21 @@ def summarization(data: Path, work: Path) -> dict[str, Any]:
 
 
 def language_model(data: Path, work: Path) -> dict[str, Any]:
-    flags = ["--task", "language-model", "--data", str(data / "wikitext2" / "valid.txt"), "--baseline"]
+    flags = ["--task", "language-model", "--data", str(data / "wikitext2" / "valid.txt")]
     found = _distilled(
         "language-model", GPT2, flags, test := str(data / "wikitext2" / "test.txt"), data, work
     )
     texts = [row.text for row in decoct.data(test, task="language-model").examples[::_CHECKED_EVERY]]
     ours = decoct.evaluate(GPT2, texts, threads=torch.get_num_threads()).scores["token_perplexity"]
     return found | {
-        "baseline": _figures(work / "language-model-baseline", data, work),
         "teacher_check": {"rows": len(texts), "decoct": ours, "transformers": _token_perplexity(GPT2, texts)},
     }
 
 
 def language_model_control(data: Path, work: Path) -> dict[str, Any]:
-    """`--baseline` trains with AdamW, and the student with Muon. This parts the teacher's gain from that."""
+    """The same student and optimiser, on the text alone."""
     files = ["--data", data / "wikitext2" / "valid.txt", "--test", data / "wikitext2" / "test.txt"]
-    flags = ["--recipe", "labels-only", "--set", "training.optimiser=muon", "--out", work / "control"]
+    flags = ["--recipe", "labels-only", "--out", work / "control"]
     spent = timed(["distill", GPT2, "--task", "language-model", *map(str, files + flags)], work / "home")
     return spent | {"threads": torch.get_num_threads()} | _figures(work / "control", data, work)
 

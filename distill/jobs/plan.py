@@ -63,9 +63,10 @@ def settle_training(recipe: Recipe, student: Student, tokens: int, spare: float 
 
 
 def _optimiser(recipe: Recipe, student: Student) -> OptimiserName:
-    """Muon is for new pre-norm weights that learn from a teacher, which is where it has been measured."""
+    """Muon is for new pre-norm weights that learn from a teacher or learn to write, as it was measured."""
     is_new = not (recipe.student.checkpoint or recipe.inherit.blocks or recipe.prunes)
-    return "muon" if is_new and student.config.norm == "pre" and "soft" in recipe.losses else "adamw"
+    suits = "soft" in recipe.losses or student.config.task.generates
+    return "muon" if is_new and student.config.norm == "pre" and suits else "adamw"
 
 
 def epochs_to_allow_for(recipe: Recipe, student: Student) -> float:

@@ -28,8 +28,7 @@ def scores() -> Rows:
         yield f"`{name}`", metric, "the teacher", _shown(metric, teacher), "", "", *sizes
         others = {"**the student**": of, "with four beams": run.get("beams")}
         control = results("generation").get(f"{name}-control", {})
-        others |= {"with no teacher": run.get("baseline", {}).get("metrics")}
-        others |= {"with no teacher, and Muon": control.get("metrics")}
+        others |= {"with no teacher": control.get("metrics")}
         others |= {"the first two turns": "two_turns_score" in run and {"score": run["two_turns_score"]}}
         for model, each in ((model, each) for model, each in others.items() if each):
             interval = " to ".join(_shown(metric, end) for end in each.get("interval", ()))
@@ -43,7 +42,7 @@ def costs() -> Rows:
     for name, run in _measured():
         phases = (duration(run["metrics"]["phase_seconds"][key]) for key in ("teacher", "training"))
         work = count(run["metrics"]["transfer_tokens"]), f"{run['recipe']['training']['epochs']:.1f}"
-        spent = duration(run["wall_seconds"]), *phases, *work, size(run["peak_memory_bytes"])
+        spent = duration(run["metrics"]["seconds"]), *phases, *work, size(run["peak_memory_bytes"])
         yield f"`{name}`", *spent, str(run["threads"])
 
 

@@ -19,6 +19,7 @@ from decoct import DecoctError
 from decoct.cli import main
 from distill.recipe.reading import read_inputs
 from distill.recipe.sources import compose
+from distill.report.origin import saved_section
 from distill.report.summary import as_text
 from tests import toy_generators
 from tests.toy_generators import PREFIX, translated
@@ -297,6 +298,8 @@ def test_a_language_model_gains_by_its_teacher(home, language_model):
 
     assert made.metric == "perplexity"
     assert made.teacher_score < made.score < made.baseline.score
+    # Or part of the gain would be the optimiser's.
+    assert {saved_section(each.folder, "training")["optimiser"] for each in (made, made.baseline)} == {"muon"}
     assert re.search(rf"on text alone +{made.baseline.score:,.1f}", as_text(made))
     [answer, long] = decoct.load(made.folder, max_new_tokens=1).predict(["the film", "so " * 50 + "the film"])
     assert (answer["text"], answer["cut"], long["cut"]) == (" is", False, True)
