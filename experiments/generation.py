@@ -48,9 +48,8 @@ def translation(data: Path, work: Path) -> dict[str, Any]:
 
 def summariser(data: Path, work: Path) -> dict[str, Any]:
     files = ["--data", data / "dialogsum" / "dev.jsonl", "--test", data / "dialogsum" / "test.jsonl"]
-    flags = ["--task", "summarization", "--prefix", _SUMMARISE, "--out", work / "summariser"]
-    spent = timed(["finetune", T5, *map(str, files + flags)], work / "home")
-    return spent | {"threads": torch.get_num_threads()} | _figures(work / "summariser", data, work)
+    flags = ["--task", "summarization", "--prefix", _SUMMARISE]
+    return _made(["finetune", T5, *map(str, files), *flags], work / "summariser", data, work)
 
 
 def summarization(data: Path, work: Path) -> dict[str, Any]:
@@ -88,9 +87,8 @@ def language_model(data: Path, work: Path) -> dict[str, Any]:
 def language_model_control(data: Path, work: Path) -> dict[str, Any]:
     """The same student and optimiser, on the text alone."""
     files = ["--data", data / "wikitext2" / "valid.txt", "--test", data / "wikitext2" / "test.txt"]
-    flags = ["--recipe", "labels-only", "--out", work / "control"]
-    spent = timed(["distill", GPT2, "--task", "language-model", *map(str, files + flags)], work / "home")
-    return spent | {"threads": torch.get_num_threads()} | _figures(work / "control", data, work)
+    flags = ["--task", "language-model", "--recipe", "labels-only"]
+    return _made(["distill", GPT2, *map(str, files), *flags], work / "control", data, work)
 
 
 RUNS: dict[str, Callable[[Path, Path], dict[str, Any]]] = {
@@ -106,8 +104,7 @@ def _distilled(
     name: str, teacher: str, flags: list[str], test: str, data: Path, work: Path
 ) -> dict[str, Any]:
     out, threads = work / name, torch.get_num_threads()
-    spent = timed(["distill", teacher, *flags, "--test", test, "--out", out], work / "home")
-    found = spent | {"threads": threads} | _figures(out, data, work)
+    found = _made(["distill", teacher, *flags, "--test", test], out, data, work)
     if name != "language-model":
         found["beams"] = {
             "beams": _BEAMS,
@@ -118,8 +115,9 @@ def _distilled(
     return found | {"bench": json.loads(json.dumps(entries).replace(f"{work}/", ""))}
 
 
-def _figures(folder: Path, data: Path, work: Path) -> dict[str, Any]:
-    return json.loads(json.dumps(figures(folder, work)).replace(f"{data}/", ""))
+def _made(command: list[str], out: Path, data: Path, work: Path) -> dict[str, Any]:
+    spent = timed([*command, "--out", out], work / "home") | {"threads": torch.get_num_threads()}
+    return spent | json.loads(json.dumps(figures(out, work)).replace(f"{data}/", ""))
 
 
 def _generated(name: str, texts: list[str]) -> list[str]:

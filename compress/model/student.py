@@ -71,6 +71,11 @@ class Student(nn.Module):
         states, past = self.decoder.step(states, past)
         return self.next_token(states, tokens), past
 
+    def eval_for_gradients(self) -> None:
+        """As `eval`, but for recurrences, of which cuDNN gives gradients only in training."""
+        for module in self.modules():
+            module.training = isinstance(module, nn.RNNBase)
+
     @property
     def dimensions(self) -> Dimensions:
         """A generator shows no layers."""

@@ -34,9 +34,7 @@ def with_width(config: StudentConfig, most: int) -> StudentConfig:
 
 def narrowed(source: Student, width: int, samples: Sequence[Sample]) -> Student:
     """On the CPU. Each FFN keeps the neurons whose loss would move the next tokens' probabilities most."""
-    for module in source.requires_grad_(False).modules():
-        # cuDNN gives no gradients otherwise.
-        module.training = isinstance(module, nn.RNNBase)
+    source.requires_grad_(False).eval_for_gradients()
     ffns = {
         name: module
         for name, module in source.named_modules()

@@ -266,9 +266,10 @@ def _written_by_us(model: Path) -> set[str]:
     """The names of decoct's own files there. None, if it is not a folder that decoct made."""
     if is_model_folder(model):
         return set(FILES)
-    if not _request_of(model) or read_json(model / METRICS).get("format") != "transformers":
+    metrics = read_json(model / METRICS)
+    if not metrics.get("request") or metrics.get("format") != "transformers":
         return set()
-    listed = read_json(model / METRICS).get("files")
+    listed = metrics.get("files")
     return {*STOCK_FILES, *(listed if isinstance(listed, list) else ())}
 
 

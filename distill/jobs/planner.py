@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import nn
 
 from compress import cost
 from compress.errors import DecoctError
@@ -136,9 +135,7 @@ def training_speed(objective: Objective, sample: Ragged, device: torch.device, w
     For each token of a source, so many are `written`.
     """
     student, own = objective.to(device).eval().student, objective.self_supervised.values()
-    for module in student.modules():
-        # cuDNN gives no gradients otherwise.
-        module.training = isinstance(module, nn.RNNBase)
+    student.eval_for_gradients()
     task, length = (
         student.config.task,
         min(int((sample.lengths**2).sum() // sample.tokens), student.config.max_length),
