@@ -33,11 +33,11 @@ NO_DROPOUT = {"student.dropout": 0, "student.embedding_dropout": 0, "inherit.emb
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="names the loopback interface")
 
 
-def in_two_processes(folder, teacher, data, settings, *flags):
+def in_two_processes(folder, teacher, data, settings):
     """Leaves the model in `folder` / "two"."""
     (folder / "plugin.py").write_text(PLUGIN)
     launch = ["--nproc-per-node=2", f"--master-addr={servers.HOST}", f"--master-port={servers.free_port()}"]
-    command = ["distill", teacher, "--data", data, "--device=cpu", "--plugin=plugin.py", "--out=two", *flags]
+    command = ["distill", teacher, "--data", data, "--device=cpu", "--plugin=plugin.py", "--out=two"]
     ran = subprocess.run(
         [sys.executable, "-m", "torch.distributed.run", *launch, "-m", "decoct", *command]
         + [f"--set={key}={value}" for key, value in settings.items()],

@@ -44,7 +44,7 @@ def lines_of(card):
 
 
 def test_every_task_has_a_case():
-    """Generators go through the commands in `commands/test_generators.py`."""
+    """Generators go through the commands in `commands/generators/`."""
     assert {task for task, *_ in toy_tasks.CASES.values()} == RULES.keys() - {*GENERATIVE}
 
 
