@@ -130,6 +130,9 @@ class TransferSettings:
     balance: bool | None = None
     # The share of the augmented rows that are one row up to a token, and another from that token on.
     splice_rate: Share = 0.6
+    # Whether to use the rows that lie inside longer ones, as phrases of a sentence do. By default they are
+    # left out if they are most of the text and `--minutes` is short.
+    fragments: bool | None = None
 
 
 @dataclass(frozen=True)

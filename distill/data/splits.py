@@ -164,6 +164,12 @@ def set_apart(texts: Sequence[str], held_out: Sequence[str]) -> tuple[Indices, i
     return np.flatnonzero(kept), sum(bool(kept[relatives(row)].any()) for row in rows)
 
 
+def fragments(texts: Sequence[str]) -> NDArray[np.bool_]:
+    """Marks the texts that lie inside a longer one."""
+    index = OverlapIndex(list(map(_normalised, texts)))
+    return np.array(list(map(index.is_contained, range(len(texts)))), dtype=np.bool_)
+
+
 def seeded_order(texts: Sequence[str], seed: int) -> np.ndarray:
     """Orders texts by their hashes, so that the order does not depend on other rows or on the file's."""
     hashes = (hashlib.blake2b(f"{seed} order {text}".encode(), digest_size=8).digest() for text in texts)
@@ -246,12 +252,12 @@ def _choose(
 
 def _whole_rows_first(index: OverlapIndex, rows: Indices, barred: NDArray[np.bool_]) -> Iterator[int]:
     """Yields the rows that are not yet barred, fragments last: a whole sentence is a fairer test."""
-    fragments = []
+    contained = []
     for row in rows.tolist():
         if barred[row]:
             continue
         if index.is_contained(row):
-            fragments.append(row)
+            contained.append(row)
         else:
             yield row
-    yield from (row for row in fragments if not barred[row])
+    yield from (row for row in contained if not barred[row])

@@ -320,7 +320,9 @@ class Distillation(Learner):
         if self._skips_training or not self.recipe.budget.minutes:
             return {}
         data = self.context.data
-        given = len(data.inputs.examples("train") if data.is_sampled else data.corpus.train)
+        given = len(
+            data.inputs.examples("train") if data.is_sampled else data.corpus.transfer_rows(plan.transfer)
+        )
         unlimited = defaults.resolve_training(self.first_plan, self._first_shape, rows.ids.tokens)
         return time_shortfalls(
             {

@@ -21,6 +21,7 @@ from distill.transfer.building import TARGET_TOKENS, EncodedRows, TransferSet, b
 _ZERO_SHOT_COST = 20
 # Augmentation stops where a generator, in float, has spent this many FLOPs on the transfer set.
 _GENERATION_FLOPS = 6e13
+_MOST_OF = 0.5
 # Labelling goes in slices of this share of the time left, within these seconds. Short ones batch badly.
 _SLICE_SHARE, _SLICE_SECONDS = 0.1, (1.0, 30.0)
 
@@ -35,6 +36,12 @@ def select_transfer_set(
         settings = replace(settings, probes=settings.probes or 0, augmented=settings.augmented or 0)
     if settings.probe_vocabulary:
         words = context.builder.words(settings.probe_vocabulary)
+    if (
+        budget.minutes
+        and settings.fragments is None
+        and _fragments_crowd_out_new_rows(data, settings, budget)
+    ):
+        settings = replace(settings, fragments=False)
     sizes = (len(data.corpus.train), len(words))
     if (settings, *sizes) in data.transfer_sets:
         return data.transfer_sets[settings, *sizes]
@@ -54,7 +61,7 @@ def select_transfer_set(
         tokenizer=data.tokenizer,
         table=backbone.table,
         seed=data.settings.seed,
-        cost=budget.row_shares(_by_priority(data, settings.rows)) if budget.minutes else None,
+        cost=budget.row_shares(_by_priority(data, settings)) if budget.minutes else None,
         task=backbone.task,
         weigh=weights if teacher and oversamples(data.task, settings) else None,
         target_tokens=round(budget.growth() * target),
@@ -62,6 +69,20 @@ def select_transfer_set(
     data.transfer_sets.clear()
     data.transfer_sets[transfer.settings, *sizes] = transfer
     return transfer
+
+
+def _fragments_crowd_out_new_rows(data: PreparedData, settings: TransferSettings, budget: TimeBudget) -> bool:
+    """Whether the user's rows would take most of the time, and mostly repeat parts of each other.
+
+    Whole rows hold every word of their fragments, and single words and augmented rows then teach more.
+    """
+    if not (budget.teacher and data.task.spec.has_classes) or data.task.spec.pairs or data.is_sampled:
+        return False
+    own = _by_priority(data, settings)
+    if budget.row_shares(own)(own).sum() < _MOST_OF:
+        return False
+    whole, everything = (sum(map(len, rows.texts)) for rows in (data.corpus.whole_rows, data.corpus.train))
+    return whole < _MOST_OF * everything
 
 
 def oversamples(task: Task, settings: TransferSettings) -> bool:
@@ -73,7 +94,9 @@ def oversamples(task: Task, settings: TransferSettings) -> bool:
 
 def describe(transfer: TransferSet, data: PreparedData) -> str:
     counts = transfer.settings
-    sample = f", a seeded sample of all {len(data.corpus.train):,}" if counts.rows else ""
+    sample = " that lie inside no other row" if counts.fragments is False else ""
+    if counts.rows:
+        sample += f", a seeded sample of all {len(data.corpus.transfer_rows(counts)):,}"
     return (
         f"{transfer.original_rows:,} rows{sample}, {counts.probes:,} single words and "
         f"{counts.augmented:,} augmented rows; {count(transfer.ids.tokens)} tokens"
@@ -91,7 +114,7 @@ def label_within_budget(
 
     Returns the set that there proved to be time for, and the budget with the latest speeds.
     """
-    own = _by_priority(data, most_rows)
+    own = _by_priority(data, replace(transfer.settings, rows=most_rows))
     made_up = transfer.encoded.take(np.arange(transfer.original_rows, len(transfer.rows)))
     fitting, budget = _label_in_slices(own.followed_by(made_up), len(own), budget, measure_training)
     if fitting == len(transfer.rows):
@@ -128,7 +151,7 @@ def _label_in_slices(
     return fitting, budget
 
 
-def _by_priority(data: PreparedData, most: int | None) -> EncodedRows:
+def _by_priority(data: PreparedData, settings: TransferSettings) -> EncodedRows:
     """The user's training rows, with those that a sample would drop at the end."""
-    train = data.corpus.train
-    return EncodedRows.of(train.take(train.by_priority()[:most]).texts, data.tokenizer)
+    train = data.corpus.transfer_rows(settings)
+    return EncodedRows.of(train.take(train.by_priority()[: settings.rows]).texts, data.tokenizer)

@@ -92,8 +92,9 @@ PerRow = Callable[[EncodedRows], np.ndarray]
 
 def own_rows(corpus: Corpus, tokenizer: Tokenizer, settings: TransferSettings) -> TransferSet:
     """Returns the transfer set that has only the user's rows, as many as `settings.rows` allows."""
-    own = corpus.train.sample(settings.rows)
-    counts = replace(settings, rows=len(own) if len(own) < len(corpus.train) else None, probes=0, augmented=0)
+    usable = corpus.transfer_rows(settings)
+    own = usable.sample(settings.rows)
+    counts = replace(settings, rows=len(own) if len(own) < len(usable) else None, probes=0, augmented=0)
     return TransferSet(own, encode(tokenizer, own.texts), range(len(own), len(own)), counts)
 
 

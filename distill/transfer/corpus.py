@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from compress.errors import DecoctError
 from compress.task import TaskName, flat
-from distill.config.sections import DataSettings, GuaranteeSettings
+from distill.config.sections import DataSettings, GuaranteeSettings, TransferSettings
 from distill.data.rows import Rows
-from distill.data.splits import deduplicate, hold_out, overlapping, seeded_order, set_apart
+from distill.data.splits import deduplicate, fragments, hold_out, overlapping, seeded_order, set_apart
 from distill.data.tokens import chunks
 from distill.host.progress import note
 from distill.readers.examples import Example, Source
@@ -82,6 +83,15 @@ class Corpus:
     def scored(self) -> Rows:
         """The rows of the final score."""
         return self.test or self.val
+
+    @cached_property
+    def whole_rows(self) -> Rows:
+        """The training rows that lie inside no other."""
+        return self.train.take(np.flatnonzero(~fragments(list(map(flat, self.train.texts)))))
+
+    def transfer_rows(self, settings: TransferSettings) -> Rows:
+        """The training rows that a transfer set with these settings draws on."""
+        return self.whole_rows if settings.fragments is False else self.train
 
 
 def resolve_val_rows(settings: DataSettings, inputs: Inputs, task: Task) -> DataSettings:
