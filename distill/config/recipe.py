@@ -23,6 +23,7 @@ from distill.config.losses import (
 )
 from distill.config.migrations import FORMAT_VERSION, migrate
 from distill.config.sections import (
+    AskingSettings,
     DataSettings,
     FinetuneSettings,
     GenerationSettings,
@@ -114,6 +115,7 @@ class Recipe:
     finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
     generation: GenerationSettings = field(default_factory=GenerationSettings)
     guarantee: GuaranteeSettings = field(default_factory=GuaranteeSettings)
+    asking: AskingSettings = field(default_factory=AskingSettings)
     task: TaskName | None = None
     metric: str | None = None
     settled: tuple[str, ...] = ()
@@ -157,6 +159,7 @@ class Recipe:
         losses = {name: parse(settings_class(name), s, f"losses.{name}") for name, s in given.items()}
         task = task_name(values["task"]) if values.get("task") else None
         teacher = _with_list(values.get("teacher"), "teacher", "labels", ",")
+        teacher = _with_text(teacher, "teacher", "descriptions")
         tracking = _with_text(values.get("tracking"), "tracking", "tags")
         recipe = cls(
             teacher=parse(TeacherSettings, teacher, "teacher"),
@@ -174,6 +177,7 @@ class Recipe:
             finetune=parse(FinetuneSettings, values.get("finetune"), "finetune"),
             generation=parse(GenerationSettings, values.get("generation"), "generation"),
             guarantee=parse(GuaranteeSettings, values.get("guarantee"), "guarantee"),
+            asking=parse(AskingSettings, values.get("asking"), "asking"),
             task=task,
             metric=str(values["metric"]) if values.get("metric") else None,
             settled=tuple(map(str, values.get("settled") or ())),
@@ -201,6 +205,8 @@ class Recipe:
             del content["generation"]
         if not self.guarantee.is_asked:
             del content["guarantee"]
+        if self.asking == AskingSettings():
+            del content["asking"]
         if self.general:
             content["general"] = True
         values = resolvable_settings(content)

@@ -102,12 +102,41 @@ class TeacherSettings:
     # How many principal components of a hidden state are cached. With 0, whole states are computed in each
     # step.
     components: Count = 64
-    # The labels that a zero-shot (NLI) teacher chooses among.
+    # `--labels`: those that an LLM, a function or a zero-shot (NLI) teacher chooses among.
     labels: tuple[str, ...] = ()
     # The sentence in which an NLI teacher tries each label.
     hypothesis: str = HYPOTHESIS
     # The number of dimensions to which an embedder's vectors are reduced.
     dimensions: Size | None = None
+    # What an LLM is told that each label means. `--labels FILE` sets it.
+    descriptions: dict[str, str] = field(default_factory=dict)
+    # What an LLM is told about the task. `--labels FILE` sets it.
+    instruction: str | None = None
+
+
+@dataclass(frozen=True)
+class AskingSettings:
+    """How a teacher that gives only answers is asked: an LLM, a function or a file."""
+
+    # `--max-calls`: the most texts that the teacher is asked about, validation and test rows included.
+    # By default 2,000.
+    max_calls: Count | None = None
+    # How many requests are sent side by side, by default 8; or how many texts a function gets, by default 16.
+    concurrency: Size | None = None
+    # How many of the nearest training rows with gold are shown in an LLM's prompt.
+    demonstrations: Count = 16
+    # Which rows are asked about after the first round: those that the assistant is least sure of, or any.
+    selection: Literal["uncertainty", "random"] = "uncertainty"
+    # A function's stored answers go by its code and its constants, or by this name if it is given.
+    version: str | None = None
+    # The pretrained encoder that the assistant is made from. By default the data's language picks one.
+    base: str | None = None
+    # Written by `--from`: the fingerprints of earlier teachers, whose stored answers are used as they are.
+    earlier: tuple[str, ...] = ()
+    # Written by `--from`: how many answers the earlier models had, which `max_calls` does not count.
+    earlier_calls: Count = 0
+    # Written by a run: the folder of the assistant that it made.
+    assistant: str | None = None
 
 
 @dataclass(frozen=True)

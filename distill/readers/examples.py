@@ -27,7 +27,7 @@ class Example:
     `pair` is a second text; a question's is its passage. A row has at most one kind of gold: a `label`,
     which may be a number; several `labels`; `tags`, one for each word of a text that has single spaces
     between its words; `answers`; or `targets`, texts to generate. No labels and no answers, `()`, are gold
-    too. `group` is the row's slice.
+    too. `group` is the row's slice. `probabilities` are a teacher's answer, by label name, and are not gold.
     """
 
     text: str
@@ -40,6 +40,7 @@ class Example:
     answers: tuple[Answer, ...] | None = None
     group: str | None = None
     targets: tuple[str, ...] | None = None
+    probabilities: tuple[tuple[str, float], ...] | None = None
 
     @property
     def input(self) -> Input:

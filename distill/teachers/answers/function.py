@@ -1,0 +1,151 @@
+"""A Python function as a teacher."""
+
+import dis
+import functools
+import hashlib
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Real
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from compress.errors import DecoctError
+from compress.task import Input
+from distill.readers.label_set import LabelSet
+from distill.readers.labels import label_key
+from distill.teachers.answers.source import MALFORMED, REFUSED, Answer, AnswerSource
+
+TeacherFunction = Callable[[list[Any]], Any]
+
+# A recipe names a function so. It is never imported by that name, since a recipe must not run code.
+PREFIX = "function:"
+_TEXTS_A_CALL = 16
+
+
+class FunctionSource(AnswerSource):
+    """Calls `function` with a list of texts, from one thread.
+
+    It returns for each a label, a dict of label to probability, or None; with multi-label, a list of labels.
+    It is known by its code and its settings, or by `version` if that is given.
+    """
+
+    def __init__(
+        self,
+        function: TeacherFunction,
+        labels: LabelSet,
+        version: str | None = None,
+        batch: int | None = None,
+    ) -> None:
+        self.name, self.labels, self._function = function_name(function), labels, function
+        self._batch = batch or _TEXTS_A_CALL
+        self._spellings = {label_key(name): name for name in labels.names}
+        # Taken now, since a call may change the function's state.
+        self._code = version or _code_and_settings(function, set())
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        labels = {"labels": sorted(self.labels.names), "multi_label": self.labels.multi_label}
+        return {"function": self.name, "code": self._code} | labels
+
+    def describe_calls(self, sample: Sequence[Input], calls: int) -> str:
+        return f"Asking {self.name} about at most {calls:,} texts, {self._batch} at a time, in this process."
+
+    def ask(self, texts: Sequence[Input]) -> Iterator[tuple[int, Answer]]:
+        for start in range(0, len(texts), self._batch):
+            part = list(texts[start : start + self._batch])
+            returned = self._function(list(part))
+            is_a_list = hasattr(returned, "__iter__") and not isinstance(returned, str | Mapping)
+            values = list(returned) if is_a_list else []
+            if len(values) != len(part):
+                found = f"{len(values):,} answers" if is_a_list else f"a {type(returned).__name__}"
+                raise DecoctError(
+                    f"{self.name} was given {len(part):,} texts and returned {found}. "
+                    "It must return a list with an answer for each."
+                )
+            yield from enumerate(map(self._answer, values), start)
+
+    def _answer(self, value: Any) -> Answer:
+        if value is None:
+            return Answer(None, REFUSED, "it returned None")
+        if isinstance(value, Mapping):
+            given = dict(value)
+        elif self.labels.multi_label and isinstance(value, list | tuple | set | frozenset | np.ndarray):
+            given = dict.fromkeys(map(str, value), 1.0)
+        else:
+            given = {str(value): 1.0}
+        probabilities = {self._spellings.get(label_key(str(name))): each for name, each in given.items()}
+        if None in probabilities:
+            return Answer(None, MALFORMED, f"{value!r:.200} is not among the labels")
+        is_empty = not (self.labels.multi_label or any(probabilities.values()))
+        if not all(map(_is_probability, probabilities.values())) or is_empty:
+            return Answer(None, MALFORMED, f"{value!r:.200} does not hold probabilities")
+        return Answer({str(name): float(each) for name, each in probabilities.items()})
+
+
+def function_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return PREFIX + getattr(function, "__name__", type(function).__name__)
+
+
+def _is_probability(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value) and 0 <= float(value) <= 1 + 1e-6
+
+
+def _code_and_settings(value: Any, seen: set[int]) -> Any:
+    """Describes a callable by its source, and by the constants and the functions of its module that it reads.
+
+    So an edited prompt or threshold makes another teacher. Lists, dicts and other objects are left out, as
+    are the variables that it assigns, since those are state such as a count of calls.
+    """
+    if value is None or isinstance(value, str | int | float):
+        return _digest(repr(value))
+    if isinstance(value, tuple):
+        return [_code_and_settings(each, seen) for each in value]
+    if id(value) in seen or not callable(value) or isinstance(value, type):
+        return None
+    seen.add(id(value))
+    if isinstance(value, functools.partial):
+        return _code_and_settings((value.func, *value.args, *sorted(value.keywords.items())), seen)
+    owner = getattr(value, "__self__", None if isinstance(value, FunctionType) else value)
+    function = inspect.unwrap(getattr(value, "__func__", value if owner is None else type(value).__call__))
+    if not isinstance(function, FunctionType):
+        return function_name(value)
+    read, assigned = _names(function.__code__)
+    cells = inspect.getclosurevars(function).nonlocals
+    variables = function.__globals__ | cells | getattr(owner, "__dict__", {})
+    used = {
+        name: variables[name]
+        for name in sorted(read - assigned)
+        if name in variables and getattr(variables[name], "__module__", None) in (None, function.__module__)
+    }
+    defaults = function.__defaults__, tuple(sorted((function.__kwdefaults__ or {}).items()))
+    return [_digest(_source(function)), _code_and_settings((defaults, *used.items()), seen)]
+
+
+def _names(code: CodeType) -> tuple[set[str], set[str]]:
+    """Returns the variables and attributes that code and its inner functions read, and those they assign."""
+    read = {*code.co_names, *code.co_freevars}
+    stores = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
+    assigned = {each.argval for each in dis.get_instructions(code) if each.opname in stores}
+    for inner in filter(inspect.iscode, code.co_consts):
+        inner_read, inner_assigned = _names(inner)
+        read, assigned = read | inner_read, assigned | inner_assigned
+    return read, assigned
+
+
+def _source(function: FunctionType) -> str:
+    try:
+        return inspect.getsource(function)
+    except OSError:
+        # It was typed at a prompt.
+        constants = [each for each in function.__code__.co_consts if not inspect.iscode(each)]
+        return repr((function.__code__.co_code, function.__code__.co_names, constants))
+
+
+def _digest(text: str) -> str:
+    """A constant may be an API key, so only its hash is kept."""
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
