@@ -23,9 +23,9 @@ from compress.model.outputs import LOGITS
 from compress.runtime.loading import load_tokenizer
 from experiments.commands import MINILM, TEACHER, data_parser, figures, once, timed
 
-# Counts in place of minutes, so that the banking students are the same on any machine.
+# Counts and defaults in place of minutes, so that the students are the same on any machine.
 _BANKING = "--max-size 1MB --set transfer.augmented=10000 --set training.epochs=6"
-RUNS = {"sst2": "--max-size 1MB --minutes 5", "banking77": _BANKING, "banking77-unseen": _BANKING}
+RUNS = {"sst2": "--max-size 1MB", "banking77": _BANKING, "banking77-unseen": _BANKING}
 _BINS, _KEPT = 10, 0.95
 
 
