@@ -12,6 +12,7 @@ from compress.runtime.predictor import Prediction
 from compress.task import TaskSpec, sides
 from distill.host.progress import warn
 from distill.readers.records import JSON_SUFFIXES
+from distill.readers.serve_log import ANSWERS_GIVEN, FALLBACK
 
 # Every line starts so, which tells a log from a user's other files.
 _START = b'{"time": '
@@ -20,6 +21,7 @@ _START = b'{"time": '
 class RowLog:
     """A file with a line for each untrusted row. Its label is the fallback's, or null; never the student's.
 
+    The label is there to be corrected: `--data` reads it as gold only where it differs from the fallback's.
     The file is opened for each write, so it may be moved away while the server runs.
     """
 
@@ -27,7 +29,7 @@ class RowLog:
         if path.suffix.lower() not in (*JSON_SUFFIXES, ".log", ""):
             raise DecoctError(f"--log writes JSON Lines, and not {path.suffix}. Name a .jsonl file.")
         self._path = path
-        self._gold_key = "labels" if task.output == "labels" else "label"
+        self._label_key = "labels" if task.output == "labels" else "label"
         self._is_failing = False
         self.written = self.dropped = 0
         try:
@@ -59,9 +61,8 @@ class RowLog:
 
     def _record(self, row: Any, student: Prediction, teacher: Prediction | None) -> dict[str, Any]:
         texts = dict(zip(("text", "text_pair"), sides(row), strict=False))
-        gold = teacher[self._gold_key] if teacher else None
-        # No reader takes a nested object for the label, even where every label is null.
-        return texts | {self._gold_key: gold, "answers_given": {"student": student, "fallback": teacher}}
+        label = teacher[self._label_key] if teacher else None
+        return texts | {self._label_key: label, ANSWERS_GIVEN: {"student": student, FALLBACK: teacher}}
 
     def _open(self) -> BinaryIO:
         """Opens the file for appending. A new one holds users' text, so only its owner may read it."""

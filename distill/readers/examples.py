@@ -64,7 +64,9 @@ class Columns:
     `group` is the column of slices. `text` may name several, to join. `role` picks a data set's usual split.
     `encoding` is that of a text file which is not Unicode.
     `training_names` is given for a validation or test file: the columns of the training file, which the
-    names here were meant for. `labels` are the model's, which may tell which column holds the gold.
+    names here were meant for. `labels` are the model's, which may tell which column holds the gold, and
+    name the places in a list of probabilities. `answers` says that the source is itself the teacher, so that
+    even its plain labels are answers.
     """
 
     text: str | None = None
@@ -79,6 +81,7 @@ class Columns:
     encoding: str | None = None
     training_names: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
+    answers: bool = False
 
     @cached_property
     def output(self) -> Output | None:
@@ -89,6 +92,11 @@ class Columns:
     def has_source(self) -> bool:
         """Whether a text is generated from another, unlike a language model's."""
         return self.task is not None and TaskSpec(self.task).has_source
+
+    @property
+    def may_have_classes(self) -> bool:
+        """Whether the task is classification or multi-label, or is not known."""
+        return self.output in (None, "class", "labels")
 
     @property
     def expects_one_text(self) -> bool:

@@ -1,5 +1,6 @@
 """Makes an `Example` of each row of a grid, once its layout is known."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -13,6 +14,8 @@ from distill.readers.totals import TOTALS
 from distill.readers.words import joined_words
 
 NO_TEXT = "no text"
+# decoct writes this apostrophe before a text that a spreadsheet would run as a formula.
+_FORMULA_GUARD = re.compile(r"^'\s*(?=[-=+@])")
 
 
 def examples_of(
@@ -54,17 +57,22 @@ def example_of(grid: Grid, layout: Layout, row: Row, keep_empty: bool) -> Exampl
     pair = None if layout.pair is None else cell(layout.pair, "second text", "--pair-column")
     if layout.pairs_at_tab:
         text, pair = _split_at_tab(grid, row)
+    if layout.answers and grid.format.startswith(("CSV", "TSV")):
+        # An answer is looked up by its text, which must be the one that was asked about.
+        text, pair = _FORMULA_GUARD.sub("", text), pair and _FORMULA_GUARD.sub("", pair)
     is_empty = is_blank(text) or (pair is not None and is_blank(pair))
     if is_empty and not (keep_empty and row.cells):
         return None
     group = "" if layout.group is None else cell(layout.group, "slice", "--by")
     example = Example(text, source=grid.name, line=row.line, pair=pair, group=group or None)
+    if layout.answers:
+        example = layout.answers.add(example, row)
     return layout.gold.add(example, row) if layout.gold else example
 
 
 def _refuse_formulas(grid: Grid, layout: Layout, row: Row) -> None:
-    gold = layout.gold.columns if layout.gold else ()
-    for column in (layout.text, *layout.more_text, layout.pair, layout.group, *gold):
+    labels = [column for reader in (layout.gold, layout.answers) if reader for column in reader.columns]
+    for column in (layout.text, *layout.more_text, layout.pair, layout.group, *labels):
         formula = None if column is None else row.value(column)
         if isinstance(formula, Formula):
             raise DecoctError(

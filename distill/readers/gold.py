@@ -6,13 +6,13 @@ from itertools import pairwise
 from typing import Protocol
 
 from compress.errors import DecoctError
+from distill.readers.class_numbers import check_holds_labels
 from distill.readers.column_names import LABEL_NAMES
 from distill.readers.columns import NUMBER, Column, by_name, list_columns, name_set
 from distill.readers.examples import Columns, Example
 from distill.readers.grid import NESTED, Row
 from distill.readers.labels import clean_label, label_key
 from distill.readers.multilabel import LabelColumns, LabelList, is_indicator
-from distill.readers.probabilities import check_has_no_probabilities, check_holds_labels
 from distill.readers.texts import ASKING_NAMES
 
 # Below this many rows, a label need not repeat.
@@ -28,12 +28,12 @@ PAIR_LABEL_NAMES = name_set("isduplicate duplicate quality paraphrase isparaphra
 LIST_NAMES = name_set("tags categories classes topics genres intents emotions labelids labelnames")
 
 # These may be the label, or describe the product or the ticket beside the real one.
-_DESCRIPTIVE_NAMES = name_set("category topic tag 类别")
+DESCRIPTIVE_NAMES = name_set("category topic tag 类别")
 # These are nearly always the label, though a stance has a target and a flight has a class.
 _LOOSE_NAMES = name_set("class target")
-_RATING_NAMES = name_set("stars star rating ratings overall")
+RATING_NAMES = name_set("stars star rating ratings overall")
 # By the last word of a name: a judgement of the text, and the circumstances of a row.
-_JUDGEMENT_NAMES = _RATING_NAMES | name_set(
+_JUDGEMENT_NAMES = RATING_NAMES | name_set(
     "label class sentiment intent polarity emotion stance score grade verdict decision outcome priority "
     "urgency severity spam toxic recommended satisfaction"
 )
@@ -141,8 +141,6 @@ def find_labels(
         found = _score_columns(table)
     else:
         found = _pair_label_columns(table, columns) if is_pair else _class_columns(table, rows)
-    if not found and columns.output not in _NUMERIC_OUTPUTS:
-        check_has_no_probabilities(source, table, rows, several=columns.output == "labels")
     if not found and columns.output is None:
         _refuse_id_lists(source, [column for column in table if not column.name])
     if len(found) > 1:
@@ -190,7 +188,7 @@ def _is_a_question(column: Column) -> bool:
 
 
 def _may_rival(column: Column, by_content: list[Column]) -> bool:
-    is_class = column in by_content or (column.last_word in _RATING_NAMES and column.all(NUMBER))
+    is_class = column in by_content or (column.last_word in RATING_NAMES and column.all(NUMBER))
     is_split = all(value.casefold() in _SPLITS for value in column.values)
     return is_class and column.repeats and column.distinct > 1 and not is_split
 
@@ -206,7 +204,7 @@ def _rivals(named: Column, others: list[Column]) -> list[Column]:
     if named.key in LABEL_NAMES[0]:
         return []
     judgements = [column for column in others if column.last_word in _JUDGEMENT_NAMES]
-    if named.key in _DESCRIPTIVE_NAMES or named.is_constant or not named.values:
+    if named.key in DESCRIPTIVE_NAMES or named.is_constant or not named.values:
         unknown = [c for c in others if c.distinct <= 10 and c.last_word not in _CIRCUMSTANCE_NAMES]
         return [column for column in others if column in judgements or column in unknown]
     return judgements if named.key in _LOOSE_NAMES else []

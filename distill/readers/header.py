@@ -33,6 +33,8 @@ def find_header(rows: list[Row], columns: Columns) -> Row | None:
         return None
     if [cell for cell in first.cells if cell] == [str(n) for n in range(_filled(first))]:
         return first  # pandas numbers the columns that were given no name
+    if _numbers_its_classes(first, columns):
+        return first
     if _recurs(first, rows) or any(NUMBER.fullmatch(cell) for cell in first.cells):
         return None
     body = [row for row in rows if row.line > first.line and row.cells != first.cells]
@@ -53,6 +55,13 @@ def heads_pairs(rows: list[Row], sides: tuple[int, int]) -> bool:
 def is_a_pair(header: Row, sides: tuple[int, int]) -> bool:
     """Whether a row that stood out, as "n/a" does among scores, holds two sentences and so is no header."""
     return all(word_count(header.cell(side)) > 3 for side in sides)
+
+
+def _numbers_its_classes(row: Row, columns: Columns) -> bool:
+    """Whether a row is a text's name beside the ids of classes, as in `text,0,1,2`."""
+    ids = [cell for cell in row.cells if NUMBER.fullmatch(cell)]
+    counts_up = any(ids == [str(start + n) for n in range(len(ids))] for start in (0, 1))
+    return len(ids) > 1 and counts_up and any(is_text_name(cell, columns) for cell in row.cells)
 
 
 def _filled(row: Row) -> int:

@@ -5,18 +5,25 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from compress.errors import DecoctError
+from distill.readers.answer_columns import holds_class_numbers
 from distill.readers.answers import find_answers
 from distill.readers.column_names import known_names
-from distill.readers.columns import Column, by_name, column_of, list_columns, name_key, named_column
+from distill.readers.columns import Column, by_name, column_of, list_columns, name_key, name_set, named_column
 from distill.readers.examples import Columns
 from distill.readers.glue import glue_label, glue_name
-from distill.readers.gold import Gold, find_labels, gold_in
+from distill.readers.gold import Gold
 from distill.readers.grid import Grid, Row
 from distill.readers.header import find_header, heads_pairs, is_a_pair
+from distill.readers.probabilities import TeacherAnswers
+from distill.readers.serve_log import is_serve_log, log_flags
 from distill.readers.shared_flags import adapt_flags
+from distill.readers.supervision import find_supervision
 from distill.readers.targets import Targets, find_source, find_targets, is_for_generation
 from distill.readers.texts import find_texts
 from distill.readers.words import TAG_NAMES, Tags, words_column
+
+# All that a line of `decoct predict` may have.
+_PREDICTION_KEYS = name_set("label score labels scores top familiarity trusted source")
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Layout:
     pairs_at_tab: bool = False
     # Columns that are joined to the text.
     more_text: tuple[int, ...] = ()
+    answers: TeacherAnswers | None = None
 
     def name(self, column: int) -> str:
         return self.names[column] or str(column + 1)
@@ -47,7 +55,8 @@ class Layout:
     def indices(self) -> dict[str, tuple[int, ...]]:
         """The indices of the columns of the text, the second text and the label."""
         pair = () if self.pair is None else (self.pair,)
-        return {"text": (self.text,), "pair": pair, "label": self.gold.columns if self.gold else ()}
+        labels = self.gold or self.answers
+        return {"text": (self.text,), "pair": pair, "label": labels.columns if labels else ()}
 
 
 def find_layout(grid: Grid, rows: list[Row], columns: Columns) -> Layout:
@@ -84,6 +93,14 @@ def _layout(source: str, names: list[str], rows: list[Row], columns: Columns) ->
             "rename the file to end in .txt."
         )
     table = [column_of(rows, index, name) for index, name in enumerate(names)]
+    has_prose = any(column.name == "source" and column.is_prose for column in table)
+    if {"label", "score"} <= set(names) <= _PREDICTION_KEYS and not columns.text and not has_prose:
+        raise DecoctError(
+            f"{source} has predictions without their texts. Add a `text` to each, or have decoct predict "
+            "write a table, with --out answers.csv."
+        )
+    if is_serve_log(table):
+        return _assign_roles(source, table, rows, log_flags(table, columns))
     own = adapt_flags(source, table, columns, lambda asked: _assign_roles(source, table, rows, asked).indices)
     return _assign_roles(source, table, rows, own)
 
@@ -115,6 +132,9 @@ def _assign_roles(source: str, table: list[Column], rows: list[Row], columns: Co
         gold = Tags((tags[0].index,)) if tags and not columns.ignore_labels else None
         return replace(layout, text=words.index, gold=gold, split_into_words=True)
 
+    if columns.may_have_classes:
+        # Written out in a cell, probabilities look like prose.
+        others = [c for c in others if c in (text, pair) or not holds_class_numbers(c, rows)] or others
     text, pair = find_texts(source, others, text, pair, columns)
     layout = replace(layout, text=text.index, pair=pair.index if pair else None)
     glue = glue_name(table)
@@ -126,9 +146,8 @@ def _assign_roles(source: str, table: list[Column], rows: list[Row], columns: Co
     rest = [column for column in table if column not in (text, pair)]
     if pair and (answers := find_answers(rest, pair, label, columns)):
         return replace(layout, gold=answers)
-    if label:
-        return replace(layout, gold=gold_in(source, label, rows, columns, is_pair=bool(pair)))
-    return replace(layout, gold=find_labels(source, rest, rows, columns, is_pair=bool(pair)))
+    found = find_supervision(source, rest, rows, columns, label, is_pair=bool(pair))
+    return replace(layout, gold=found.gold, answers=found.answers)
 
 
 def _split_text_flag(source: str, table: list[Column], columns: Columns) -> tuple[Columns, list[Column]]:

@@ -1,108 +1,232 @@
-"""Refuses probabilities in the place of labels, where each number would be taken for a label's name."""
+"""Reads a teacher's answer from a row into `Example.probabilities`, in each form that a table may have it."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from dataclasses import dataclass, replace
+from typing import Protocol
 
-from compress.errors import DecoctError
-from distill.readers.columns import NUMBER, Column, list_columns
-from distill.readers.grid import Numeral, Row, as_cell, is_nested, parse_nested
-
-_ROWS = 50
-# Probabilities that were rounded to two places still sum to within this of 1.
-_ROUNDING = 0.03
-_DECIMAL = re.compile(r"[-+]?(\d*\.?\d+|\d+\.)(e[-+]?\d+)?", re.IGNORECASE)
-# Brackets, what numpy and torch print before them, and a class's name before its number.
-_AROUND_NUMBERS = re.compile(r"\b(np\.float\d\d|tensor|array)\(|[][()]|\b[^\W\d]\w{0,40}[:=]")
-# The name of a bin, as pandas.cut writes it.
-_INTERVAL = re.compile(r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)")
-
-
-def check_holds_labels(source: str, column: Column, rows: list[Row]) -> None:
-    """Raises if the column of labels has probabilities, logits or counts of votes in each cell."""
-    lists = _lists_of_numbers(column, rows)
-    numbers = [number for each in lists for number in each]
-    has_fractions = any(number % 1 for number in numbers)
-    is_even = len(lists) > 1 and len(set(map(len, lists))) == 1 and len(lists[0]) > 1
-    if _are_probabilities(lists, several=True):
-        _refuse(source, [column], "probabilities")
-    # No list of ids has a fraction, or names an id twice. Lists of 0 and 1 are a tick for each label.
-    has_repeats = 4 * sum(len(set(each)) < len(each) for each in lists) > len(lists)
-    are_percentages = all(sum(each) == 100 for each in lists)
-    if is_even and not set(numbers) <= {0, 1} and (has_fractions or has_repeats or are_percentages):
-        _refuse(source, [column], "a number for each class, such as its probability or its votes")
+from compress.errors import DecoctError, first_few
+from distill.readers.class_numbers import (
+    PROBABILITIES,
+    ClassNumbers,
+    Scale,
+    are_probabilities,
+    has_fractions,
+    is_missing,
+    nearly_all,
+    numbers_in_cell,
+    parse_number,
+    rounding_error,
+    sums_to_one,
+)
+from distill.readers.examples import Example
+from distill.readers.gold import Gold
+from distill.readers.grid import Row, as_cell, parse_nested
+from distill.readers.labels import MISSING_MARKS, label_key
 
 
-def check_has_no_probabilities(source: str, table: list[Column], rows: list[Row], several: bool) -> None:
-    """Raises if a table without labels has probabilities, which were surely meant in their place.
+class Form(Protocol):
+    """The columns that hold one form of answer, and how to read its numbers from a row."""
 
-    A row's must sum to 1, unless it may have `several` labels.
+    @property
+    def columns(self) -> tuple[int, ...]: ...
+
+    def numbers(self, row: Row, place: str) -> ClassNumbers | None:
+        """Returns the row's numbers, or None if it is unanswered. `place` begins an error's message."""
+
+
+@dataclass(frozen=True)
+class OneCell:
+    """An answer in one cell: a list, an object from label to number, or a classifier's predictions."""
+
+    columns: tuple[int]
+
+    def numbers(self, row: Row, place: str) -> ClassNumbers | None:
+        cell = row.cell(self.columns[0])
+        if is_missing(cell):
+            return None
+        if (numbers := numbers_in_cell(row, self.columns[0])) is not None:
+            return numbers
+        value = parse_nested(row, self.columns[0])
+        if value is not None and all(is_missing(as_cell(item)) for item in value):
+            return None
+        raise DecoctError(
+            f"{place}: {cell if value is None else value!r:.60} is not a number for each label, as the other "
+            "rows have. Mend it, or leave the cell blank."
+        )
+
+
+@dataclass(frozen=True)
+class ClassColumns:
+    """An answer with a column for each class. A blank among numbers is a class that is not named."""
+
+    columns: tuple[int, ...]
+    names: tuple[str, ...]
+
+    def numbers(self, row: Row, place: str) -> ClassNumbers | None:
+        cells = zip(self.names, map(row.cell, self.columns), strict=True)
+        return [(name, _number(cell, place)) for name, cell in cells if not is_missing(cell)] or None
+
+
+@dataclass(frozen=True)
+class ScoredLabels:
+    """An answer that is labels, each with the confidence that `scores` gives it, or else with certainty.
+
+    `runners_up` are the columns of further labels and their scores, as `predict --top-k` writes them.
     """
-    table = [column for column in table if not column.is_metadata]
-    shares = [column for column in table if column.values and all(map(_is_probability, column.values))]
-    if len(shares) > 1:
-        cells = ([row.cell(column.index) for column in shares] for row in rows[:_ROWS])
-        if _are_probabilities([list(map(_number, each)) for each in cells if all(each)], several):
-            _refuse(source, shares, "a probability for each class")
-    for column in table:
-        if _are_probabilities(_lists_of_numbers(column, rows), several):
-            _refuse(source, [column], "probabilities")
 
+    labels: Gold
+    scores: int | None = None
+    runners_up: tuple[tuple[int, int], ...] = ()
+    # Where the score is the probability of one of two classes, the key of the other class.
+    negative: str | None = None
+    # The keys of the known labels, which are labels even if they look like the mark of a missing one.
+    known: frozenset[str] = frozenset()
+    # What a label without a confidence has: 100 among percentages.
+    certain: float = 1.0
 
-def _are_probabilities(lists: list[list[float]], several: bool) -> bool:
-    numbers = [number for each in lists for number in each]
-    if not any(number % 1 for number in numbers) or not all(0 <= number <= 1 for number in numbers):
-        return False
-    return several or all(abs(sum(each) - 1) <= _ROUNDING for each in lists)
+    @property
+    def columns(self) -> tuple[int, ...]:
+        scores = () if self.scores is None else (self.scores,)
+        return (*self.labels.columns, *scores, *(column for pair in self.runners_up for column in pair))
 
+    def numbers(self, row: Row, place: str) -> ClassNumbers | None:
+        names = labels_in(self.labels, row, place)
+        if names is None or (len(names) == 1 and label_key(names[0]) in MISSING_MARKS - self.known):
+            return None
+        scores = self._scores(row, place)
+        if scores and self.negative is not None and [*map(label_key, names)] == [self.negative]:
+            scores = [round(self.certain - scores[0], 12)]
+        if len(scores) <= 1:
+            scores = (scores or [self.certain]) * len(names)
+        if len(scores) != len(names):
+            raise DecoctError(f"{place}: {len(names)} labels have {len(scores)} scores. Give each label one.")
+        found = dict(zip(names, scores, strict=True))
+        for label, score in self.runners_up:
+            if row.cell(label) and not is_missing(row.cell(score)):
+                found.setdefault(row.cell(label), _number(row.cell(score), place))
+        return list(found.items())
 
-def _lists_of_numbers(column: Column, rows: list[Row]) -> list[list[float]]:
-    """Returns the numbers in each of the column's first cells, if every such cell lists numbers."""
-    lists = []
-    for row in [row for row in rows if row.cell(column.index)][:_ROWS]:
-        value = parse_nested(row, column.index)
-        numbers = _written_numbers(row.cell(column.index)) if value is None else _held_numbers(value)
-        if not numbers:
+    def _scores(self, row: Row, place: str) -> list[float]:
+        if self.scores is None or is_missing(cell := row.cell(self.scores)):
             return []
-        lists.append(numbers)
-    return lists
+        listed = parse_nested(row, self.scores)
+        if listed is not None:
+            return [_number(as_cell(item), place) for item in listed]
+        parts = [cell] if parse_number(cell) is not None else re.split(r"\s*[;|]\s*|,?\s+", cell)
+        return [_number(part, place) for part in parts]
 
 
-def _written_numbers(cell: str) -> list[float]:
-    """Parses the numbers in `0.1 0.9`, `good:0.1;bad:0.9` or `tensor([-1.2, 3.4])`.
+def _number(cell: str, place: str) -> float:
+    if (number := parse_number(cell)) is None:
+        raise DecoctError(f"{place}: {cell[:40]!r} is not a probability. Mend it, or leave the cell blank.")
+    return number
 
-    Without brackets, numbers beyond 0 to 1 may be codes, or one number with a decimal comma.
+
+def labels_in(gold: Gold, row: Row, place: str = "") -> tuple[str, ...] | None:
+    """Returns the label or labels that a reader of gold finds in a row; None if it has none."""
+    example = gold.add(Example("", source=place.rpartition(", line ")[0], line=row.line), row)
+    return example.labels if example.label is None else (example.label,)
+
+
+@dataclass(frozen=True)
+class TeacherAnswers:
+    """A table's answers: their `form`, and what makes probabilities of its numbers.
+
+    `classes` name the places of a list. `are_given` says that they are the model's, and not just numbered.
     """
-    if _INTERVAL.fullmatch(cell):
-        return []
-    parts = re.split(r"[\s,;|]+", _AROUND_NUMBERS.sub(" ", cell).strip())
-    are_numbers = len(parts) > 1 and all(map(_DECIMAL.fullmatch, parts))
-    is_list = are_numbers and ("[" in cell or all(map(_is_probability, parts)))
-    return list(map(float, parts)) if is_list else []
+
+    form: Form
+    scale: Scale = PROBABILITIES
+    multi_label: bool = False
+    classes: tuple[str, ...] = ()
+    are_given: bool = False
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.form.columns
+
+    def add(self, example: Example, row: Row) -> Example:
+        """Returns the example with its row's probabilities, if it has any."""
+        numbers = self.form.numbers(row, example.place)
+        if numbers is None:
+            return example
+        names = self._names(numbers, example.place)
+        probabilities = self.scale.convert([number for _, number in numbers])
+        if not are_probabilities(probabilities):
+            odd = next(
+                n for (_, n), p in zip(numbers, probabilities, strict=True) if not are_probabilities([p])
+            )
+            raise DecoctError(
+                f"{example.place}: {odd:g} is out of range, where the other rows have {self.scale.name}. "
+                "Mend it, or leave the cell blank."
+            )
+        if not self.multi_label and not any(probabilities):
+            return example
+        if not self.multi_label and exceeds_one(probabilities):
+            raise DecoctError(
+                f"{example.place}: the probabilities sum to {sum(probabilities):.3g}, which is more than 1. "
+                "Mend them or, if a text may have several labels, pass --task multi-label."
+            )
+        return replace(example, probabilities=tuple(zip(names, probabilities, strict=True)))
+
+    def _names(self, numbers: ClassNumbers, place: str) -> list[str]:
+        names = [name for name, _ in numbers]
+        if all(names):
+            return names
+        if len(names) != len(self.classes):
+            wanted = (
+                "the labels are " + first_few(self.classes, 10) if self.are_given else "other rows differ"
+            )
+            raise DecoctError(
+                f"{place}: a list of {len(names)} numbers, where {len(self.classes)} are needed ({wanted}). "
+                "Give one for each label, in order, or an object from label to probability."
+            )
+        return list(self.classes)
 
 
-def _held_numbers(value: Any) -> list[float]:
-    """Returns the numbers in a list, an object from label to number, or a pipeline's `score` objects."""
-    items = list(value.values()) if isinstance(value, Mapping) else list(value)
-    items = [item.get("score") if isinstance(item, Mapping) else item for item in items]
-    # A number in quotes is a name, as the codes of a classification often are.
-    has_names = any(isinstance(item, str) and not isinstance(item, Numeral) for item in items)
-    if has_names or any(is_nested(item) or not _DECIMAL.fullmatch(as_cell(item)) for item in items):
-        return []
-    return [float(as_cell(item)) for item in items]
+def exceeds_one(probabilities: list[float]) -> bool:
+    return sum(probabilities) > 1 + rounding_error(probabilities)
 
 
-def _is_probability(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell)) and 0 <= _number(cell) <= 1
+def are_multi_label(answers: list[ClassNumbers], lists_labels: bool = False) -> bool:
+    """Whether probabilities are each label's own, and not shares of 1.
+
+    `lists_labels` says that the file has a list of labels a row, though each list may be short.
+    """
+    lists = [[number for _, number in answer] for answer in answers]
+    filled = [each for each in lists if any(each)]
+    if has_fractions(filled) and nearly_all(filled, lambda each: len(each) > 1 and sums_to_one(each)):
+        return False
+    if lists_labels or len(filled) < len(lists) or any(map(exceeds_one, lists)):
+        return True
+    # The likeliest few classes sum to less than 1 too, but then not every row names them all.
+    classes = len({(name or place) for answer in answers for place, (name, _) in enumerate(answer)})
+    are_whole = classes > 1 and all(len(each) == classes for each in lists)
+    return are_whole and not nearly_all(lists, sums_to_one)
 
 
-def _number(cell: str) -> float:
-    return float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
+@dataclass(frozen=True)
+class Corrections:
+    """Gold in a column that repeats the teacher's answer: only a label that someone has changed is gold."""
 
+    labels: Gold
+    # Whether the answer names just the labels that apply, whatever their probabilities.
+    names_the_chosen: bool = False
 
-def _refuse(source: str, found: Sequence[Column], what: str) -> NoReturn:
-    raise DecoctError(
-        f"{source}: {list_columns(found)} {'hold' if len(found) > 1 else 'holds'} {what}, and decoct does "
-        "not learn from soft labels. Write each row's likeliest label in a column and name it with "
-        "--label-column, or pass --ignore-labels."
-    )
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.labels.columns
+
+    def add(self, example: Example, row: Row) -> Example:
+        labelled = self.labels.add(example, row)
+        return labelled if labelled.has_gold and not self.repeats_answer(labelled) else example
+
+    def repeats_answer(self, example: Example) -> bool:
+        """Whether an example's label or labels are those of its probabilities."""
+        if example.probabilities is None:
+            return False
+        answer = {label_key(name): probability for name, probability in example.probabilities}
+        if example.label is not None:
+            return bool(answer) and answer.get(label_key(example.label)) == max(answer.values())
+        chosen = {name for name, probability in answer.items() if self.names_the_chosen or probability >= 0.5}
+        return example.labels is not None and set(map(label_key, example.labels)) == chosen

@@ -24,6 +24,7 @@ from distill.readers.gold import Label
 from distill.readers.grid import NESTED, Grid, sample
 from distill.readers.labelled_lines import fasttext_grid, label_first_grid
 from distill.readers.layout import Layout, find_layout
+from distill.readers.probabilities import Corrections
 from distill.readers.records import JSON_SUFFIXES, json_grid
 from distill.readers.table import Table, digest
 from distill.readers.texts import LONE_TEXT_OUTPUTS
@@ -66,18 +67,31 @@ def read_examples(source: Source, columns: Columns = _FIND_COLUMNS) -> Table:
         where = "" if grid.plain else f" in column {text_column!r}. Name another with --text-column"
         raise DecoctError(f"{grid.name} has no text{where}.")
     is_tokens = layout.split_into_words and grid.format != "CoNLL" and grid.original_names is None
+    gold, answers = layout.gold, layout.answers
+    if isinstance(gold, Corrections) and not any(example.has_gold for example in examples):
+        gold = None
+    if all(example.probabilities is None for example in examples):
+        answers = None
+    if columns.answers and columns.may_have_classes and not columns.ignore_labels and not answers:
+        raise DecoctError(
+            f"{grid.name} has no answers. A teacher's file needs a label for each text, or a probability for "
+            "each class."
+        )
     return Table(
         name=grid.name,
         examples=examples,
         format="tokens" if is_tokens else grid.format,
         text_column=text_column,
-        label_column=", ".join(map(layout.name, layout.gold.columns)) if layout.gold else None,
+        label_column=", ".join(map(layout.name, gold.columns)) if gold else None,
         skipped=skipped,
         digest=digest(examples),
         pair_column=pair_column,
         glue=layout.glue,
         left_out=dict(left_out),
         names=[] if grid.plain else list(layout.names),
+        answer_columns=list(map(layout.name, answers.columns)) if answers else [],
+        answers_are_multi_label=bool(answers and answers.multi_label),
+        answer_scale=answers.scale.name if answers else None,
     )
 
 
@@ -165,7 +179,7 @@ def _open_checked(source: Source, columns: Columns) -> tuple[Grid, Layout]:
     grid, layout = _open_source(source, columns)
     is_simple = isinstance(layout.gold, Label | None) and not (layout.split_into_words or layout.pairs_at_tab)
     # Texts in memory may come from a generator, which cannot be read twice.
-    if (not is_simple or grid.needs_full_check) and grid.format != "texts":
+    if (not is_simple or layout.answers or grid.needs_full_check) and grid.format != "texts":
         for _ in examples_of(grid, layout, keep_empty=False):
             pass
     return grid, layout

@@ -35,18 +35,31 @@ class Table:
     left_out: dict[str, list[int]] = field(default_factory=dict)
     # Every column's name; blank where there is no header.
     names: list[str] = field(default_factory=list)
+    # The columns of a teacher's answers, if any row has one, and what their numbers were, such as "logits".
+    answer_columns: list[str] = field(default_factory=list)
+    answer_scale: str | None = None
+    # Whether each label has a probability of its own: as the task says, or else as the answers show.
+    answers_are_multi_label: bool = False
 
-    def describe(self) -> str:
+    def describe(self, *, expects_labels: bool = True) -> str:
+        """Says how the source was read. Without `expects_labels`, it does not say that labels are lacking."""
         rows = "row" if len(self.examples) == 1 else "rows"
         lines = [f"{self.name}: {self.format}, {len(self.examples):,} {rows}"]
         if self.text_column is not None:
             pair = "" if self.pair_column is None else f"; pair column: {self.pair_column}"
             label = "none" if self.label_column is None else self.label_column
-            lines.append(f"text column: {self.text_column}{pair}; label column: {label}")
+            label = "" if self.answer_columns and self.label_column is None else f"; label column: {label}"
+            answers = f"; answers in: {first_few(self.answer_columns, SHOWN)}" if self.answer_columns else ""
+            lines.append(f"text column: {self.text_column}{pair}{label}{answers}")
         gold = [example for example in self.examples if example.has_gold]
         without = len(self.examples) - len(gold)
         rest = f"; {without:,} without a label" if without else ""
-        lines.append(_describe_gold(gold) + rest if gold else "labels: none")
+        if gold:
+            lines.append(_describe_gold(gold) + rest)
+        if self.answer_columns:
+            lines.append(self._describe_answers())
+        elif expects_labels and not gold:
+            lines.append("labels: none")
         if groups := [example.group for example in self.examples if example.group is not None]:
             lines.append(f"slices: {_counted(groups)}")
         if self.skipped:
@@ -57,9 +70,23 @@ class Table:
             lines.append(f"left out: {len(left):,} ({reason}), at line {numbers}")
         return "\n".join(lines)
 
+    def _describe_answers(self) -> str:
+        """Counts each answer's likeliest label or, with several a row, those that are likelier than not."""
+        answers = [dict(each.probabilities) for each in self.examples if each.probabilities is not None]
+        if self.answers_are_multi_label:
+            labels = [name for answer in answers for name in answer if answer[name] >= 0.5]
+            parts = [_counted(labels) or "none", f"multi-label, {len(labels) / len(answers):.1f} a row"]
+        else:
+            parts = [_counted(max(answer, key=answer.__getitem__) for answer in answers)]
+        if self.answer_scale != "probabilities":
+            parts.append(f"from {self.answer_scale}")
+        if unanswered := len(self.examples) - len(answers):
+            parts.append(f"{unanswered:,} unanswered")
+        return f"a teacher's answers, not gold: {'; '.join(parts)}"
+
 
 def digest(examples: Iterable[Example]) -> str:
-    """Hashes the examples' texts and gold, in order. Stored runs know their data by it: do not change it."""
+    """Hashes the examples' texts, gold and answers. Stored runs know their data by it: do not change it."""
     state = hashlib.sha256()
     for example in examples:
         label = example.label or ""
@@ -68,6 +95,8 @@ def digest(examples: Iterable[Example]) -> str:
         rest += () if example.targets is None else (example.targets,)
         if any(part is not None for part in rest):
             state.update(json.dumps(rest).encode())
+        if example.probabilities is not None:
+            state.update(json.dumps({"probabilities": example.probabilities}).encode())
     return state.hexdigest()
 
 

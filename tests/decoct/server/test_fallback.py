@@ -184,7 +184,7 @@ def test_a_zero_shot_teacher_is_asked_as_it_taught(student, rows, tmp_path):
     )
 
 
-def test_the_log_is_data_with_the_teachers_labels_and_none_of_the_students(student, rows, tmp_path):
+def test_the_log_is_data_with_the_teachers_answers_and_none_of_the_students(student, rows, tmp_path):
     log, texts = tmp_path / "logs" / "untrusted.jsonl", rows.untrusted[:60]
     with serving(student, log=log) as server:
         predict(server, [rows.trusted[0], "", *texts[:50]])
@@ -202,7 +202,10 @@ def test_the_log_is_data_with_the_teachers_labels_and_none_of_the_students(stude
         predict(server, texts[56:])
 
     labels = [None] * 50 + ["NEGATIVE"] * 3 + ["POSITIVE"] * 3 + [None] * 4
-    assert [each.label for each in decoct.data(log).examples] == labels
+    examples = decoct.data(log).examples
+    assert [each.probabilities and each.probabilities[0][0] for each in examples] == labels
+    assert examples[53].probabilities == (("POSITIVE", 0.5),)
+    assert not any(each.has_gold for each in examples)
     assert os.name == "nt" or log.stat().st_mode & 0o077 == 0
 
 
@@ -227,12 +230,12 @@ def test_several_labels_of_pairs_fall_back_and_are_logged(tmp_path):
     row = ("the film", "the plot")
 
     (answer,) = PredictionFilter(student, fallback=fallback).stream([row])
-    teachers = (answer, answer | {"labels": []}, None)
+    teachers = (answer, answer | {"labels": [], "scores": []}, None)
     RowLog(tmp_path / "log.jsonl", task).append((row, student.one(row), each) for each in teachers)
 
     assert (answer["labels"], answer["trusted"], answer["source"]) == (["B", "A"], False, "fallback")
-    found = [(each.input, each.labels) for each in decoct.data(tmp_path / "log.jsonl").examples]
-    assert found == [(row, ("B", "A")), (row, ()), (row, None)]
+    found = [(each.input, each.probabilities) for each in decoct.data(tmp_path / "log.jsonl").examples]
+    assert found == [(row, (("B", 0.9), ("A", 0.6))), (row, ()), (row, None)]
 
 
 def test_tables_have_the_trust_columns_and_the_source(student, teacher_folder, rows, tmp_path):

@@ -1,12 +1,9 @@
 """Columns whose names and content disagree, and flags that were meant for another file."""
 
-import json
-
 import pytest
 
 from compress.errors import DecoctError
 from distill.config.sections import DataSettings
-from distill.readers.examples import Columns
 from distill.readers.sources import read_examples
 from distill.transfer.corpus import Inputs
 from tests.distill.readers.files import fields, pairs, saved
@@ -174,37 +171,6 @@ def test_a_number_keeps_its_place_in_a_table_of_the_same_shape(table):
 def test_a_test_file_without_a_clear_column_is_refused(table, test, label, message):
     with pytest.raises(DecoctError, match=message):
         read_test_file(table, test, label_column=label)
-
-
-@pytest.mark.parametrize("task", [None, "classification", "multi-label"])
-@pytest.mark.parametrize("key", ["label", "probs"])
-@pytest.mark.parametrize(
-    "written",
-    [
-        lambda p: [p, 1 - p],
-        lambda p: json.dumps([p, 1 - p]),
-        lambda p: f"[{p} {1 - p}]",
-        lambda p: f"{p};{1 - p}",
-        lambda p: {"good": p, "bad": 1 - p},
-        lambda p: str({"good": p, "bad": 1 - p}),
-        lambda p: [{"label": "good", "score": p}, {"label": "bad", "score": 1 - p}],
-    ],
-)
-def test_probabilities_are_refused_by_name(written, key, task):
-    rows = [{"text": text, key: written(0.25 + n % 2 / 2)} for n, text in enumerate(TEXTS)]
-    with pytest.raises(DecoctError, match=f"column '{key}' holds probabilities.*--ignore-labels"):
-        read_examples(rows, Columns(task=task))
-    assert fields(rows, "text", task=task, ignore_labels=True) == TEXTS
-
-
-def test_other_numbers_for_each_class_are_refused_too():
-    for numbers in ([[-1.5, 2.25], [3.5, 0.5]], [[3, 0, 0], [1, 1, 1]], [[10, 90], [70, 30]]):
-        with pytest.raises(DecoctError, match="a number for each class"):
-            read_examples(list(zip(TEXTS, numbers, strict=False)))
-    rows = [{"text": text, "good": n / 20, "bad": 1 - n / 20} for n, text in enumerate(TEXTS)]
-    with pytest.raises(DecoctError, match="'good', 'bad' hold a probability for each class"):
-        read_examples(rows)
-    assert fields([row | {"label": "good"} for row in rows], "label") == ["good"] * 12
 
 
 def test_lists_that_only_look_like_probabilities():

@@ -37,7 +37,7 @@ def read(tmp_path):
         ("text,label,,\n", "{text},{label},,"),
         ("title,text,category,label\n", "title {n},{text},{bit},{label}"),
         ("review,what they wrote,label\n", "{n},{text},{label}"),
-        ("user_id,date,text,verdict,confidence\n", "{bit},2024-01-0{bit},{text},{label},0.{bit}5"),
+        ("user_id,date,text,verdict,helpfulness\n", "{bit},2024-01-0{bit},{text},{label},0.{bit}5"),
         ("Reviews\n\ntext,label\n", "{text},{label}"),
         ("Reviews,\nExported,2024-01-01\n,\ntext,label\n", "{text},{label}"),
         ("Kundenstimmen\nBewertung;Klasse\n", "{text};{label}"),

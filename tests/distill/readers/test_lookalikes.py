@@ -1,4 +1,4 @@
-"""Ordinary files that only look like a tool's export, a list of labelled lines, or probabilities."""
+"""Ordinary files that only look like a tool's export or a list of labelled lines."""
 
 import pytest
 
@@ -91,14 +91,6 @@ def test_a_label_with_marks_in_it_stays_whole(tmp_path, labels):
     path = saved(tmp_path, "rows.csv", table_text([("id", "text", "label"), *rows]))
 
     assert fields(path, "label") == labels * 8
-
-
-@pytest.mark.parametrize(
-    "cell", ["tensor([0.2, 0.8])", "[np.float32(0.2), np.float32(0.8)]", "good:0.2;bad:0.8", "[-1.25  3.5 ]"]
-)
-def test_printed_probabilities_and_logits_are_no_labels(cell):
-    with pytest.raises(DecoctError, match="soft labels"):
-        pairs([{"text": text, "label": cell} for text in TEXTS])
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def zipped():
         ("data.jsonl", '{"text": "a"}\n{"text": "b"\n{"text": "c"}\n', "line 2: not valid JSON"),
         ("data.json", '[{"text": "a"},\n{"text": "b"}', "never closed"),
         ("data.json", "[" * 100_000, "nested too deeply"),
-        ("data.jsonl", '{"text": "a", "label": {"x": 1}}\n', "line 1: the label is an object"),
+        ("data.jsonl", '{"text": "a", "label": {"x": "y"}}\n', "line 1: the label is an object"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
