@@ -12,7 +12,7 @@ from compress.runtime.predictor import Prediction
 from compress.task import TaskSpec, sides
 from distill.host.progress import warn
 from distill.readers.records import JSON_SUFFIXES
-from distill.readers.serve_log import ANSWERS_GIVEN, FALLBACK
+from distill.readers.soft_labels.serve_log import ANSWERS_GIVEN, FALLBACK
 
 # Every line starts so, which tells a log from a user's other files.
 _START = b'{"time": '

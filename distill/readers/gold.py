@@ -6,13 +6,13 @@ from itertools import pairwise
 from typing import Protocol
 
 from compress.errors import DecoctError
-from distill.readers.class_numbers import check_holds_labels
 from distill.readers.column_names import LABEL_NAMES
 from distill.readers.columns import NUMBER, Column, by_name, list_columns, name_set
 from distill.readers.examples import Columns, Example
 from distill.readers.grid import NESTED, Row
 from distill.readers.labels import clean_label, label_key
 from distill.readers.multilabel import LabelColumns, LabelList, is_indicator
+from distill.readers.soft_labels.numbers import check_holds_labels
 from distill.readers.texts import ASKING_NAMES
 
 # Below this many rows, a label need not repeat.

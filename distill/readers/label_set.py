@@ -67,7 +67,9 @@ def read_label_set(path: str | os.PathLike[str], encoding: str | None = None) ->
         return _from_document(path.name, _parse_document(file))
     if file.suffix in TABLE_SUFFIXES:
         return _checked(path.name, _table_entries(delimited_grid(file, Columns())))
-    lines = [line.strip() for line in file.lines() if line.strip()]
+    lines = [line.strip() for line in file.lines() if line.strip() and not line.startswith("# ")]
+    if any(line.startswith(("instruction:", "labels:")) for line in lines):
+        return _from_document(path.name, _parse_document(file))
     if len(lines) == 1:
         return _from_document(path.name, lines[0])
     return _checked(path.name, [_line_entry(line) for line in lines])

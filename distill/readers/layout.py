@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from compress.errors import DecoctError
-from distill.readers.answer_columns import holds_class_numbers
 from distill.readers.answers import find_answers
 from distill.readers.column_names import known_names
 from distill.readers.columns import Column, by_name, column_of, list_columns, name_key, name_set, named_column
@@ -14,16 +13,20 @@ from distill.readers.glue import glue_label, glue_name
 from distill.readers.gold import Gold
 from distill.readers.grid import Grid, Row
 from distill.readers.header import find_header, heads_pairs, is_a_pair
-from distill.readers.probabilities import TeacherAnswers
-from distill.readers.serve_log import is_serve_log, log_flags
 from distill.readers.shared_flags import adapt_flags
+from distill.readers.soft_labels.candidates import Candidates
+from distill.readers.soft_labels.forms import TeacherAnswers
+from distill.readers.soft_labels.numbers import holds_class_numbers
+from distill.readers.soft_labels.serve_log import is_serve_log, log_flags
 from distill.readers.supervision import find_supervision
 from distill.readers.targets import Targets, find_source, find_targets, is_for_generation
 from distill.readers.texts import find_texts
 from distill.readers.words import TAG_NAMES, Tags, words_column
 
-# All that a line of `decoct predict` may have.
-_PREDICTION_KEYS = name_set("label score labels scores top familiarity trusted source")
+# All that decoct writes of an answer, in a line of `predict` or in a table of stored answers.
+_ANSWER_KEYS = name_set(
+    "label score labels scores top familiarity trusted source probabilities answer problem teacher time"
+)
 
 
 @dataclass(frozen=True)
@@ -93,16 +96,24 @@ def _layout(source: str, names: list[str], rows: list[Row], columns: Columns) ->
             "rename the file to end in .txt."
         )
     table = [column_of(rows, index, name) for index, name in enumerate(names)]
-    has_prose = any(column.name == "source" and column.is_prose for column in table)
-    if {"label", "score"} <= set(names) <= _PREDICTION_KEYS and not columns.text and not has_prose:
-        raise DecoctError(
-            f"{source} has predictions without their texts. Add a `text` to each, or have decoct predict "
-            "write a table, with --out answers.csv."
-        )
+    if not columns.text:
+        _refuse_answers_without_texts(source, table)
     if is_serve_log(table):
         return _assign_roles(source, table, rows, log_flags(table, columns))
     own = adapt_flags(source, table, columns, lambda asked: _assign_roles(source, table, rows, asked).indices)
     return _assign_roles(source, table, rows, own)
+
+
+def _refuse_answers_without_texts(source: str, table: list[Column]) -> None:
+    """Raises if every column is a part of an answer, so that none is taken for the text."""
+    names = {column.name for column in table}
+    are_answers = names >= {"label", "score"} or names >= {"probabilities", "teacher"}
+    has_prose = any(column.name in ("source", "answer") and column.is_prose for column in table)
+    if are_answers and names <= _ANSWER_KEYS and not has_prose:
+        raise DecoctError(
+            f"{source} has predictions without their texts. Add a `text` to each, or have decoct predict "
+            "write a table, with --out answers.csv."
+        )
 
 
 def _assign_roles(source: str, table: list[Column], rows: list[Row], columns: Columns) -> Layout:
@@ -146,7 +157,7 @@ def _assign_roles(source: str, table: list[Column], rows: list[Row], columns: Co
     rest = [column for column in table if column not in (text, pair)]
     if pair and (answers := find_answers(rest, pair, label, columns)):
         return replace(layout, gold=answers)
-    found = find_supervision(source, rest, rows, columns, label, is_pair=bool(pair))
+    found = find_supervision(Candidates(source, rest, rows, columns, is_pair=bool(pair)), label)
     return replace(layout, gold=found.gold, answers=found.answers)
 
 

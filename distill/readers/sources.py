@@ -24,8 +24,8 @@ from distill.readers.gold import Label
 from distill.readers.grid import NESTED, Grid, sample
 from distill.readers.labelled_lines import fasttext_grid, label_first_grid
 from distill.readers.layout import Layout, find_layout
-from distill.readers.probabilities import Corrections
 from distill.readers.records import JSON_SUFFIXES, json_grid
+from distill.readers.soft_labels.forms import Corrections
 from distill.readers.table import Table, digest
 from distill.readers.texts import LONE_TEXT_OUTPUTS
 from distill.readers.totals import without_totals

@@ -2,14 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from compress.errors import DecoctError
-from distill.readers.answer_columns import AnswerFinder, Found, header_words, is_a_prediction
-from distill.readers.class_numbers import has_fractions, parse_number
 from distill.readers.column_names import LABEL_NAMES
 from distill.readers.columns import NUMBER, Column, by_name, list_columns, name_set
-from distill.readers.examples import Columns, Example
+from distill.readers.examples import Example
 from distill.readers.gold import (
     FEW_ROWS,
     LIST_NAMES,
@@ -23,10 +21,19 @@ from distill.readers.gold import (
 from distill.readers.grid import Row
 from distill.readers.labels import label_key
 from distill.readers.multilabel import is_indicator
-from distill.readers.probabilities import Corrections, TeacherAnswers, labels_in
-from distill.readers.serve_log import is_serve_log, log_readers
+from distill.readers.soft_labels.candidates import Candidates, Found
+from distill.readers.soft_labels.cells import cells_of, find_cells
+from distill.readers.soft_labels.class_columns import find_class_columns
+from distill.readers.soft_labels.confidences import find_confidences, with_confidence
+from distill.readers.soft_labels.forms import Corrections, ScoredLabels, TeacherAnswers, labels_in
+from distill.readers.soft_labels.headers import header_words, is_a_prediction
+from distill.readers.soft_labels.numbers import PROBABILITIES, has_fractions, parse_number, values_of
+from distill.readers.soft_labels.serve_log import is_serve_log, log_readers
 
 _GOLD_WORDS = name_set("gold true truth actual expected human")
+
+# Rows of the sample that have an answer, each with an example that holds it.
+_Answered: TypeAlias = list[tuple[Example, Row]]
 
 
 class Supervision(NamedTuple):
@@ -36,88 +43,140 @@ class Supervision(NamedTuple):
     answers: TeacherAnswers | None = None
 
 
-def find_supervision(
-    source: str, table: list[Column], rows: list[Row], columns: Columns, label: Column | None, is_pair: bool
-) -> Supervision:
+def find_supervision(candidates: Candidates, label: Column | None) -> Supervision:
     """Finds the gold and the answers among the columns that hold no text. `label` is the user's choice."""
-    finder = AnswerFinder(source, table, rows, columns, is_pair)
-    if not columns.may_have_classes:
-        return Supervision(_plain_gold(finder, label))
-    if is_serve_log(table):
-        return Supervision(*log_readers(table))
-    if label and (answers := finder.in_column(label)):
-        return _with_gold(finder, Found(answers, is_named=True))
-    if label and columns.answers:
-        return Supervision(answers=_as_answers(finder, _plain_gold(finder, label)))
+    if not candidates.columns.may_have_classes:
+        return Supervision(_plain_gold(candidates, label))
+    if is_serve_log(candidates.table):
+        return Supervision(*log_readers(candidates.table))
     if label:
-        gold = gold_in(source, label, rows, columns, is_pair)
-        with suppress(DecoctError):
-            found = replace(finder, table=[column for column in table if column is not label]).find()
-            if found and _have_the_same_labels(gold, _answered(found.answers, rows), rows):
-                return Supervision(gold, found.answers)
-        return Supervision(gold)
+        return _with_named_column(candidates, label)
     try:
-        found = finder.find()
+        found = _find_answers(candidates)
     except DecoctError:
         # Numbers that cannot be read are no reason to refuse the labels beside them.
         with suppress(DecoctError):
-            if not columns.answers and by_name(table, LABEL_NAMES):
-                return Supervision(_plain_gold(finder, None))
+            if not candidates.columns.answers and by_name(candidates.table, LABEL_NAMES):
+                return Supervision(_plain_gold(candidates))
         raise
-    if found is None and columns.answers:
-        predictions = [column for column in table if is_a_prediction(column) and could_be_class(column)]
-        labels = _plain_gold(finder, predictions[0] if len(predictions) == 1 else None)
-        found = Found(_as_answers(finder, labels), is_named=True)
-    return _with_gold(finder, found) if found else Supervision(_plain_gold(finder, None))
+    if found is None and candidates.columns.answers:
+        predictions = [c for c in candidates.table if is_a_prediction(c) and could_be_class(c)]
+        labels = _plain_gold(candidates, predictions[0] if len(predictions) == 1 else None)
+        found = Found(_as_answers(candidates, labels), is_named=True)
+    return _with_gold(candidates, found) if found else Supervision(_plain_gold(candidates))
 
 
-def _plain_gold(finder: AnswerFinder, label: Column | None) -> Gold | None:
+def _find_answers(candidates: Candidates) -> Found | None:
+    """Returns the fullest answers that the table has."""
+    return find_cells(candidates) or find_class_columns(candidates) or find_confidences(candidates)
+
+
+def _plain_gold(candidates: Candidates, label: Column | None = None) -> Gold | None:
+    source, rows, columns = candidates.source, candidates.rows, candidates.columns
     if label:
-        return gold_in(finder.source, label, finder.rows, finder.columns, finder.is_pair)
-    return find_labels(finder.source, finder.table, finder.rows, finder.columns, finder.is_pair)
+        return gold_in(source, label, rows, columns, candidates.is_pair)
+    return find_labels(source, candidates.table, rows, columns, candidates.is_pair)
 
 
-def _as_answers(finder: AnswerFinder, labels: Gold | None) -> TeacherAnswers:
+def _with_named_column(candidates: Candidates, label: Column) -> Supervision:
+    """Reads the column of --label-column as answers if it has probabilities, and else as gold."""
+    if answers := cells_of(candidates, label):
+        return _with_gold(candidates, Found(answers, is_named=True))
+    gold = _plain_gold(candidates, label)
+    if candidates.columns.answers:
+        return Supervision(answers=_as_answers(candidates, gold))
+    with suppress(DecoctError):
+        found = _find_answers(replace(candidates, table=[c for c in candidates.table if c is not label]))
+        if found and gold and _are_about(found, gold, candidates):
+            return Supervision(gold, found.answers)
+    return Supervision(gold)
+
+
+def _as_answers(candidates: Candidates, labels: Gold | None) -> TeacherAnswers:
     """Returns the reader of a teacher's plain labels. Raises if there are none, or only a number a row."""
-    cells = [row.cell(labels.columns[0]) for row in finder.rows] if labels else []
-    are_numbers = finder.columns.output != "labels" and has_fractions([[parse_number(c) or 0 for c in cells]])
-    if labels is None or are_numbers:
-        where = f" in {list_columns(finder.table)}" if finder.table else ""
+    numbers = [parse_number(row.cell(labels.columns[0])) or 0 for row in candidates.rows] if labels else []
+    if labels is None or (has_fractions([numbers]) and not candidates.wants_several):
+        where = f" in {list_columns(candidates.table)}" if candidates.table else ""
         raise DecoctError(
-            f"{finder.source} has no answers{where}. A teacher's file needs a label for each text, or a "
+            f"{candidates.source} has no answers{where}. A teacher's file needs a label for each text, or a "
             "probability for each class. If it has them, name their column with --label-column."
         )
-    return finder.from_labels(labels)
+    certain = ScoredLabels(labels, known=candidates.known_labels)
+    return with_confidence(candidates, labels) or candidates.answers_on_scale(certain, PROBABILITIES)
 
 
-def _with_gold(finder: AnswerFinder, found: Found) -> Supervision:
-    """Returns the answers, with any gold that the other columns hold."""
-    rows, answers = finder.rows, found.answers
-    answered = _answered(answers, rows)
-    others = [column for column in finder.table if column.index not in answers.columns]
-    columns = replace(finder.columns, task="multi-label") if answers.multi_label else finder.columns
-    candidates = [c for c in others if _could_be_gold(c, _labels_of(answered), answers.multi_label)]
-    declared = [column for column in candidates if _GOLD_WORDS & {*header_words(column)}]
-    gold = None
-    if candidates:
-        label = declared[0] if len(declared) == 1 else None
-        gold = _plain_gold(replace(finder, table=candidates, columns=columns), label)
+def _with_gold(candidates: Candidates, found: Found) -> Supervision:
+    """Returns the answers with any gold beside them, or the gold alone if they are about something else."""
+    answers = found.answers
+    answered = _answered(answers, candidates.rows)
+    others = replace(candidates, table=[c for c in candidates.table if c.index not in answers.columns])
+    gold = _gold_beside(others, answers, _labels_of(answered))
     if gold is None and not found.is_named:
-        gold = _plain_gold(replace(finder, table=others), None)
+        gold = _plain_gold(others)
     if gold is None:
         return Supervision(answers=answers)
-    if not finder.columns.answers and not _have_the_same_labels(gold, answered, rows):
-        return Supervision(gold)
+    is_declared = any(column.index in gold.columns for column in _declared_gold(others.table))
+    has_confidence = not is_declared and with_confidence(candidates, gold) is not None
+    if has_confidence and isinstance(answers.form, ScoredLabels):
+        # Another prediction, such as the best of several labels.
+        return Supervision(answers=answers)
+    if not candidates.columns.answers and not _are_about(found, gold, candidates):
+        return Supervision(_plain_gold(others))
     # No teacher is right about every one of many rows, so such a column is the teacher's own choice.
     copied = Corrections(gold)
-    is_copy = all(copied.repeats_answer(gold.add(example, row)) for example, row in answered)
-    is_clear = len(answered) >= FEW_ROWS or finder.columns.answers or finder.scored(gold)
-    if is_copy and is_clear and not declared:
-        return Supervision(copied, answers)
-    return Supervision(gold, answers)
+    labelled = [gold.add(example, row) for example, row in answered]
+    is_copy = all(copied.repeats_answer(each) or (has_confidence and not each.has_gold) for each in labelled)
+    is_clear = len(answered) >= FEW_ROWS or candidates.columns.answers or has_confidence
+    return Supervision(copied if is_copy and is_clear and not is_declared else gold, answers)
 
 
-def _answered(answers: TeacherAnswers, rows: list[Row]) -> list[tuple[Example, Row]]:
+def _gold_beside(others: Candidates, answers: TeacherAnswers, labels: set[str]) -> Gold | None:
+    """Returns the gold among the columns that could hold the right answers, where those are `labels`."""
+    table = [column for column in others.table if _could_be_gold(column, labels, answers.multi_label)]
+    has_one_label = any(labels.issuperset(map(label_key, c.values)) for c in by_name(table, LABEL_NAMES))
+    if answers.multi_label and not has_one_label:
+        others = replace(others, columns=replace(others.columns, task="multi-label"))
+    declared = _declared_gold(table)
+    return _plain_gold(replace(others, table=table), declared[0] if len(declared) == 1 else None)
+
+
+def _declared_gold(table: list[Column]) -> list[Column]:
+    return [
+        column for column in table if _GOLD_WORDS & {*header_words(column.name)} and not column.is_metadata
+    ]
+
+
+def _could_be_gold(column: Column, labels: set[str], multi_label: bool) -> bool:
+    if column.is_group or is_a_prediction(column) or not column.values:
+        return False
+    is_tick = multi_label and label_key(column.name) in labels and is_indicator(column)
+    if column.key in LABEL_NAMES[0] or is_tick:
+        return True
+    is_named = bool(by_name([column], [*LABEL_NAMES, LIST_NAMES]) or _declared_gold([column]))
+    is_named = is_named or (is_a_judgement(column) and column.last_word not in RATING_NAMES)
+    if _are_ids(labels) or column.all(NUMBER) or column.is_nested:
+        return is_named
+    is_alike = 2 * sum(label_key(value) in labels for value in column.values) >= len(column.values)
+    return is_alike or (is_named and multi_label)
+
+
+def _are_about(found: Found, gold: Gold, candidates: Candidates) -> bool:
+    """Whether answers can be read and may be about the gold's labels, unlike a tone's beside a topic."""
+    answers, rows = found.answers, candidates.rows
+    answered = _answered(answers, rows)
+    if not answered or len(answered) < 0.9 * sum(map(any, values_of(candidates.sample(answers.form)))):
+        return False
+    own: set[str] = set()
+    for row in rows:
+        with suppress(DecoctError):
+            own.update(map(label_key, labels_in(gold, row) or ()))
+    theirs = _labels_of(answered)
+    # Ids could stand for any labels, so then the header must vouch for the answers.
+    is_vouched = found.is_named and answers.multi_label == candidates.wants_several
+    return bool(own & theirs) or (is_vouched and (_are_ids(own) or _are_ids(theirs)))
+
+
+def _answered(answers: TeacherAnswers, rows: list[Row]) -> _Answered:
     """Returns the rows that have an answer. A faulty one is reported when the table is read."""
     found = []
     for row in rows:
@@ -127,35 +186,9 @@ def _answered(answers: TeacherAnswers, rows: list[Row]) -> list[tuple[Example, R
     return found
 
 
-def _labels_of(answered: list[tuple[Example, Row]]) -> set[str]:
+def _labels_of(answered: _Answered) -> set[str]:
     return set(map(label_key, {name for example, _ in answered for name, _ in example.probabilities or ()}))
 
 
 def _are_ids(labels: set[str]) -> bool:
     return all(label.removeprefix("label_").isdecimal() for label in labels)
-
-
-def _could_be_gold(column: Column, labels: set[str], multi_label: bool) -> bool:
-    """Whether a column beside answers about `labels` could hold the right ones, and not some other fact."""
-    if column.is_group or is_a_prediction(column) or not column.values:
-        return False
-    if column.key in LABEL_NAMES[0] or (
-        multi_label and label_key(column.name) in labels and is_indicator(column)
-    ):
-        return True
-    is_named = bool(by_name([column], [*LABEL_NAMES, LIST_NAMES])) or is_a_judgement(column)
-    is_named = is_named or (bool(_GOLD_WORDS & {*header_words(column)}) and not column.is_metadata)
-    if _are_ids(labels) or column.all(NUMBER) or column.is_nested:
-        return is_named and column.last_word not in RATING_NAMES
-    is_alike = 2 * sum(label_key(value) in labels for value in column.values) >= len(column.values)
-    return is_alike or (is_named and multi_label)
-
-
-def _have_the_same_labels(gold: Gold, answered: list[tuple[Example, Row]], rows: list[Row]) -> bool:
-    """Whether answers may be about the gold's labels. A sentiment's scores beside a topic are not."""
-    own: set[str] = set()
-    for row in rows:
-        with suppress(DecoctError):
-            own.update(labels_in(gold, row) or ())
-    own, theirs = set(map(label_key, own)), _labels_of(answered)
-    return bool(answered) and (bool(own & theirs) or _are_ids(own) or _are_ids(theirs))

@@ -12,6 +12,7 @@ from distill.readers.dialects.spans import is_span, spans_in
 from distill.readers.examples import Columns
 from distill.readers.gold import is_a_judgement
 from distill.readers.grid import as_cell
+from distill.readers.soft_labels.numbers import has_fractions, numbers_in_value, values_of
 
 _SPAN_NAMES = ("entities", "ents", "spans", "label", "labels")
 # What `Doc.to_json` and doccano add.
@@ -28,6 +29,8 @@ def spacy(sample: Sample, columns: Columns) -> Dialect | None:
     spans = [name for name in _SPAN_NAMES if sample.values(name)]
     spans = [name for name in spans if all(map(_are_spans, sample.values(name)))]
     cats = any(isinstance(value, dict | list) for value in sample.values("cats"))
+    if not spans and any(map(_are_scores, sample.values("cats"))):
+        return None
     # Training data in spaCy's own style is (text, {"cats": ..., "entities": ...}).
     wrapper = next((name for name in sample.names if any(map(_is_wrapper, sample.values(name)[:1]))), None)
     if not (spans or cats or wrapper) or _has_own_label(sample, [*spans, wrapper, "cats"], columns):
@@ -54,6 +57,11 @@ def _are_spans(value: Any) -> bool:
     return isinstance(value, list) and all(
         is_span(item) and not (isinstance(item, list) and as_cell(item[2]).isdecimal()) for item in value
     )
+
+
+def _are_scores(cats: Any) -> bool:
+    """Whether `cats` are a model's probabilities, which are read as any other teacher's answers."""
+    return isinstance(cats, dict) and has_fractions(values_of([numbers_in_value(cats) or []]))
 
 
 def _is_wrapper(value: Any) -> bool:

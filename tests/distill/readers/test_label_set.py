@@ -14,6 +14,8 @@ BARE = {
     "under.yml": "labels: [no, 1, null, 'NUM:date']",
     "list.json": '["no", 1, "null", "NUM:date"]',
     "lines.txt": "\ufeffno\r\n1\r\n\r\nnull\r\nNUM:date\r\n",
+    "yaml.txt": "labels:\n- no\n- 1\n- null\n- NUM:date\n",
+    "bullets.md": "# Our labels\n- no\n- 1\n- null\n- NUM:date\n",
     "line.txt": "no, 1, null, NUM:date\n",
     "column.csv": "label\nno\n1\nnull\nNUM:date\n",
 }

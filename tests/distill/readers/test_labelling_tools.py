@@ -222,8 +222,9 @@ def test_spacy_cats(lines):
         "UP",
         "not UP",
     ]
+    assert fields(lines(*cats((0.7, 0.3))), "label probabilities") == [(None, (("UP", 0.7), ("DOWN", 0.3)))]
     with pytest.raises(DecoctError, match=r"line 1: `cats` gives 'UP' the value 0\.7"):
-        pairs(lines(*cats((0.7, 0.3))))
+        pairs([(GOOD, {"cats": {"UP": 0.7, "DOWN": 0.3}})])
     assert pairs(lines(*cats((0.7, 0.3))), ignore_labels=True) == [(GOOD, None)]
 
 

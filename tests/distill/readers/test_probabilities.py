@@ -231,6 +231,52 @@ def test_other_numbers_beside_a_label_leave_it_gold(other):
     assert fields(table_of(label=LIKELIEST, **other), "label probabilities") == [(x, None) for x in LIKELIEST]
 
 
+@pytest.mark.parametrize("label", [None, [0, 1, 1] * 4])
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"token_logprobs": [[-0.1] * (2 + n % 4) for n in range(12)]},
+        {"ocr_confidences": [[0.9] * (2 + n % 4) for n in range(12)]},
+        {"soft_skills": [[3, 17], [20, 41]] * 6},
+        {"p_price": [12, 80.5] * 6, "p_weight": [30, 4] * 6},
+        {"discount_pct": [12.5, 20] * 6, "tax_pct": [7.5, 19] * 6},
+        {"quality": GOOD, "readability": GOOD[::-1]},
+    ],
+)
+def test_other_numbers_are_no_answers(other, label):
+    rows = table_of(**other, **({"label": label} if label else {}))
+
+    assert fields(rows, "probabilities") == [None] * 12
+    assert not label or fields(rows, "label") == list(map(str, label))
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"neg": GOOD, "pos": [1 - p for p in GOOD]},
+        {"p_value": GOOD, "p_adjusted": GOOD},
+        {"probs": [[0.2, 0.3, 0.5]] * 12},
+    ],
+)
+def test_numbered_gold_takes_no_answers_that_are_about_other_labels(other):
+    rows = table_of(label=[0, 1] * 6, **other)
+
+    assert fields(rows, "label probabilities", labels=("no", "yes")) == [("0", None), ("1", None)] * 6
+
+
+def test_ticks_beside_multi_label_answers_are_gold():
+    rows = table_of(late=["yes", "no"] * 6, rude=["no"] * 12, p_late=GOOD, p_rude=GOOD)
+
+    assert fields(rows, "labels probabilities")[0] == (("late",), (("late", 0.25), ("rude", 0.25)))
+
+
+def test_a_zero_shot_pipelines_labels_and_scores_are_one_label_a_row():
+    rows = table_of(labels=[list(each) for each in SOFT], scores=[list(each.values()) for each in SOFT])
+
+    assert answers(rows) == SOFT
+    assert not read_examples(rows).answers_are_multi_label
+
+
 def test_tasks_without_classes_have_no_answers():
     scored = table_of(label=LIKELIEST, score=[0.9, 0.6] * 6)
 
@@ -343,13 +389,16 @@ def test_the_lines_that_predict_writes_need_their_texts():
     ranked = list(PredictionFilter(predictor(Classifier, "classification", logits), top_k=3).stream(TEXTS))
     several = predictor(MultiLabelClassifier, "multi-label", [3.0, -3, -3]).predict(TEXTS)
 
+    several[0] |= {"labels": [], "scores": []}
+    ranked[0] |= {"label": None}
+
     def with_texts(lines):
         return [{"text": text} | line for text, line in zip(TEXTS, lines, strict=True)]
 
     assert answers(with_texts(ranked)) == close_to(
         [dict(zip("abc", special.softmax(logits), strict=True))] * 12
     )
-    assert answers(with_texts(several)) == close_to([{"a": special.expit(3)}] * 12)
+    assert answers(with_texts(several)) == close_to([{}] + [{"a": special.expit(3)}] * 11)
     assert read_examples(with_texts(several)).answers_are_multi_label
     with pytest.raises(DecoctError, match="predictions without their texts"):
         read_examples(ranked)

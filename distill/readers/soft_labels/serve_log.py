@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from compress.errors import DecoctError
-from distill.readers.class_numbers import ClassNumbers, numbers_in_value
 from distill.readers.columns import Column
 from distill.readers.examples import Columns
 from distill.readers.gold import Label
 from distill.readers.grid import Row, is_nested, parse_nested
-from distill.readers.probabilities import Corrections, TeacherAnswers
+from distill.readers.soft_labels.forms import Corrections, TeacherAnswers
+from distill.readers.soft_labels.numbers import ClassNumbers, numbers_in_value
 
 # The key under which a line has the whole answers of the student and of the fallback.
 ANSWERS_GIVEN = "answers_given"
@@ -23,14 +23,14 @@ class _FallbackAnswer:
     columns: tuple[int]
     label: int
 
-    def numbers(self, row: Row, place: str) -> ClassNumbers | None:
+    def numbers(self, row: Row, source: str) -> ClassNumbers | None:
         given = parse_nested(row, self.columns[0])
         answer = given.get(FALLBACK) if isinstance(given, Mapping) else None
         if answer is None or not row.cell(self.label):
             return None
         if (numbers := numbers_in_value(answer) if is_nested(answer) else None) is None:
             raise DecoctError(
-                f"{place}: the fallback's answer is damaged. Set it to null, or remove the line."
+                f"{source}, line {row.line}: the fallback's answer is damaged. Mend it, or remove the line."
             )
         return numbers
 

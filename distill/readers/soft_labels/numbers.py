@@ -16,7 +16,7 @@ ClassNumbers: TypeAlias = list[tuple[str, float]]
 # So many cells show what a column holds.
 _CELLS = 50
 _LONGEST_CELL = 1 << 20
-_NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?:\s?%)?"
+_NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?(?:\s?%)?"
 _WRAPPERS = re.compile(r"\b(np\.float\d\d|tensor|array)\(|,\s*(dtype|device|grad_fn)=[^,)]+|[][(){}]")
 _NAMED_NUMBER = re.compile(rf"\s*([^:=;|,]{{1,100}}?)\s*[:=]\s*({_NUMBER})\s*(?:[,;|\s]|$)")
 _DECIMAL_COMMAS = re.compile(r"\d+(,\d+)?%?((\s*[;|]\s*|\s+)\d+(,\d+)?%?)+")
@@ -93,7 +93,9 @@ def _predicted_numbers(prediction: Mapping[Any, Any]) -> ClassNumbers | None:
 def _named_numbers(pairs: Any) -> ClassNumbers | None:
     found = []
     # Parquet gives every row each key that any row has, with null where it had none.
-    for key, cell in ((as_cell(key), as_cell(value)) for key, value in pairs if as_cell(value)):
+    for key, cell in ((as_cell(key), as_cell(value)) for key, value in pairs):
+        if is_missing(cell):
+            continue
         if (number := parse_number(cell)) is None or key in ("", NESTED):
             return None
         found.append((clean_label(key), number))
@@ -149,17 +151,35 @@ def are_probabilities(numbers: list[float]) -> bool:
     return all(0 <= number <= 1 + 1e-6 for number in numbers)
 
 
-def rounding_error(probabilities: list[float]) -> float:
+def _rounding_error(probabilities: list[float]) -> float:
     """Returns how far rounding may have moved the sum of these probabilities."""
     half_step = 0.05 if all(math.isclose(round(each, 1), each) for each in probabilities) else 0.005
     return min(max(0.03, half_step * len(probabilities)), 0.2) + 1e-6
 
 
 def sums_to_one(numbers: list[float]) -> bool:
-    return are_probabilities(numbers) and abs(sum(numbers) - 1) <= rounding_error(numbers)
+    return are_probabilities(numbers) and abs(sum(numbers) - 1) <= _rounding_error(numbers)
 
 
-def are_no_labels(sample: list[ClassNumbers]) -> bool:
+def exceeds_one(probabilities: list[float]) -> bool:
+    return sum(probabilities) > 1 + _rounding_error(probabilities)
+
+
+def is_numeric(column: Column) -> bool:
+    """Whether a column holds numbers, or nothing, as that of a class which is never named does."""
+    is_blank = bool(column.name) and not column.values
+    return is_blank or column.nearly_all(lambda cell: parse_number(cell) is not None or is_missing(cell))
+
+
+def holds_class_numbers(column: Column, rows: list[Row]) -> bool:
+    """Whether each of its cells has a number for each class, so that it is neither a text nor a label."""
+    sample = sample_numbers(column, rows)
+    is_bracketed = column.is_nested or any(cell.startswith(("{", "[")) for cell in column.values[:_CELLS])
+    has_names = any(name for numbers in sample for name, _ in numbers)
+    return (is_bracketed and has_names) or _are_no_labels(sample)
+
+
+def _are_no_labels(sample: list[ClassNumbers]) -> bool:
     """Whether lists of numbers cannot be lists of ids, nor a tick for each label."""
     lists = values_of(sample)
     if has_fractions(lists) and nearly_all(lists, are_probabilities):
@@ -174,7 +194,7 @@ def are_no_labels(sample: list[ClassNumbers]) -> bool:
 
 def check_holds_labels(source: str, column: Column, rows: list[Row]) -> None:
     """Raises if a column of gold has a number for each class, which would each be taken for a label."""
-    if are_no_labels(sample_numbers(column, rows)):
+    if _are_no_labels(sample_numbers(column, rows)):
         raise DecoctError(
             f"{source}: {list_columns([column])} holds a number for each class, which only classification "
             "and multi-label learn from. Name another column with --label-column, or pass --ignore-labels."

@@ -5,23 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from compress.errors import DecoctError, first_few
-from distill.readers.class_numbers import (
-    PROBABILITIES,
-    ClassNumbers,
-    Scale,
-    are_probabilities,
-    has_fractions,
-    is_missing,
-    nearly_all,
-    numbers_in_cell,
-    parse_number,
-    rounding_error,
-    sums_to_one,
-)
 from distill.readers.examples import Example
 from distill.readers.gold import Gold
 from distill.readers.grid import Row, as_cell, parse_nested
 from distill.readers.labels import MISSING_MARKS, label_key
+from distill.readers.soft_labels.numbers import (
+    PROBABILITIES,
+    ClassNumbers,
+    Scale,
+    are_probabilities,
+    exceeds_one,
+    is_missing,
+    numbers_in_cell,
+    parse_number,
+)
 
 
 class Form(Protocol):
@@ -30,8 +27,8 @@ class Form(Protocol):
     @property
     def columns(self) -> tuple[int, ...]: ...
 
-    def numbers(self, row: Row, place: str) -> ClassNumbers | None:
-        """Returns the row's numbers, or None if it is unanswered. `place` begins an error's message."""
+    def numbers(self, row: Row, source: str) -> ClassNumbers | None:
+        """Returns the row's numbers, or None if it is unanswered. `source` is its file's name."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +37,8 @@ class OneCell:
 
     columns: tuple[int]
 
-    def numbers(self, row: Row, place: str) -> ClassNumbers | None:
-        cell = row.cell(self.columns[0])
+    def numbers(self, row: Row, source: str) -> ClassNumbers | None:
+        cell, place = row.cell(self.columns[0]), f"{source}, line {row.line}"
         if is_missing(cell):
             return None
         if (numbers := numbers_in_cell(row, self.columns[0])) is not None:
@@ -62,7 +59,8 @@ class ClassColumns:
     columns: tuple[int, ...]
     names: tuple[str, ...]
 
-    def numbers(self, row: Row, place: str) -> ClassNumbers | None:
+    def numbers(self, row: Row, source: str) -> ClassNumbers | None:
+        place = f"{source}, line {row.line}"
         cells = zip(self.names, map(row.cell, self.columns), strict=True)
         return [(name, _number(cell, place)) for name, cell in cells if not is_missing(cell)] or None
 
@@ -89,10 +87,11 @@ class ScoredLabels:
         scores = () if self.scores is None else (self.scores,)
         return (*self.labels.columns, *scores, *(column for pair in self.runners_up for column in pair))
 
-    def numbers(self, row: Row, place: str) -> ClassNumbers | None:
-        names = labels_in(self.labels, row, place)
+    def numbers(self, row: Row, source: str) -> ClassNumbers | None:
+        names = labels_in(self.labels, row, source)
         if names is None or (len(names) == 1 and label_key(names[0]) in MISSING_MARKS - self.known):
             return None
+        place = f"{source}, line {row.line}"
         scores = self._scores(row, place)
         if scores and self.negative is not None and [*map(label_key, names)] == [self.negative]:
             scores = [round(self.certain - scores[0], 12)]
@@ -122,9 +121,9 @@ def _number(cell: str, place: str) -> float:
     return number
 
 
-def labels_in(gold: Gold, row: Row, place: str = "") -> tuple[str, ...] | None:
+def labels_in(gold: Gold, row: Row, source: str = "") -> tuple[str, ...] | None:
     """Returns the label or labels that a reader of gold finds in a row; None if it has none."""
-    example = gold.add(Example("", source=place.rpartition(", line ")[0], line=row.line), row)
+    example = gold.add(Example("", source=source, line=row.line), row)
     return example.labels if example.label is None else (example.label,)
 
 
@@ -147,7 +146,7 @@ class TeacherAnswers:
 
     def add(self, example: Example, row: Row) -> Example:
         """Returns the example with its row's probabilities, if it has any."""
-        numbers = self.form.numbers(row, example.place)
+        numbers = self.form.numbers(row, example.source)
         if numbers is None:
             return example
         names = self._names(numbers, example.place)
@@ -182,27 +181,6 @@ class TeacherAnswers:
                 "Give one for each label, in order, or an object from label to probability."
             )
         return list(self.classes)
-
-
-def exceeds_one(probabilities: list[float]) -> bool:
-    return sum(probabilities) > 1 + rounding_error(probabilities)
-
-
-def are_multi_label(answers: list[ClassNumbers], lists_labels: bool = False) -> bool:
-    """Whether probabilities are each label's own, and not shares of 1.
-
-    `lists_labels` says that the file has a list of labels a row, though each list may be short.
-    """
-    lists = [[number for _, number in answer] for answer in answers]
-    filled = [each for each in lists if any(each)]
-    if has_fractions(filled) and nearly_all(filled, lambda each: len(each) > 1 and sums_to_one(each)):
-        return False
-    if lists_labels or len(filled) < len(lists) or any(map(exceeds_one, lists)):
-        return True
-    # The likeliest few classes sum to less than 1 too, but then not every row names them all.
-    classes = len({(name or place) for answer in answers for place, (name, _) in enumerate(answer)})
-    are_whole = classes > 1 and all(len(each) == classes for each in lists)
-    return are_whole and not nearly_all(lists, sums_to_one)
 
 
 @dataclass(frozen=True)
