@@ -70,16 +70,17 @@ def read_label_set(path: str | os.PathLike[str], encoding: str | None = None) ->
     lines = [line.strip() for line in file.lines() if line.strip() and not line.startswith("# ")]
     if any(line.startswith(("instruction:", "labels:")) for line in lines):
         return _from_document(path.name, _parse_document(file))
-    if len(lines) == 1:
+    if len(lines) == 1 and not _line_entry(lines[0])[1]:
         return _from_document(path.name, lines[0])
     return _checked(path.name, [_line_entry(line) for line in lines])
 
 
 def _names_a_file(text: str) -> bool:
-    """Whether a text is a path, even a mistyped one. Without a comma it could only be one label."""
+    """Whether a text is a path, even a mistyped one, which must not become a label's name."""
     if os.path.isfile(expanded(text)):  # noqa: PTH113 (pathlib's raises on a long text)
         return True
-    return "," not in text and (Path(text).suffix.lower() in _SUFFIXES or bool(re.search(r"[/\\]", text)))
+    has_suffix = Path(text).suffix.lower() in _SUFFIXES or re.search(r"(?i)labels?\.\w+$", text)
+    return "," not in text and bool(has_suffix or re.search(r"[/\\]", text))
 
 
 def _parse_document(file: TextFile) -> Any:
@@ -258,8 +259,9 @@ def _checked(
                 f"{source}: {seen[label_key(name)]!r} and {name!r} are the same label. Remove or rename one."
             )
         seen[label_key(name)] = name
-    if len(entries) < 2:
-        found = f"only the label {entries[0][0][:80]!r}" if entries else "no labels"
-        raise DecoctError(f"{source} has {found}. Give at least two, as a,b,c or in a file that exists.")
+    if not entries:
+        raise DecoctError(
+            f"{source} has no labels. Give their names, as a,b,c or one on each line of a file."
+        )
     descriptions = {name: description for name, description in entries if description}
     return LabelSet(tuple(seen.values()), descriptions, instruction, multi_label)

@@ -75,6 +75,13 @@ def test_labels_that_are_typed(value):
     assert as_label_set(value) == LabelSet(("b/c", "a.txt", "1"))
 
 
+def test_one_label_may_stand_alone(save):
+    described = save("spam: unwanted, and in bulk\n", "labels.txt")
+
+    assert as_label_set("spam") == as_label_set(["spam"]) == LabelSet(("spam",))
+    assert as_label_set(described) == LabelSet(("spam",), {"spam": "unwanted, and in bulk"})
+
+
 def test_a_dict_gives_descriptions():
     assert as_label_set({"b": "second", "a": None}) == LabelSet(("b", "a"), {"b": "second"})
 
@@ -84,7 +91,7 @@ def test_a_dict_gives_descriptions():
     [
         ("labels.yaml", "labels.yaml does not exist"),
         (["my/labels"], "labels does not exist"),
-        ("spam", "only the label 'spam'"),
+        ("labels.ymal", "labels.ymal does not exist"),
         ([], "has no labels"),
         ("a,,b", "label 2 is blank"),
         (["card_lost", "Card lost"], "'card_lost' and 'Card lost' are the same label"),
