@@ -9,7 +9,7 @@ import torch
 from compress.bench import latency
 from compress.bench.latency import TURN_MS
 from distill.host.allocation import reduce_garbage_collection
-from tests import toys
+from tests import forks, toys
 
 # Tiny models gain nothing from a second thread, and on a busy machine they lose many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -46,6 +46,12 @@ def _brief_timing():
 @pytest.fixture
 def whole_timing(monkeypatch):
     monkeypatch.setattr(latency, "TURN_MS", TURN_MS)
+
+
+@pytest.fixture
+def forked_workers(monkeypatch):
+    """A search's workers start with their libraries imported. `search/test_command.py` has the usual ones."""
+    monkeypatch.setattr("distill.search.pool.Process", forks.Popen)
 
 
 @pytest.fixture

@@ -8,10 +8,9 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-import transformers.models.auto.tokenization_auto
-import transformers.models.bert.modeling_bert  # noqa: F401 (once, for all forked processes)
 
 import decoct
+from compress.bench import latency
 from compress.paths import is_full
 from distill.teachers import labelling
 from distill.training import trainer
@@ -22,6 +21,7 @@ def distil(home, arguments, fault):
     place, number, kind = fault
     os.environ["DECOCT_HOME"] = home
     trainer.CHECKPOINT_EVERY_SECONDS = labelling.SAVE_EVERY_SECONDS = 0
+    latency.TURN_MS = 5
     owner, _, name = place.replace(":", ".").rpartition(".")
     function, calls = pkgutil.resolve_name(place), itertools.count(1)
 

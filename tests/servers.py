@@ -17,6 +17,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests import forks
+
 HOST = "127.0.0.1"
 START_SECONDS = 180
 
@@ -38,7 +40,7 @@ def mlflow_server(folder, store=None):
     folder.mkdir(parents=True, exist_ok=True)
     arguments = ["server", "--backend-store-uri", store or f"sqlite:///{(folder / 'mlflow.db').as_posix()}"]
     arguments += ["--serve-artifacts", "--artifacts-destination", (folder / "artifacts").as_uri()]
-    with _mlflow(arguments, folder, {}) as address:
+    with _mlflow(forks.Popen, arguments, folder, {}) as address:
         yield address
 
 
@@ -46,7 +48,7 @@ def mlflow_server(folder, store=None):
 def model_server(model_uri, folder, environment=None):
     """`mlflow models serve`, in this Python. Yields the address."""
     arguments = ["models", "serve", "--model-uri", model_uri, "--env-manager", "local"]
-    with _mlflow(arguments, folder, environment or {}) as address:
+    with _mlflow(subprocess.Popen, arguments, folder, environment or {}) as address:
         yield address
 
 
@@ -109,15 +111,16 @@ def serving(handler):
 
 
 @contextmanager
-def _mlflow(arguments, folder, environment):
+def _mlflow(start, arguments, folder, environment):
     port = free_port()
     command = [sys.executable, "-m", "mlflow", *arguments, f"--host={HOST}", f"--port={port}", "--workers=1"]
     # MLflow finds uvicorn on the path, which need not hold this Python's environment.
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
     environment = os.environ | _ENVIRONMENT | {"PATH": path} | environment
     with tempfile.TemporaryFile() as log:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        process = psutil.Popen(command, cwd=folder, env=environment, **streams)
+        streams = {"stdin": subprocess.PIPE, "stdout": log.fileno(), "stderr": log.fileno()}
+        process = start(command, cwd=folder, env=environment, **streams)
+        process.stdin.close()
         try:
             deadline = time.monotonic() + START_SECONDS
             while not _answers(port):
@@ -140,7 +143,8 @@ def _answers(port):
 def _kill_with_children(process):
     family = []
     with suppress(psutil.NoSuchProcess):
-        family = [process, *process.children(recursive=True)]
+        if process.poll() is None:
+            family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
     for each in family:
         with suppress(psutil.NoSuchProcess):
             each.kill()

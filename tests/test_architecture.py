@@ -1,5 +1,6 @@
 import ast
 import re
+from functools import cache
 
 import pytest
 
@@ -20,6 +21,7 @@ def parts_in_order(package):
     return [name for row in rows for name in re.findall(r"`(\w+)(?:\.py|/)`", row.split("|")[1])]
 
 
+@cache
 def imports(path):
     nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]

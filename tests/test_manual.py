@@ -10,7 +10,7 @@ from typer.main import get_command
 import decoct
 from decoct.cli import app
 from decoct.training import sweep
-from tests import toys
+from tests import forks, toys
 from tests.places import EXAMPLES, ROOT
 
 pytestmark = pytest.mark.slow
@@ -67,10 +67,12 @@ def clone(tmp_path, monkeypatch, teacher_folder):
 
 
 @each_page(WORKED)
+@pytest.mark.usefixtures("forked_workers")
 def test_a_worked_example_runs(page, clone, monkeypatch):
     ports = []
     # The dashboard serves until it is stopped, and has tests of its own.
     monkeypatch.setattr("distill.tracking.dashboard.serve", ports.append)
+    monkeypatch.setattr("distill.commands.bench.footprint.subprocess", forks)
     monkeypatch.setattr(decoct, "sweep", brief_sweep)
     brief = [word for key, value in BRIEF.items() for word in ("--set", f"{key}={value}")]
 

@@ -44,6 +44,7 @@ def test_a_sweep_keeps_its_finished_run_and_resumes_the_other(capsys):
     assert row.runs[1].score > 0.9
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_a_study_keeps_its_finished_trial_and_runs_the_rest(capfd):
     sizes, settings = {"min_params": "5k", "max_params": "20k"}, {"search.finalists": 1}
     study = decoct.search(

@@ -103,8 +103,9 @@ def write(case, folder, rows=(500, 80)):
     return paths
 
 
-def base(folder, embeds=False):
-    toys.save_pretrained(toys.transformers_model(head="AutoModel", hidden_dropout_prob=0.0), folder)
+def base(folder, embeds=False, **changes):
+    model = toys.transformers_model(head="AutoModel", hidden_dropout_prob=0.0, **changes)
+    toys.save_pretrained(model, folder)
     if embeds:
         kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
         modules = [

@@ -75,7 +75,7 @@ def _start(number: int, device: str, threads: int, lock: str) -> Process:
     environment = os.environ | limits | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     # Ctrl-C goes to the command alone, which then stops its workers in order.
     group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
-    return subprocess.Popen(
+    return Process(
         command, stdin=subprocess.PIPE, stdout=2, env=environment, start_new_session=True, creationflags=group
     )
 

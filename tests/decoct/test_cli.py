@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import decoct
-from tests import toys
+from tests import forks, toys
 from tests.places import EXAMPLES
 
 pytestmark = pytest.mark.slow
@@ -19,10 +19,8 @@ COMMAND = [sys.executable, "-m", "decoct"]
 PLUGIN = EXAMPLES / "cosine_loss.py"
 
 
-def run(*arguments, stdin="", **options):
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, text=True, **options
-    )
+def run(*arguments, stdin="", by=subprocess, **options):
+    return by.run([*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, text=True, **options)
 
 
 def labels(ran):
@@ -139,6 +137,8 @@ def test_a_mistake_exits_2_with_a_few_lines_and_loses_nothing(
 
     ran = run(
         *(a.format(**paths) for a in arguments.split()),
+        # The hub's library reads that variable as it is imported.
+        by=subprocess if "nobody" in arguments else forks,
         cwd=tmp_path,
         env=os.environ | {"HF_HUB_OFFLINE": "1"},
     )

@@ -1,7 +1,6 @@
 """Each fault is really caused: by a signal, a limit of the system's, or the allocator."""
 
 import json
-import multiprocessing
 import os
 import shutil
 import signal
@@ -28,7 +27,7 @@ from distill.losses.registry import loss_class
 from distill.teachers.labelling import Labeller
 from distill.teachers.runtimes import TorchRuntime
 from distill.training.trainer import Diverged, Stage, Trainer
-from tests import faults, toys
+from tests import faults, forks, toys
 
 pytestmark = pytest.mark.slow
 
@@ -44,10 +43,8 @@ def arguments(distilled, teacher_folder, files, tmp_path, fresh_home):
 
 
 def exit_code(*fault):
-    """A child of a server that has imported torch once."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.faults"])
-    (child := context.Process(target=faults.distil, args=(os.environ["DECOCT_HOME"], *fault))).start()
+    child = forks.context().Process(target=faults.distil, args=(os.environ["DECOCT_HOME"], *fault))
+    child.start()
     child.join()
     return child.exitcode
 

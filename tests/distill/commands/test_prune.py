@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +19,7 @@ from compress.pruning.selection import Limit, select
 from compress.pruning.surgery import remove
 from distill.teachers.backbone import load_backbone
 from distill.training import trainer
-from tests import toys
+from tests import forks, toys
 from tests.places import EXAMPLES
 
 pytestmark = pytest.mark.slow
@@ -56,7 +55,7 @@ def test_the_command_prunes_a_teacher_in_steps_to_the_budget_and_leaves_it_as_it
     flags = ["--data", files / "train.csv", "--test", files / "test.csv", "--max-params", "10k", *sets]
 
     command = [sys.executable, "-m", "decoct", "prune", teacher_folder, *flags, "--out", tmp_path / "out"]
-    ran = subprocess.run(command, capture_output=True, text=True)
+    ran = forks.run(command, capture_output=True, text=True)
 
     assert ran.returncode == 0, ran.stderr
     metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
@@ -217,6 +216,7 @@ def test_products_in_bf16_learn_as_well(prune, monkeypatch):
     assert {t.dtype for t in load_file(result.folder / "model.safetensors").values()} == {torch.float32}
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_a_search_varies_pruning_within_the_stock_classes(teacher_folder, files, tmp_path):
     settings = {key: value for key, value in toys.quick().items() if not key.startswith("student.")}
     settings |= {"search.space.prune.keep": [0.7], "search.finalists": 1, "prune.steps": 2}
@@ -253,12 +253,14 @@ def test_each_importance_beats_random_choice_on_a_real_model():
     def margins(model):
         return model(*batches[1]).logits.diff()
 
+    unpruned = margins(student)
+
     def error(importance):
         worth = {
             s: each for s, each in scores(student, importance, found).items() if s.kind in ("ffn", "heads")
         }
         cut = select(student.config, worth, half, losses=importance == "taylor")
-        return float((margins(remove(student, cut)) - margins(student)).abs().mean())
+        return float((margins(remove(student, cut)) - unpruned).abs().mean())
 
     errors = {importance: error(importance) for importance in ("taylor", "magnitude", "random")}
     assert max(errors["taylor"], errors["magnitude"]) < 0.8 * errors["random"]

@@ -11,7 +11,7 @@ import torch
 import decoct
 from distill.teachers.backbone import load_backbone
 from distill.teachers.store import INDEX_ENTRY
-from tests import servers, toy_generators, toys
+from tests import forks, servers, toy_generators, toys
 
 # Each process gets a home of its own, as on two machines, and says how many rows its teacher reads.
 PLUGIN = """
@@ -27,22 +27,27 @@ def counting(self, rows, title):
 
 Labeller.label = counting
 """
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 NO_DROPOUT = {"student.dropout": 0, "student.embedding_dropout": 0, "inherit.embeddings": "svd"}
 
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name == "nt", reason="names the loopback interface")]
 
 
-def in_two_processes(folder, teacher, data, settings):
-    """Leaves the model in `folder` / "two"."""
+def distill_command(folder, teacher, data, settings):
+    """Python's arguments for a run that leaves its model in `folder` / "two"."""
     (folder / "plugin.py").write_text(PLUGIN)
+    flags = ["--data", data, "--device=cpu", "--plugin=plugin.py", "--out=two"]
+    flags += [f"--set={key}={value}" for key, value in settings.items()]
+    return ["-m", "decoct", "distill", teacher, *flags]
+
+
+def under_torchrun(folder, command):
     launch = ["--nproc-per-node=2", f"--master-addr={servers.HOST}", f"--master-port={servers.free_port()}"]
-    command = ["distill", teacher, "--data", data, "--device=cpu", "--plugin=plugin.py", "--out=two"]
     ran = subprocess.run(
-        [sys.executable, "-m", "torch.distributed.run", *launch, "-m", "decoct", *command]
-        + [f"--set={key}={value}" for key, value in settings.items()],
+        [sys.executable, "-m", "torch.distributed.run", *launch, *command],
         cwd=folder,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        env=os.environ | LOOPBACK,
         capture_output=True,
         text=True,
         timeout=300,
@@ -51,13 +56,27 @@ def in_two_processes(folder, teacher, data, settings):
     return ran
 
 
+def in_two_forks(folder, command):
+    """With the variables that torchrun sets, and without its three rounds of imports."""
+    shared = {"MASTER_ADDR": servers.HOST, "MASTER_PORT": str(servers.free_port())}
+    shared |= LOOPBACK | {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "2"}
+    environments = [os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    processes = [forks.Popen([sys.executable, *command], cwd=folder, env=each) for each in environments]
+    try:
+        assert [process.wait(300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.stdin.close()
+            process.kill()
+
+
 def test_a_teacher_and_a_pruned_student_come_out_as_from_one_process(files, tmp_path):
     still = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     base = toys.save_pretrained(toys.transformers_model(head="AutoModel", **still), tmp_path / "base")
     settings = toys.quick(NO_DROPOUT | {"training.epochs": 0.6, "finetune.epochs": 1})
     settings |= {"stages.main.prune": True, "prune.keep": 0.8, "prune.steps": 2}
 
-    ran = in_two_processes(tmp_path, base, files / "train.csv", settings)
+    ran = under_torchrun(tmp_path, distill_command(tmp_path, base, files / "train.csv", settings))
     one = decoct.distill(base, files / "train.csv", tmp_path / "one", settings=settings, device="cpu")
 
     assert ran.stdout.count("The model is in") == ran.stderr.count("Transfer set") == 1
@@ -84,7 +103,7 @@ def test_a_translator_comes_out_as_from_one_process(tmp_path):
     settings = quiet | NO_DROPOUT | {"student.preset": "gen-nano", "transfer.augmented": 0}
     settings |= {"training.epochs": 0.4, "training.optimiser": "adamw", "data.max_length": 32}
 
-    in_two_processes(tmp_path, teacher, data, settings)
+    in_two_forks(tmp_path, distill_command(tmp_path, teacher, data, settings))
     decoct.distill(teacher, data, tmp_path / "one", settings=settings, device="cpu")
 
     ids = torch.arange(3, 11)[None]

@@ -1,11 +1,11 @@
 import threading
 from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 import torch
 from filelock import FileLock
 
 from distill.host import pausing
+from tests import forks
 
 
 def weight_during_and_after_a_pause(lock):
@@ -23,5 +23,5 @@ def weight_during_and_after_a_pause(lock):
 
 def test_a_training_step_waits_while_another_worker_times_a_model(tmp_path):
     # The pause lasts as long as its process.
-    with ProcessPoolExecutor(1, get_context("spawn")) as worker:
+    with ProcessPoolExecutor(1, forks.context()) as worker:
         assert worker.submit(weight_during_and_after_a_pause, tmp_path / "timing").result() == (0, -1)

@@ -31,6 +31,29 @@ QUICK |= {"student.depth": 1, "search.finalists": 2}
 SIZES = {"min_params": "10.5k", "max_params": "60k"}
 # A plugin that gives other processes the brief timing that conftest.py gives this one.
 BRIEF = "from compress.bench import latency\n\nlatency.TURN_MS = 5\n"
+# Each worker waits for the other before it asks for a trial, so that both get one.
+LEVEL_START = """
+import os
+import time
+from pathlib import Path
+
+from distill.search.schedule import Schedule
+
+ask = Schedule.next
+
+
+def ask_once_both_are_ready(self):
+    folder, deadline = Path(__file__).parent, time.monotonic() + 180
+    (folder / f"{os.getpid()}.ready").touch()
+    while len(list(folder.glob("*.ready"))) < 2:
+        assert time.monotonic() < deadline, "The other worker never started."
+        time.sleep(0.05)
+    return ask(self)
+
+
+if os.getpid() != TEST_PID:
+    Schedule.next = ask_once_both_are_ready
+"""
 TROUBLE = """
 import os
 from dataclasses import dataclass
@@ -83,7 +106,7 @@ def start(teacher_folder, files, brief, tmp_path):
 
 
 @pytest.fixture
-def search_here(teacher_folder, files, brief, tmp_path, capfd):
+def search_here(teacher_folder, files, brief, tmp_path, capfd, forked_workers):
     """Runs the same command in this process, with its settings in the opposite order. Returns its stderr."""
 
     def run(out, **options):
@@ -169,6 +192,7 @@ def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(
     assert artifacts == {"frontier.png", "latency.png", "importances.png", "report.html", "study.json"}
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(
     teacher_folder, files, tmp_path, monkeypatch
 ):
@@ -220,13 +244,14 @@ def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(
 
 
 def test_two_machines_share_a_study_through_postgresql_and_show_it_in_mlflow(
-    start, search_here, tmp_path, fresh_home, monkeypatch
+    start, search_here, brief, tmp_path, fresh_home, monkeypatch
 ):
+    brief.write_text(BRIEF + LEVEL_START.replace("TEST_PID", str(os.getpid())))
     with servers.postgresql() as database, servers.mlflow_server(tmp_path / "mlflow") as address:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
         flags = ("--trials", "4", "--storage", database, "--name", "<b>shared</b>")
         other = start("a", *flags, DECOCT_HOME=str(tmp_path / "a-home"))
-        # Once it has spoken its imports are done, so the two machines start level.
+        # Once it has spoken its imports are done, so the two machines set the study up at the same time.
         first_letter = os.read(other.stderr.fileno(), 1).decode()
         here = search_here("b", trials=4, storage=database, name="<b>shared</b>")
         out, there = ended(other)

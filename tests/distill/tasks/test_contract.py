@@ -25,13 +25,15 @@ from tests.toy_tasks import KEYS
 pytestmark = pytest.mark.slow
 
 UNTRACKED = {"tracking.enabled": False}
+# Dropout in attention takes torch off its fused kernel.
+NO_DROPOUT = {"attention_probs_dropout_prob": 0.0}
 
 
 @pytest.fixture(scope="module", params=toy_tasks.CASES)
 def case(request, tmp_path_factory):
     folder, task = tmp_path_factory.mktemp(request.param), toy_tasks.CASES[request.param][0]
     train, test = toy_tasks.write(request.param, folder)
-    teacher = toy_tasks.base(folder / "base", embeds=task == "embedding")
+    teacher = toy_tasks.base(folder / "base", embeds=task == "embedding", **NO_DROPOUT)
     if task != "embedding":
         settings = UNTRACKED | {"training.epochs": 6, "training.learning_rate": 3e-3}
         options = {"test": test, "task": task, "settings": settings}
@@ -180,6 +182,7 @@ def test_export_in_float_has_the_float_score(case, tmp_path):
     assert decoct.load(exported.folder).task == decoct.load(case.result.folder).task
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_search_recommends_a_model_by_the_tasks_metric(case, tmp_path):
     settings = toys.quick({"training.epochs": 1, "transfer.augmented": 0, "search.finalists": 1})
 

@@ -1,30 +1,21 @@
 """A store that has been used once, and a working folder that must stay empty."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
-from distill.tracking.location import tracking_uri
-from tests.places import ROOT
-
-FIRST_RUN = """
 from distill.tracking import TrackingSettings, track
-with track(TrackingSettings(experiment="first"), default_name="first") as run:
-    run.metrics({"score": 1})
-"""
+from distill.tracking.location import tracking_uri
 
 
 @pytest.fixture(scope="module")
-def first_use(tmp_path_factory):
-    """One store for a module, since a new one takes seconds. Two processes race to make it."""
-    home, work = tmp_path_factory.mktemp("store") / "my home é 100%", tmp_path_factory.mktemp("work")
-    environment = os.environ | {"DECOCT_HOME": str(home), "PYTHONPATH": str(ROOT)}
-    environment.pop("MLFLOW_TRACKING_URI", None)
-    options = {"cwd": work, "env": environment, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    children = [subprocess.Popen([sys.executable, "-c", FIRST_RUN], **options) for _ in range(2)]
-    return home, work, [(child.communicate()[0], child.returncode) for child in children]
+def used_home(tmp_path_factory):
+    """One store for a module, since a new one takes seconds."""
+    home = tmp_path_factory.mktemp("store") / "my home é 100%"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DECOCT_HOME", str(home))
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        with track(TrackingSettings(experiment="first"), default_name="first"):
+            pass
+    return home
 
 
 @pytest.fixture
@@ -40,8 +31,8 @@ def work(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def client(first_use, work, monkeypatch):
+def client(used_home, work, monkeypatch):
     from mlflow import MlflowClient
 
-    monkeypatch.setenv("DECOCT_HOME", str(first_use[0]))
+    monkeypatch.setenv("DECOCT_HOME", str(used_home))
     return MlflowClient(tracking_uri(), tracking_uri())

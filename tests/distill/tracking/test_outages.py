@@ -47,8 +47,8 @@ def test_a_store_that_cannot_open_costs_one_warning(fault, tmp_path, monkeypatch
     assert "secret" not in err
 
 
-def test_a_store_that_fails_midway_costs_one_warning(client, first_use, capfd):
-    with closing(sqlite3.connect(first_use[0] / "mlflow.db")) as database, opened() as run:
+def test_a_store_that_fails_midway_costs_one_warning(client, used_home, capfd):
+    with closing(sqlite3.connect(used_home / "mlflow.db")) as database, opened() as run:
         database.execute("ALTER TABLE params RENAME TO away")
         try:
             use_everything(run)

@@ -14,6 +14,28 @@ from tests.places import ROOT
 
 pytestmark = pytest.mark.usefixtures("work")
 
+FIRST_RUN = """
+from distill.tracking import TrackingSettings, track
+with track(TrackingSettings(experiment="first"), default_name="first") as run:
+    run.metrics({"score": 1})
+"""
+
+
+@pytest.fixture(scope="module")
+def first_use(tmp_path_factory):
+    """A home, whose store two processes raced to make; their working folder; and how each ended."""
+    home, work = tmp_path_factory.mktemp("store") / "my home é 100%", tmp_path_factory.mktemp("work")
+    environment = os.environ | {"DECOCT_HOME": str(home), "PYTHONPATH": str(ROOT)}
+    environment.pop("MLFLOW_TRACKING_URI", None)
+    options = {"cwd": work, "env": environment, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    children = [subprocess.Popen([sys.executable, "-c", FIRST_RUN], **options) for _ in range(2)]
+    return home, work, [(child.communicate()[0], child.returncode) for child in children]
+
+
+@pytest.fixture(scope="module")
+def used_home(first_use):
+    return first_use[0]
+
 
 @pytest.mark.slow
 def test_two_processes_make_one_store_in_silence(first_use, client):

@@ -8,7 +8,7 @@ from tests.distill.commands.generators.settings import QUICK, QUIET
 from tests.toy_generators import PREFIX
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def home(tmp_path_factory):
     folder = toy_generators.write(tmp_path_factory.mktemp("generation"))
     known = {"translation_toy": {"prefix": PREFIX}, "summarization": {"prefix": "so:"}}
@@ -17,7 +17,7 @@ def home(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def teacher(home):
     settings = QUIET | {"training.epochs": 14, "training.learning_rate": 0.015, "training.batch_tokens": 400}
     return decoct.finetune(
@@ -31,7 +31,7 @@ def teacher(home):
     )
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def student(home, teacher):
     """From the sources alone, and with the task and the prefix that the teacher has kept."""
     settings = QUICK | {"tracking.enabled": True}

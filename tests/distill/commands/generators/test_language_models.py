@@ -36,6 +36,7 @@ def test_a_language_model_gains_by_its_teacher(home, language_model):
     assert (answer["text"], answer["cut"], long["cut"]) == (" is", False, True)
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_a_search_of_language_models_steers_by_compression(home, language_model):
     settings = QUIET | {
         "transfer.augmented": 0,

@@ -139,6 +139,7 @@ def test_bench_times_the_first_token_and_the_next(home, student, teacher):
         assert 0 < min(entry["first_token_ms"], entry["next_token_ms"]) <= entry["p50_ms"] / 2
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_a_search_of_translators_under_a_latency_recommends_one_with_its_score(home, teacher):
     settings = QUIET | {"transfer.augmented": 0, "training.epochs": 3, "search.finalists": 1}
     settings |= {"training.batch_tokens": 300, "data.max_length": 32, "data.val_rows": 20}
