@@ -240,7 +240,9 @@ def coverage(trimmed: Tokenizer, teacher: Tokenizer, texts: Sequence[Input]) -> 
 
 def _counts(tokenizer: Tokenizer, texts: list[str]) -> tuple[int, int]:
     unknown = unknown_id(json.loads(tokenizer.to_str())["model"])
-    rows = [row.ids for row in plain(tokenizer).encode_batch_fast(texts, add_special_tokens=False)]
+    # Copying a large tokenizer takes a second.
+    whole = plain(tokenizer) if tokenizer.padding or tokenizer.truncation else tokenizer
+    rows = [row.ids for row in whole.encode_batch_fast(texts, add_special_tokens=False)]
     return max(1, sum(map(len, rows))), sum(row.count(unknown) for row in rows)
 
 

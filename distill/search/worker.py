@@ -4,6 +4,7 @@ Its `WorkerSpec` is a line on stdin. It lives as long as that pipe is open, so i
 """
 
 import _thread
+import gc
 import json
 import os
 import sys
@@ -42,6 +43,8 @@ def work(line: bytes, number: int, device: str, lock: str) -> None:
         with silence():
             runner = TrialRunner(spec, store, load_context(spec.recipe, spec.inputs, Clock(0)))
         schedule = Schedule(spec, store, number, len(runner.evaluator.rows))
+        # The collection after each trial would take a second to visit the libraries' objects and the rows.
+        gc.freeze()
         while trial := schedule.next():
             runner.run(trial)
 
