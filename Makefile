@@ -34,8 +34,15 @@ lint: $(READY)
 quick: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not (slow or hub or cuda)"
 
-test: lint
+test: $(READY)
+	$(MAKE) --no-print-directory -j 2 lint $(VENV)/.compiled
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+# Compiles what the tests import on the core that mypy leaves idle, or each of pytest's workers would.
+# Any error in those imports is for the tests to report.
+$(VENV)/.compiled: $(READY)
+	-$(BIN)/pytest --collect-only -q >/dev/null
+	touch $@
 
 # The tests on the oldest version of each library that setup.cfg allows.
 oldest:
