@@ -50,7 +50,9 @@ def export(
     from compress.budget import parse_bytes
     from compress.export.settings import ExportSettings
     from compress.settings import parse
-    from distill.commands.export import Model, export_model, fit_precision
+    from distill.commands.export.command import export_model
+    from distill.commands.export.model import Model
+    from distill.commands.export.precision import fit_precision
     from distill.config.sections import GuaranteeSettings
     from distill.config.sources import GENERATOR_TOLERANCE
 

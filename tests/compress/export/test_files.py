@@ -17,7 +17,8 @@ from compress.model.shapes import PRESETS, Shape
 from compress.model.student import Student
 from compress.pruning.units import PruneSettings
 from compress.runtime.session import feed, open_session
-from distill.commands import export
+from distill.commands.export import precision
+from distill.commands.export.model import Model
 from distill.pipeline.export import check_exportable
 from tests import toys
 from tests.places import ROOT
@@ -34,7 +35,7 @@ def student():
 @pytest.fixture
 def limit(monkeypatch):
     def lower(size):
-        for module in (files, tuning, export):
+        for module in (files, tuning, precision):
             monkeypatch.setattr(module, "MAX_FILE_BYTES", size)
 
     return lower
@@ -75,7 +76,7 @@ def test_a_model_that_fits_only_when_quantised_is_tuned_within_the_limit(student
 @pytest.mark.slow
 def test_export_refuses_a_precision_that_does_not_fit_and_takes_one_that_does(limit, tmp_path):
     model = ROOT / "tests/released/format-1"
-    limit(cost.graph_bytes(export.Model.open(str(model)).student.config, "int8"))
+    limit(cost.graph_bytes(Model.open(str(model)).student.config, "int8"))
 
     with pytest.raises(decoct.DecoctError, match=r"In float32 .* ONNX file can hold .* Use int8"):
         decoct.export(model, tmp_path / "out", precision="float32")

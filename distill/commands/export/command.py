@@ -1,149 +1,58 @@
-"""`decoct export`: writes a trained model as a folder for ONNX Runtime or for transformers."""
+"""Writes an export's files, and checks that they answer as the model does."""
 
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import yaml
-from tokenizers import Tokenizer
 
 from compress import cost
 from compress.budget import Budget
 from compress.errors import DecoctError
-from compress.export import transformers_format
-from compress.export.config import config_and_tokenizer_bytes
-from compress.export.files import MAX_FILE_BYTES
 from compress.export.settings import ExportSettings
-from compress.export.tuning import CheckRows, Quantiser
 from compress.model.choices import differences
-from compress.model.shapes import DEFAULT_PRESETS
-from compress.model.student import Student
 from compress.paths import expanded
-from compress.pretrained import hub
-from compress.pretrained.files import pinned
 from compress.runtime.folder import (
     CARD,
     CONFIG,
     INFERENCE_FILES,
-    METRICS,
     RECIPE,
     WEIGHTS,
     check_intact,
     inference_bytes,
-    is_model_folder,
     read_json,
 )
 from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Predictor
-from compress.settings import changed_data, parse, plain_data
-from compress.task import GENERATIVE, Input, TaskName, TaskSpec
-from compress.vocabulary.tokens import plain, whole_words
+from compress.settings import changed_data, plain_data
+from compress.task import Input
+from compress.vocabulary.tokens import whole_words
 from distill.commands.certify import check_certifiable, fresh_certification, learnt_digests
+from distill.commands.export.model import Model
 from distill.config.sections import GuaranteeSettings
 from distill.config.sources import absolute_name
 from distill.data.rows import Rows
 from distill.host.progress import note, warn
 from distill.host.workspace import Workspace
 from distill.pipeline.certification import Certification, write_min_score
-from distill.pipeline.export import check_exportable, export_student
+from distill.pipeline.export import export_student
 from distill.readers.examples import Columns, Source
-from distill.readers.sources import read_examples, stream_examples
+from distill.readers.sources import read_examples
 from distill.readers.table import Table
 from distill.report.export import Export, export_card
 from distill.report.origin import saved_recipe, saved_section
-from distill.students.checkpoints import open_checkpoint
-from distill.tasks import task_for
 from distill.tasks.base import Task
 from distill.teachers.backbone import load_backbone, torch_predictor, weights_digest
-from distill.teachers.task_detection import implied_generator_task, teacher_task
 
 _MADE_UP_ROWS = 1000
 _TRANSFORMERS_CHECK_ROWS = 200
 # Float32 arithmetic in another order moves a probability by about a millionth.
 _FLOAT32_TOLERANCE = 1e-4
-_PRECISIONS: tuple[cost.Precision, ...] = ("float32", "float16", "int8", "int4")
-# `cost.graph_bytes` overestimates a graph by less than a tenth of its size plus this.
-_SLACK = 50_000
-
-
-@dataclass(frozen=True)
-class Model:
-    """The model to export, loaded as a `Student` whatever format it came in."""
-
-    name: str
-    student: Student
-    tokenizer: Tokenizer
-    labels: tuple[str, ...]
-
-    @classmethod
-    def open(cls, name: str, task: TaskName | None = None, prefix: str | None = None) -> "Model":
-        name = pinned(name)
-        if task in GENERATIVE or implied_generator_task(name, prefix, labelled=False):
-            model = load_backbone(name, task, prefix=prefix)
-            assert isinstance(model.network, Student)
-            # A model folder has a limit of its own on an output's length, and says when that is reached.
-            if keys := [key for key in model.decoding_rules if key not in ("max_length", "max_new_tokens")]:
-                raise DecoctError(
-                    f"{name} sets {', '.join(keys)} in its generation config, which a model "
-                    "folder cannot keep. Distil it, so that the student learns its outputs; or remove "
-                    "those keys from a copy of it."
-                )
-            return cls(name, model.network, plain(model.tokenizer, model.max_length), ())
-        if task or prefix:
-            raise DecoctError("decoct export takes --task and --prefix only for a generator. Remove them.")
-        if not is_model_folder(expanded(name)):
-            teacher_task(name, hub.open_config(name), None)
-        student, tokenizer, labels = open_checkpoint(name, "exported")
-        if labels is None:
-            raise DecoctError(f"{name} has no trained classification head, so there is nothing to export.")
-        return cls(name, student, plain(tokenizer, student.config.max_length), tuple(labels))
-
-    @property
-    def spec(self) -> TaskSpec:
-        return self.student.config.task
-
-    @property
-    def task(self) -> Task:
-        return task_for(self.spec, self.labels, saved_recipe(expanded(self.name)).get("metric"))
-
-    @property
-    def metrics(self) -> dict[str, Any]:
-        """The `metrics.json` of a model folder."""
-        folder = expanded(self.name)
-        return read_json(folder / METRICS) if is_model_folder(folder) else {}
-
-    @property
-    def has_threshold(self) -> bool:
-        """Whether it has a guarantee or a `min_score`, which hold only for the file that they were set on."""
-        return bool(self.spec.trust and (self.spec.trust.min_score or self.metrics.get("guarantee")))
-
-    def is_stored_as(self, asked: Mapping[str, Any], most_bytes: int | None) -> bool:
-        """Whether the folder's own files have the `export` settings that were `asked` for, and fit."""
-        folder = expanded(self.name)
-        if not (is_model_folder(folder) and saved_section(folder, "export")) or asked["format"] != "onnx":
-            return False
-        # A student that was trained for the transformers format is stored in ONNX too.
-        saved = saved_section(folder, "export") | {"format": "onnx"}
-        own, wanted = (parse(ExportSettings, values, "export") for values in (saved, saved | dict(asked)))
-        return own == wanted and (most_bytes is None or inference_bytes(folder) <= most_bytes)
-
-    def with_pairs_from(self, sources: Sequence[Source], columns: Columns) -> "Model":
-        """Sets from the data whether the model reads pairs, which a transformers model does not say."""
-        may_read_pairs = self.spec.has_classes or self.spec.output == "number"
-        if sources and may_read_pairs and not is_model_folder(expanded(self.name)):
-            first = next(stream_examples(sources[0], replace(columns, task=self.spec.name)))
-            if first.pair is not None:
-                self.student.config = replace(self.student.config, task=replace(self.spec, pairs=True))
-        return self
-
-    def columns(self, given: Columns) -> Columns:
-        pairs = None if self.spec.output == "vector" else self.spec.pairs
-        return replace(given, task=self.spec.name, pairs=pairs)
 
 
 def export_model(
@@ -162,7 +71,7 @@ def export_model(
     `settings` come from `fit_precision`. `sources` has the `data` to check on and the `test` rows to score.
     Under a `guarantee`, `data` certifies the export instead. With `keeps_files`, nothing is quantised again.
     """
-    files = _transformers_files(model, settings) if settings.format == "transformers" else None
+    files = model.transformers_files(settings.precision) if settings.format == "transformers" else None
     test = _test_rows(model, sources["test"], columns)
     certification, to_check_on = None, sources["data"]
     if guarantee.is_asked:
@@ -264,70 +173,6 @@ def _guarantee(
     return {}
 
 
-def fit_precision(
-    model: Model, settings: ExportSettings, fixed: bool, most_bytes: int | None
-) -> ExportSettings:
-    """Returns `settings`, with the precision lowered until the model fits `most_bytes`, unless `fixed`."""
-    config = model.student.config
-    for_transformers = settings.format == "transformers"
-    if model.spec.generates and (for_transformers or settings.precision == "int4"):
-        raise DecoctError("A generator is exported for ONNX Runtime only, in int8, float16 or float32.")
-    lowest: cost.Precision = "int8" if model.spec.generates else "int4"
-    if for_transformers:
-        _check_transformers_format(model, settings)
-        lowest = "float16"
-    if most_bytes is None:
-        if not for_transformers:
-            check_exportable(config, settings, Budget())
-        return settings
-    if fixed:
-        lowest = settings.precision
-    sizes = {}
-    beside = config_and_tokenizer_bytes(config, model.labels, model.tokenizer)
-    for precision in _PRECISIONS[_PRECISIONS.index(settings.precision) : _PRECISIONS.index(lowest) + 1]:
-        settings = replace(settings, precision=precision)
-        if for_transformers:
-            sizes[precision] = sum(map(len, _transformers_files(model, settings).values()))
-        else:
-            # Building a graph takes seconds, and its bound tells most cases apart.
-            bound = beside + cost.graph_bytes(config, precision)
-            if precision != lowest and bound > min(1.1 * most_bytes + _SLACK, MAX_FILE_BYTES):
-                continue
-            check_exportable(config, settings, Budget())
-            sizes[precision] = beside + _graph_size(model, settings)
-        if sizes[precision] <= most_bytes:
-            return settings
-    size, least = min((size, precision) for precision, size in sizes.items())
-    raise DecoctError(
-        f"The budget is too small: in {least} this model takes {size:,} bytes. Raise --max-size "
-        f"from {most_bytes:,} to {size:,} or more, or make the model smaller with decoct prune."
-    )
-
-
-def _graph_size(model: Model, settings: ExportSettings) -> int:
-    """Returns the real size of the ONNX file, before tuning raises any matrix's precision."""
-    untimed = replace(settings, arithmetic="float") if settings.arithmetic == "auto" else settings
-    text = CheckRows([[0]], np.zeros(model.student.config.vocab_size))
-    return len(Quantiser(model.student.eval(), untimed, text).unchecked())
-
-
-def _check_transformers_format(model: Model, settings: ExportSettings) -> None:
-    if settings.precision not in ("float32", "float16"):
-        raise DecoctError(f"--format transformers stores float32 or float16, not {settings.precision}.")
-    if found := transformers_format.unsupported_settings(model.student.config):
-        raise DecoctError(
-            f"Neither BERT nor ALBERT in transformers can express {', '.join(found)}.\n"
-            f"Train a preset that they can, such as --student {DEFAULT_PRESETS['transformers']}, or add "
-            "--format transformers to decoct distill, search or prune. --format onnx takes any shape."
-        )
-
-
-def _transformers_files(model: Model, settings: ExportSettings) -> dict[str, bytes]:
-    return transformers_format.transformers_files(
-        model.student, model.tokenizer, model.labels, settings.precision
-    )
-
-
 def _check_agreement(
     exported: Predictor, model: Model, texts: list[Input], settings: ExportSettings
 ) -> dict[str, Any]:
@@ -384,7 +229,7 @@ def _test_rows(model: Model, sources: Sequence[Source], columns: Columns) -> Row
 def _read(source: Source, columns: Columns) -> Table:
     table = read_examples(source, columns)
     # Text to check on is read without its labels, which does not mean that the file has none.
-    note(table.describe().replace("\nlabels: none", ""))
+    note(table.describe(expects_labels=False))
     return table
 
 

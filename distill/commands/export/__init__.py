@@ -1,0 +1,1 @@
+"""`decoct export`: writes a trained model as a folder for ONNX Runtime or for transformers."""
