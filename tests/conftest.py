@@ -1,20 +1,28 @@
 import csv
 import os
+import pkgutil
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
-from compress.bench import latency
-from compress.bench.latency import TURN_MS
-from distill.host.allocation import reduce_garbage_collection
+from distill.host.allocation import reduce_garbage_collection, use_huge_pages
 from tests import forks, toys
 
 # Tiny models gain nothing from a second thread, and on a busy machine they lose many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 reduce_garbage_collection()
+use_huge_pages()
+
+# Shorter turns, on fewer rows.
+BRIEF_TIMING = {
+    "compress.bench.latency.TURN_MS": 5,
+    "distill.pipeline.evaluator._TIMED_TOKENS": 150,
+    "distill.pipeline.evaluator._TIMED_GENERATOR_TOKENS": 50,
+    "distill.pipeline.latency._TOKENS": 500,
+}
 
 
 def pytest_collection_modifyitems(items):
@@ -37,15 +45,18 @@ def _private_home(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _brief_timing():
-    """Every run ends by timing its models, which would take half of a toy's time."""
+    """Every run ends by timing its models, which would take half of a toy's time. Yields what it changed."""
+    whole = {name: pkgutil.resolve_name(name) for name in BRIEF_TIMING}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(latency, "TURN_MS", 5)
-        yield
+        for name, value in BRIEF_TIMING.items():
+            patch.setattr(name, value)
+        yield whole
 
 
 @pytest.fixture
-def whole_timing(monkeypatch):
-    monkeypatch.setattr(latency, "TURN_MS", TURN_MS)
+def whole_timing(_brief_timing, monkeypatch):
+    for name, value in _brief_timing.items():
+        monkeypatch.setattr(name, value)
 
 
 @pytest.fixture

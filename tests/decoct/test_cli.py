@@ -29,7 +29,7 @@ def labels(ran):
 
 
 def test_distill_says_what_it_will_do_and_ends_with_the_table(teacher_folder, files, tmp_path):
-    settings = toys.quick({"losses.cosine.weight": 0.1})
+    settings = toys.quick({"losses.cosine.weight": 0.1, "training.epochs": 1})
     sets = itertools.chain.from_iterable(("--set", f"{key}={value}") for key, value in settings.items())
 
     ran = run(

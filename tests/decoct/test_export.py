@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -11,7 +10,7 @@ from huggingface_hub import ModelCard
 import decoct
 from compress.runtime.folder import FILES, INFERENCE_FILES, TRANSFORMERS_FILES
 from distill.report.origin import licence_of
-from tests import toys
+from tests import forks, toys
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +36,7 @@ def test_an_onnx_export_is_a_model_folder_checked_on_the_models_own_rows(distill
     command = [sys.executable, "-m", "decoct", "export", distilled.folder, "--format", "onnx", "--out", "out"]
     command += ["--precision", "float16", "--test", files / "test.csv"]
 
-    ran = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    ran = forks.run(command, capture_output=True, text=True, cwd=tmp_path)
 
     out = tmp_path / "out"
     assert re.search(r"on 600 real rows: the same label on 100", ran.stdout), ran.stderr

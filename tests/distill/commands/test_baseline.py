@@ -14,10 +14,10 @@ pytestmark = pytest.mark.slow
 
 def test_the_baseline_is_the_same_student_on_labels_alone(teacher_folder, files, tmp_path, monkeypatch):
     # The baseline takes the default epochs whatever the student has, and for a toy those are the most.
-    monkeypatch.setattr("distill.pipeline.defaults.EPOCHS", (2, 3))
+    monkeypatch.setattr("distill.pipeline.defaults.EPOCHS", (1, 2))
 
     def run():
-        settings = toys.quick({"tracking.enabled": True, "student.depth": 1})
+        settings = toys.quick({"tracking.enabled": True, "student.depth": 1, "training.epochs": 1})
         options = {"test": files / "test.csv", "max_params": "10.5k", "settings": settings, "baseline": True}
         return decoct.distill(teacher_folder, files / "train.csv", tmp_path / "tiny", **options)
 

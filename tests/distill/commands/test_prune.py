@@ -219,7 +219,12 @@ def test_products_in_bf16_learn_as_well(prune, monkeypatch):
 @pytest.mark.usefixtures("forked_workers")
 def test_a_search_varies_pruning_within_the_stock_classes(teacher_folder, files, tmp_path):
     settings = {key: value for key, value in toys.quick().items() if not key.startswith("student.")}
-    settings |= {"search.space.prune.keep": [0.7], "search.finalists": 1, "prune.steps": 2}
+    settings |= {
+        "search.space.prune.keep": [0.7],
+        "search.finalists": 1,
+        "prune.steps": 2,
+        "training.epochs": 2,
+    }
     options = {"min_params": 4000, "max_params": 16_000, "trials": 2, "format": "transformers"}
 
     study = decoct.search(
@@ -240,18 +245,21 @@ def test_each_importance_beats_random_choice_on_a_real_model():
     teacher = load_backbone(toys.SST2_TEACHER)
     student, tokenizer = encoders.from_transformers(teacher.network.model), teacher.tokenizer
     tokenizer.enable_padding()
-    batches = []
-    for name, rows in (("reviews.csv", 96), ("reviews-test.csv", 60)):
-        texts = [example.text for example in decoct.data(EXAMPLES / name).examples[:rows]]
-        ids = torch.tensor([row.ids for row in tokenizer.encode_batch(texts)])
-        batches.append((ids, ids != 0))
+
+    def batches(name, rows):
+        """Of rows of about one length, since a third of the work would be on padding."""
+        texts = sorted((example.text for example in decoct.data(EXAMPLES / name).examples[:rows]), key=len)
+        for start in range(0, rows, 24):
+            ids = torch.tensor([row.ids for row in tokenizer.encode_batch(texts[start : start + 24])])
+            yield ids, ids != 0
+
     torch.manual_seed(0)
-    found = measure_units(student, batches[:1], temperature=4)
+    found = measure_units(student, batches("reviews.csv", 96), temperature=4)
     half = [Limit(cost.block_parameters, 0.6 * cost.block_parameters(student.config))]
 
     @torch.no_grad()
     def margins(model):
-        return model(*batches[1]).logits.diff()
+        return torch.cat([model(*batch).logits.diff() for batch in batches("reviews-test.csv", 60)])
 
     unpruned = margins(student)
 
