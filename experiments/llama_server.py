@@ -31,7 +31,7 @@ _START_SECONDS = 120
 
 @contextmanager
 def llama_server(
-    model: str = SMOLLM, slots: int = 4, context: int = 4096, threads: int = 2, flags: Sequence[str] = ()
+    model: str = SMOLLM, slots: int = 8, context: int = 2048, threads: int = 2, flags: Sequence[str] = ()
 ) -> Iterator[str]:
     """Serves a hub model, and yields the address for OPENAI_BASE_URL. Each slot holds `context` tokens."""
     if (program := shutil.which(PROGRAM)) is None:
@@ -41,6 +41,8 @@ def llama_server(
         port = listener.getsockname()[1]
     command = [program, "--model", str(path), "--host", _HOST, "--port", str(port), "--offline"]
     command += ["--parallel", str(slots), "--ctx-size", str(slots * context), "--threads", str(threads)]
+    # With one KV cache the slots' tokens make one batch. conda-forge's build is slow on small batches.
+    command += ["--kv-unified"]
     # Each slot keeps its last prompt anyway. Copies of the older ones would take gigabytes.
     command += ["--cache-ram", "0", *flags]
     with tempfile.TemporaryFile() as log:

@@ -58,6 +58,7 @@ class ChatSource(AnswerSource):
             raise DecoctError(f"The number of requests at a time must be 1 or more, not {concurrency}.")
         self.name, self.labels, self._model, self._timeout = PREFIX + model, labels, model, timeout
         self._prompt, self._form = Prompt(labels, demonstrations, shown), reply_form(labels)
+        self.demonstrations = demonstrations if shown else ()
         self._endpoint = Endpoint()
         # No token is shorter than a byte.
         limit = len(self._form.longest().encode()) + _SPARE_TOKENS

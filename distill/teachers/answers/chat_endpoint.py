@@ -25,7 +25,7 @@ class Endpoint:
     def __init__(self) -> None:
         if find_spec("openai") is None:
             raise DecoctError(
-                "A teacher named openai:MODEL needs the openai extra: pip install 'decoct[openai]'"
+                "A teacher named openai:MODEL needs decoct's openai extra. Install it: pip install openai"
             )
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
         try:
@@ -74,7 +74,9 @@ class Endpoint:
         """Returns a server's words for a message: on one short line, and with any secret hidden."""
         for secret in sorted(self._secrets, key=len, reverse=True):
             pattern = re.escape(secret)
-            text = re.sub(pattern if len(secret) >= _SHORTEST_SECRET else rf"\b{pattern}\b", "[hidden]", text)
+            if len(secret) < _SHORTEST_SECRET:
+                pattern = rf"(?<!\w){pattern}(?!\w)"
+            text = re.sub(pattern, "[hidden]", text)
         shortened = text[: 2 * _QUOTED_CHARACTERS]
         return printable(re.sub(_MASKED_KEY, "[hidden]", shortened).strip(), _QUOTED_CHARACTERS)
 

@@ -18,7 +18,7 @@ from compress.pretrained.layout import read_layout
 from compress.pretrained.tokenizer import open_tokenizer
 from compress.runtime.folder import is_model_folder
 from compress.task import GENERATIVE, Input, flat
-from distill.host.devices import device_name
+from distill.host.devices import device_name, trains_in_bf16
 from distill.readers.label_set import LabelSet
 from distill.report.origin import public_name
 from distill.teachers.answers.instruct_prompt import ONE_LABEL, VERDICT, TokenPrompt
@@ -58,8 +58,6 @@ class InstructSource(AnswerSource):
     With multi-label, each label has the probability of yes against no. The weights load when first needed.
     """
 
-    is_paid = False
-
     def __init__(
         self,
         name: str,
@@ -72,6 +70,7 @@ class InstructSource(AnswerSource):
         # The weights that load later must be those of the identity.
         self._location = pinned(name)
         self._prompt = Prompt(labels, demonstrations, shown)
+        self.demonstrations = demonstrations if shown else ()
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -134,7 +133,11 @@ class InstructSource(AnswerSource):
                 f"{self.name} lacks {min(loaded.missing)}, so it cannot score words. Give a whole model."
             )
         model = loaded.model.to(self._device)
-        return EncoderDecoderScorer(model) if config.is_encoder_decoder else CausalScorer(model)
+        if not config.is_encoder_decoder:
+            # It stays in FP32, where its comparison with a plain pass can tell a fault from rounding.
+            return CausalScorer(model)
+        width = model.get_input_embeddings().embedding_dim
+        return EncoderDecoderScorer(model, bf16=trains_in_bf16(self._device, width))
 
 
 def _version(files: ModelFiles) -> str:

@@ -1,13 +1,17 @@
 """The exact log-likelihood of each of several endings of a prompt, with what they share computed once."""
 
 import copy
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+
+from distill.host.devices import autocast
+from distill.host.progress import note
 
 Ids = Sequence[int]
 
@@ -25,10 +29,18 @@ class Question(NamedTuple):
 
 
 class EncoderDecoderScorer:
-    """Runs the encoder once for each prompt. Its endings share the keys and values of cross-attention."""
+    """Runs the encoder once for each prompt. Its endings share the keys and values of cross-attention.
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    With `bf16`, matrix products are in BF16, and the sums between layers stay in FP32.
+    """
+
+    def __init__(self, model: Any, bf16: bool) -> None:
+        self._model, self._bf16 = model, bf16
+        if bf16:
+            # Autocast would convert them for every batch. The output layer may be the embedding table.
+            for module in model.modules():
+                if isinstance(module, nn.Linear) and module is not model.get_output_embeddings():
+                    module.to(torch.bfloat16)
         settings = model.generation_config
         start = settings.decoder_start_token_id
         self._start = model.config.decoder_start_token_id if start is None else start
@@ -45,15 +57,24 @@ class EncoderDecoderScorer:
         if batch:
             yield from self._score_batch(batch)
 
-    @torch.inference_mode()
     def _score_batch(self, questions: Sequence[Question]) -> list[list[float]]:
+        with torch.inference_mode(), autocast(self._model.device, self._bf16):
+            return self._encode_and_decode(questions)
+
+    def _encode_and_decode(self, questions: Sequence[Question]) -> list[list[float]]:
+        from transformers import DynamicCache, EncoderDecoderCache
+
+        cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
         ids, mask = _padded([each.prompt for each in questions], self._model.device)
         states = self._model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
         start = torch.full_like(ids[:, :1], self._start)
         first = self._model(
-            encoder_outputs=(states,), attention_mask=mask, decoder_input_ids=start, use_cache=True
+            encoder_outputs=(states,),
+            attention_mask=mask,
+            decoder_input_ids=start,
+            **_using(self._model, cache),
         )
-        first_scores = first.logits[:, 0].log_softmax(-1)
+        first_scores = first.logits[:, 0].float().log_softmax(-1)
         found: list[list[float]] = [[] for _ in questions]
         for rows, endings in _chunks(questions):
             targets, is_token = _padded(endings, ids.device)
@@ -63,10 +84,9 @@ class EncoderDecoderScorer:
                     encoder_outputs=(_rows_of(states, rows),),
                     attention_mask=mask[rows],
                     decoder_input_ids=targets[:, :-1],
-                    past_key_values=_cache_of(first.past_key_values, rows),
-                    use_cache=True,
+                    **_using(self._model, _cache_of(cache, rows)),
                 ).logits
-                later = logits.log_softmax(-1).gather(-1, targets[:, 1:, None])[..., 0]
+                later = logits.float().log_softmax(-1).gather(-1, targets[:, 1:, None])[..., 0]
                 scores += (later * is_token[:, 1:]).sum(1)
             for row, score in zip(rows, scores.tolist(), strict=True):
                 found[row].append(score)
@@ -109,6 +129,7 @@ class CausalScorer:
                 if self._agrees(questions[-1], scores[-1], len(tree.tokens)):
                     return scores
             self.uses_trees, self._cache = False, None
+            note("This model cannot share a prompt between labels, so it reads each row once for each label.")
         return [[self._score_plainly(each.prompt, ending) for ending in each.endings] for each in questions]
 
     def _agrees(self, question: Question, scores: Sequence[float], length: int) -> bool:
@@ -133,9 +154,8 @@ class CausalScorer:
             input_ids=torch.tensor([tree.tokens[cached:]], device=device),
             position_ids=positions[None, cached:],
             attention_mask=self._masks(tree.ancestors(cached).to(device), positions),
-            past_key_values=self._cache,
-            use_cache=True,
             logits_to_keep=torch.tensor(parents, device=device) - cached,
+            **_using(self._model, self._cache),
         ).logits[0]
         self._cached = start
         scores = dict(zip(parents, logits.log_softmax(-1).cpu().numpy(), strict=True))
@@ -250,9 +270,14 @@ def _cache_of(cache: Any, rows: Sequence[int]) -> Any:
     for part in parts:
         part.layers = [copy.copy(layer) for layer in part.layers]
         for layer in part.layers:
-            if layer.is_initialized:
-                layer.keys, layer.values = _rows_of(layer.keys, rows), _rows_of(layer.values, rows)
+            layer.keys, layer.values = _rows_of(layer.keys, rows), _rows_of(layer.values, rows)
     return type(cache)(*parts)
+
+
+def _using(model: Any, cache: Any) -> dict[str, Any]:
+    """Returns the arguments that make a pass read and extend `cache`, which transformers 5 has renamed."""
+    is_renamed = "cache" in inspect.signature(model.forward).parameters
+    return {"cache" if is_renamed else "past_key_values": cache, "use_cache": True}
 
 
 def _padded(sequences: Sequence[Ids], device: torch.device) -> tuple[Tensor, Tensor]:

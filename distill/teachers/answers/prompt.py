@@ -35,7 +35,7 @@ class Prompt:
     @property
     def identity(self) -> dict[str, Any]:
         """All that the prompts are made of, with a digest in place of the demonstrations."""
-        samples = ["TEXT", ("FIRST", "SECOND")]
+        samples: list[Input] = ["TEXT", ("FIRST", "SECOND")]
         return {
             "labels": list(self.labels.names),
             "multi_label": self.labels.multi_label,
@@ -119,5 +119,7 @@ def _in_own_spelling(demonstrations: Sequence[Demonstration], labels: LabelSet) 
     for text, names in demonstrations:
         keys = set(map(label_key, names))
         if keys <= known.keys() and (labels.multi_label or len(keys) == 1):
-            kept.append(Demonstration(text, tuple(name for key, name in known.items() if key in keys)))
+            # A pair that was stored as JSON comes back as a list.
+            row = text if isinstance(text, str) else (text[0], text[1])
+            kept.append(Demonstration(row, tuple(name for key, name in known.items() if key in keys)))
     return kept
