@@ -60,6 +60,7 @@ class ChatSource(AnswerSource):
         self._prompt, self._form = Prompt(labels, demonstrations, shown), reply_form(labels)
         self.demonstrations = demonstrations if shown else ()
         self._endpoint = Endpoint()
+        self.place = f"at {self._endpoint.host}"
         # No token is shorter than a byte.
         limit = len(self._form.longest().encode()) + _SPARE_TOKENS
         self._client = ChatClient(self._endpoint, model, self._form.schema, limit, self._form.uses_logprobs)

@@ -82,6 +82,7 @@ def test_describing_and_identifying_send_nothing(server, monkeypatch):
 
     assert "openai:m in at most 2,000 calls" in short
     assert server.url.split("/")[2] in short
+    assert source.place == f"at {server.url.split('/')[2]}"
     # 800 words are about 1,000 tokens, 2,000 times over.
     assert re.search(r"about \d{3}k tokens in", short)
     assert re.search(r"about 2\.\d+M tokens in", long)
