@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from decoct.inspecting import inspect
     from decoct.serving import serve
     from decoct.training import distill, finetune, pretrain, prune, search, sweep
-    from decoct.upkeep import cache, sync, ui
+    from decoct.upkeep import answers, cache, sync, ui
     from distill.losses.base import Loss
     from distill.losses.registry import register_loss
 
@@ -24,6 +24,7 @@ __all__ = [
     "DecoctError",
     "Loss",
     "Signals",
+    "answers",
     "attach_bench",
     "bench",
     "cache",
@@ -54,7 +55,7 @@ _NAMES_BY_MODULE = {
     "decoct.inspecting": ("inspect",),
     "decoct.serving": ("serve",),
     "decoct.training": ("distill", "finetune", "pretrain", "prune", "search", "sweep"),
-    "decoct.upkeep": ("cache", "sync", "ui"),
+    "decoct.upkeep": ("answers", "cache", "sync", "ui"),
     "distill.losses.base": ("Loss",),
     "distill.losses.registry": ("register_loss",),
 }

@@ -9,7 +9,7 @@ from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.folder import FILES, TRANSFORMERS_FILES
 from compress.task import task_name
-from decoct.arguments import Sources
+from decoct.arguments import Sources, Teacher
 from distill.host.workspace import Workspace
 from distill.readers.examples import Columns, join_column_names
 from distill.readers.sources import as_sources, read_examples
@@ -26,7 +26,8 @@ def export(
     max_size: int | str | None = None,
     min_agreement: float | None = None,
     min_accuracy: float | None = None,
-    teacher: PathName | None = None,
+    teacher: Teacher | None = None,
+    max_calls: int | None = None,
     data: Sources = None,
     test: Sources = None,
     settings: Mapping[str, Any] | None = None,
@@ -50,6 +51,7 @@ def export(
     from compress.budget import parse_bytes
     from compress.export.settings import ExportSettings
     from compress.settings import parse
+    from distill.commands.certify import teacher_to_agree_with
     from distill.commands.export.command import export_model
     from distill.commands.export.model import Model
     from distill.commands.export.precision import fit_precision
@@ -61,8 +63,9 @@ def export(
     promised = {key: settings.pop(f"guarantee.{key}", None) for key in targets}
     promised |= {key: value for key, value in targets.items() if value is not None}
     guarantee = parse(GuaranteeSettings, promised, "guarantee")
-    if teacher and not guarantee.min_agreement:
-        raise DecoctError("decoct export takes --teacher only with --min-agreement. Add that, or remove it.")
+    if (teacher or max_calls is not None) and not guarantee.min_agreement:
+        flag = "--teacher" if teacher else "--max-calls"
+        raise DecoctError(f"decoct export takes {flag} only with --min-agreement. Add that, or remove it.")
     if other := [key for key in settings if not key.startswith("export.")]:
         raise DecoctError(f"decoct export takes only the keys of `export`, and not {other[0]!r}.")
     given = {key.removeprefix("export."): value for key, value in settings.items()}
@@ -93,7 +96,7 @@ def export(
     keeps_files = (guarantee.is_asked or opened.has_threshold) and opened.is_stored_as(given, most_bytes)
     if not keeps_files:
         checked = fit_precision(opened, checked, "precision" in given, most_bytes)
-    teacher = os.fspath(teacher) if teacher else None
+    reference = teacher_to_agree_with(expanded(model), opened.task, guarantee, teacher, max_calls)
     return export_model(
-        opened, workspace, checked, most_bytes, sources, columns, guarantee, teacher, keeps_files
+        opened, workspace, checked, most_bytes, sources, columns, guarantee, reference, keeps_files
     )

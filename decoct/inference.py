@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -16,6 +17,7 @@ from compress.runtime.inputs import is_missing
 from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Prediction, Predictor
 from compress.task import task_name
+from decoct.arguments import Teacher
 from distill.commands.evaluate import columns_for, evaluate_model
 from distill.commands.predict import PredictionFilter, check_out, is_spreadsheet, save_lines, save_table
 from distill.host.formatting import printable
@@ -30,6 +32,8 @@ from distill.report.evaluation_page import as_page
 from distill.report.origin import public_name, saved_recipe, saved_section
 from distill.report.study import STUDY, Study
 from distill.tasks import TASKS
+from distill.teachers.answers.asker import Asker
+from distill.teachers.answers.for_student import FallbackAnswers, asker_for
 from distill.teachers.fallback import TIMEOUT_SECONDS, Answerer, Fallback, check_has_trust
 from distill.teachers.remote import is_address, open_remote
 
@@ -94,8 +98,9 @@ def predict(
     pairs: bool = False,
     top_k: int | None = None,
     min_score: float | None = None,
-    fallback: PathName | None = None,
+    fallback: Teacher | None = None,
     fallback_timeout: float = TIMEOUT_SECONDS,
+    max_calls: int | None = None,
     out: PathName | None = None,
     overwrite: bool = False,
     threads: int = 1,
@@ -108,7 +113,7 @@ def predict(
 
     A string is a file's name if it looks like one, and otherwise a text. `pairs` asks for two texts a row,
     of a model that takes either one or two. With `out`, that file is written, and nothing is streamed.
-    Untrusted rows go to `fallback`, a model or the address of a `decoct serve`.
+    Untrusted rows go to `fallback`, any teacher or the address of a `decoct serve`.
     """
     sources = as_sources([data] if isinstance(data, str) or is_missing(data) else data)
     path = expanded(out) if out else None
@@ -124,7 +129,9 @@ def predict(
     for each in sheets:
         if each.description:
             note(each.description)
-    answering.fallback = load_fallback(predictor, model, fallback, fallback_timeout, threads, top_k)
+    answering.fallback = load_fallback(
+        predictor, model, fallback, fallback_timeout, threads, max_calls, top_k
+    )
     answers = answering.stream(chain.from_iterable(each.texts for each in sheets))
     if path is None:
         return answers
@@ -138,24 +145,42 @@ def predict(
 def load_fallback(
     student: Predictor,
     model: PathName,
-    name: PathName | None,
+    name: Teacher | None,
     timeout: float,
     threads: int,
+    max_calls: int | None,
     top_k: int | None = None,
+    is_served: bool = False,
 ) -> Fallback | None:
-    """Opens the fallback of that name, if any, for the `student` that was loaded from `model`."""
+    """Opens the fallback of that name, if any, for the `student` that was loaded from `model`.
+
+    An LLM that `is_served` must answer within `timeout`, and has no limit of calls unless one is given.
+    """
     if not 0 < timeout < math.inf:
         raise DecoctError(f"--fallback-timeout is a number of seconds above 0, not {timeout:g}.")
     if name is None:
+        _check_no_calls(max_calls)
         return None
     check_has_trust(student, "--fallback")
     if is_address(name):
         return Fallback(student, open_remote(str(name), timeout, student.task.pairs))
+    spec, labels = student.task, student.labels
+    if asker := asker_for(expanded(model), spec, labels, name, max_calls, timeout if is_served else None):
+        if is_served:
+            asker.max_calls = sys.maxsize if max_calls is None and asker.max_calls else asker.max_calls
+            note(f"Untrusted rows go to {asker.source.name}, {asker.source.place}.")
+        return Fallback(student, Answerer(spec, labels, FallbackAnswers(asker, stores=not is_served)))
+    assert not callable(name)
     if expanded(name).resolve() == expanded(model).resolve():
         raise DecoctError("--fallback is the model itself. Name its teacher.")
     teacher = _load_teacher(student, expanded(model), name, threads, None)
     ranked = PredictionFilter(teacher, top_k if teacher.task.output == "class" else None)
     return Fallback(student, Answerer(teacher.task, teacher.labels, ranked.stream))
+
+
+def _check_no_calls(max_calls: int | None) -> None:
+    if max_calls is not None:
+        raise DecoctError("--max-calls limits a teacher's calls, and no teacher is named. Remove it.")
 
 
 def check_takes_pairs(predictor: Predictor) -> None:
@@ -167,7 +192,8 @@ def evaluate(
     model: PathName,
     data: Source,
     *,
-    teacher: PathName | None = None,
+    teacher: Teacher | None = None,
+    max_calls: int | None = None,
     against: PathName | None = None,
     metric: str | None = None,
     by: str | None = None,
@@ -213,7 +239,14 @@ def evaluate(
         if label_map:
             note(f"Labels are read with the map that the model was trained with: {label_map}.")
     mapping = {str(key): "" if value is None else str(value) for key, value in (label_map or {}).items()}
-    reference = None if teacher is None else _load_teacher(predictor, folder, teacher, threads, prefix)
+    reference: Predictor | Asker | None = None
+    if teacher is None:
+        _check_no_calls(max_calls)
+    elif reference := asker_for(folder, predictor.task, predictor.labels, teacher, max_calls):
+        teacher = reference.source.name
+    assert not callable(teacher)
+    if teacher and not reference:
+        reference = _load_teacher(predictor, folder, teacher, threads, prefix)
     old = None if against is None else _load_teacher(predictor, folder, against, threads, prefix)
     for each in (reference, old):
         if isinstance(each, Generator):
@@ -221,7 +254,7 @@ def evaluate(
     if any(example.answers == () for table in tables for example in table.examples):
         # A decoct folder says whether it may abstain. Of a transformers model, only the data can.
         for name, each in ((model, predictor), (teacher, reference), (against, old)):
-            if name and each and not is_model_folder(expanded(name)):
+            if name and isinstance(each, Predictor) and not is_model_folder(expanded(name)):
                 each.task = replace(each.task, abstains=True)
     metric = metric or saved_recipe(folder).get("metric")
     shows_text = saved_section(folder, "tracking").get("row_text", True) if row_text is None else row_text

@@ -11,7 +11,7 @@ from compress.task import Input, sides
 from decoct.inference import check_finished
 from distill.host.out_file import check_out_file, write_out_file
 from distill.host.progress import note, warn
-from distill.report.origin import public_name, teacher_of
+from distill.report.origin import public_name, teaching_network
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 # With more, a teacher's 144 heads could not be read on one sheet.
@@ -50,7 +50,7 @@ def inspect(
     models = [inspection.open_model(os.fspath(model), text)]
     if teacher is not None:
         models.append(inspection.open_model(os.fspath(teacher), text))
-    elif saved := teacher_of(expanded(model)):
+    elif saved := teaching_network(expanded(model)):
         try:
             models.append(inspection.open_model(saved, text))
         except DecoctError as error:

@@ -11,6 +11,7 @@ from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.folder import inference_bytes, is_model_folder
 from compress.runtime.predictor import Predictor
+from decoct.arguments import Teacher
 from decoct.inference import load, load_fallback
 from decoct.server.app import create_app
 from decoct.server.guard import Guard, host_name
@@ -31,8 +32,9 @@ def serve(
     port: int = 8000,
     host: str = "127.0.0.1",
     allow_host: str | Sequence[str] | None = None,
-    fallback: PathName | None = None,
+    fallback: Teacher | None = None,
     fallback_timeout: float = TIMEOUT_SECONDS,
+    max_calls: int | None = None,
     log: PathName | None = None,
     max_rows: int = 1000,
     max_bytes: int = 1_000_000,
@@ -45,7 +47,7 @@ def serve(
 ) -> Server:
     """Serves a model over HTTP until Ctrl-C or SIGTERM, and prints its address once it is loaded.
 
-    Untrusted rows go to `fallback`, a model or another server's address, and are appended to the file `log`.
+    Untrusted rows go to `fallback`, a teacher or another server's address, and are appended to `log`.
     With `background` it serves from a thread, and returns at once: call `stop` on the result.
     """
     for flag, limit in (("--max-rows", max_rows), ("--max-bytes", max_bytes)):
@@ -60,7 +62,9 @@ def serve(
         if log:
             check_has_trust(student, "--log")
             row_log = RowLog(expanded(log), student.task)
-        teacher = load_fallback(student, model, fallback, fallback_timeout, threads)
+        teacher = load_fallback(
+            student, model, fallback, fallback_timeout, threads, max_calls, is_served=True
+        )
         on_error.pop_all()
 
     is_small = is_model_folder(folder) and inference_bytes(folder) <= _SMALL_MODEL_BYTES

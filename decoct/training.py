@@ -8,20 +8,21 @@ from typing import Any
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.folder import TRANSFORMERS_FILES
-from decoct.arguments import Sources, recipe_and_inputs
+from decoct.arguments import Labels, Sources, Teacher, recipe_and_inputs
 from distill.host.collection import Collection
 from distill.host.workspace import Workspace
 from distill.report.ablation import Ablation
 from distill.report.finetuned import Finetuned
 from distill.report.result import Result
 from distill.report.study import Study
+from distill.teachers.answers.function import teacher_function
 
 _STUDY_FILES = ("models/trial-*[0-9]", "study.json", "study.db", "study.db.locks", "report.html")
 _STUDY_PLOTS = ("frontier.png", "latency.png", "importances.png")
 
 
 def distill(
-    teacher: PathName | None = None,
+    teacher: Teacher | None = None,
     data: Sources = None,
     out: PathName | None = None,
     *,
@@ -34,6 +35,8 @@ def distill(
     max_latency: float | str | None = None,
     threads: int | None = None,
     minutes: float | None = None,
+    max_calls: int | None = None,
+    from_: PathName | None = None,
     baseline: bool = False,
     min_agreement: float | None = None,
     min_accuracy: float | None = None,
@@ -45,7 +48,7 @@ def distill(
     task: str | None = None,
     metric: str | None = None,
     prefix: str | None = None,
-    labels: str | Sequence[str] | None = None,
+    labels: Labels = None,
     dimensions: int | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
@@ -60,18 +63,24 @@ def distill(
 ) -> Result:
     """Distils `teacher` on `data` into the model folder `out`, and returns its metrics.
 
-    `data`, `val` and `test` are paths, lists, a DataFrame or a Dataset. `settings` maps recipe keys, such as
-    "training.epochs", to values. The other arguments are the flags of `decoct distill`.
+    `teacher` may be a function from a list of texts to their labels. `data`, `val` and `test` are paths,
+    lists, a DataFrame or a Dataset. `settings` maps recipe keys, such as "training.epochs", to values. The
+    other arguments are the flags of `decoct distill`; `from_` is `--from`.
     """
     arguments, started = dict(locals()), time.monotonic()
     if out is None:
         raise DecoctError('Name the folder to write the model in, as in out="tiny".')
     workspace = Workspace(out, overwrite)
     baseline_workspace = Workspace(f"{workspace.out}-baseline", overwrite) if baseline else None
+    if from_:
+        workspace.check_apart_from(from_)
 
     from distill.commands.distill import distil
+    from distill.commands.update import OldModel
 
-    return distil(*recipe_and_inputs(arguments), workspace, started, baseline_workspace)
+    old, function = OldModel.open(from_) if from_ else None, teacher_function(teacher)
+    checked, inputs = recipe_and_inputs(arguments | {"teacher": function or teacher}, old=old)
+    return distil(checked, inputs, workspace, started, baseline_workspace, function=function, old=old)
 
 
 def finetune(
@@ -179,7 +188,7 @@ def prune(
     device: str | None = None,
     task: str | None = None,
     metric: str | None = None,
-    labels: str | Sequence[str] | None = None,
+    labels: Labels = None,
     dimensions: int | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
@@ -211,7 +220,7 @@ def prune(
 
 
 def search(
-    teacher: PathName | None = None,
+    teacher: Teacher | None = None,
     data: Sources = None,
     out: PathName | None = None,
     *,
@@ -228,6 +237,7 @@ def search(
     objective: str | None = None,
     trials: int | None = None,
     minutes: float | None = None,
+    max_calls: int | None = None,
     workers: int = 1,
     storage: str | None = None,
     min_agreement: float | None = None,
@@ -241,7 +251,7 @@ def search(
     task: str | None = None,
     metric: str | None = None,
     prefix: str | None = None,
-    labels: str | Sequence[str] | None = None,
+    labels: Labels = None,
     dimensions: int | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
@@ -272,9 +282,11 @@ def search(
     run_plugins(plugins)
     flags = {"min_params": min_params, "min_size": min_size, "objective": objective, "trials": trials}
     values, other_settings, wanted, fixed = split_search(recipe, settings or {}, flags)
-    checked, inputs = recipe_and_inputs(arguments | {"recipe": values, "settings": other_settings})
+    function = teacher_function(teacher)
+    arguments |= {"teacher": function or teacher, "recipe": values, "settings": other_settings}
+    checked, inputs = recipe_and_inputs(arguments)
     files = [str(expanded(path).absolute()) for path in plugins]
-    return Search(checked, wanted, fixed, storage, workers, files).run(inputs, folder, started)
+    return Search(checked, wanted, fixed, storage, workers, files).run(inputs, folder, started, function)
 
 
 def sweep(

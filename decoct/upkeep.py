@@ -1,11 +1,45 @@
-"""The functions that look after decoct's own folder: its runs, and the teacher cache."""
+"""The functions that look after decoct's own folder: its runs, the teacher cache and stored answers."""
 
+import os
+from typing import TYPE_CHECKING
+
+from compress.errors import DecoctError
+from compress.paths import PathName, expanded
 from distill.teachers.cache import CacheEntry, entries, remove
+
+if TYPE_CHECKING:
+    from distill.teachers.answers.store import StoredTeacher
 
 
 def cache(clear: bool = False) -> list[CacheEntry]:
     """Lists the teacher cache's folders, oldest first. `clear` first deletes those that no run is using."""
     return [entry for entry in entries() if not (clear and remove(entry))]
+
+
+def answers(
+    teacher: PathName | None = None,
+    *,
+    out: PathName | None = None,
+    delete: bool = False,
+    overwrite: bool = False,
+) -> list["StoredTeacher"]:
+    """Lists the teachers whose answers are stored: all, or those of a model folder, a name or an id.
+
+    `out` is a table to write their answers to. `delete` then removes them from the store.
+    """
+    from distill.commands.answers import find_teachers, write_answers
+    from distill.commands.predict import check_out
+    from distill.teachers.answers.store import delete_teacher
+
+    if delete and teacher is None:
+        raise DecoctError("These answers may have cost money. Name the teacher or model to delete them for.")
+    found = find_teachers(None if teacher is None else os.fspath(teacher))
+    if out:
+        check_out(expanded(out), overwrite, ())
+        write_answers(found, expanded(out))
+    for each in found if delete else ():
+        delete_teacher(each.fingerprint)
+    return found
 
 
 def sync(all: bool = False) -> list[str]:

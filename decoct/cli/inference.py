@@ -18,7 +18,7 @@ _THREADS = option("N", "CPU threads for a decoct model; 1 by default.", int, def
 
 @takes(
     f"model text data out top_k min_score {TEXT} pair_column pairs {_LOADING} overwrite",
-    "fallback fallback_timeout",
+    "fallback fallback_timeout max_calls",
     text=argument("Texts; else --data, else the lines of stdin.", list[str], default=None),
     data=option("FILE", "A file of any length. Repeatable.", list[Path]),
     out=option("FILE", "JSON lines; or .csv, .tsv or .xlsx, with every input column.", Path),
@@ -54,15 +54,18 @@ def predict(
         check_out(out, flags["overwrite"], ())
     predictor = decoct.load(model, **{name: flags[name] for name in _LOADING.split()})
     answering = PredictionFilter(predictor, flags["top_k"], flags["min_score"])
-    fallback_flags = (flags[name] for name in ("fallback", "fallback_timeout", "threads", "top_k"))
+    fallback_flags = (
+        flags[name] for name in ("fallback", "fallback_timeout", "threads", "max_calls", "top_k")
+    )
     answering.fallback = load_fallback(predictor, model, *fallback_flags)
     answer_texts(answering, text, flags["pairs"], out, flags["encoding"])
 
 
 @takes(
-    f"model data teacher against metric by out overwrite settings {COLUMNS} ignore_labels {_LOADING} as_json",
+    "model data teacher max_calls against metric by out overwrite settings",
+    f"{COLUMNS} ignore_labels {_LOADING} as_json",
     data=option("FILE", "The rows to score. Repeatable.", list[Path], default=REQUIRED),
-    teacher=option("MODEL", "Also score this model, and their agreement."),
+    teacher=option("TEACHER", "Also score this model, LLM, function or file, and their agreement."),
     against=option("OLD", "An older model: what was fixed, what broke, and whether it is chance."),
     out=option("FILE", "Also write the report as one .html page.", Path),
     by=option("COLUMN", "Also score the rows of each value in this column."),
@@ -179,7 +182,7 @@ def _numbers(values: list[str] | None, name: str) -> list[int]:
 
 
 @takes(
-    f"model out format precision max_size {options.GUARANTEE} teacher data test",
+    f"model out format precision max_size {options.GUARANTEE} teacher max_calls data test",
     f"settings task prefix {COLUMNS} overwrite",
     teacher=option("MODEL", "For --min-agreement; by default the model's own."),
     out=option("DIR", "The folder to write.", default=REQUIRED),

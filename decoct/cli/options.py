@@ -90,7 +90,11 @@ _TASK_HELP = f"One of {', '.join(TASK_TABLE)}; by default the teacher's, or else
 # By the name of the public functions' parameter, which with hyphens is also the flag's unless one is given.
 SHARED = {
     "model": argument("A decoct model folder, a transformers folder or a hub id."),
-    "teacher": argument("A hub id or a folder. From a base model, or none, labels make one.", default=None),
+    "teacher": argument(
+        "A hub id, a folder, openai:MODEL, FILE.py:FUNCTION or a file of answers. "
+        "From a base model, or none, labels make one.",
+        default=None,
+    ),
     "out": option("DIR", "The model folder to write.", default=REQUIRED),
     "overwrite": switch("--overwrite", "Replace what is at --out."),
     "as_json": switch("--json", "Print JSON."),
@@ -125,11 +129,12 @@ SHARED = {
     "task": option("NAME", _TASK_HELP, offers=lambda: list(TASK_TABLE)),
     "metric": option("NAME", "What to score and choose by, such as macro_f1."),
     "prefix": option("TEXT", "A T5's instruction, such as \"summarize: \", or an embedder's prompt."),
-    "labels": option("A,B", "Label names, for an NLI model to choose among."),
+    "labels": option("A,B", "For an LLM, a function or an NLI model: names, or a file that describes them."),
+    "max_calls": option("N", "The most texts to ask an LLM or a function about; 2,000 by default.", int),
     "dimensions": option("N", "For embeddings: fewer numbers than the teacher gives.", int),
     "beams": option("N", "For a generator: beam search, N wide. By default greedy.", int),
     "max_new_tokens": option("N", "For a generator: the most new tokens.", int),
-    "fallback": option("TEACHER", "Answers the untrusted rows: a model, or a decoct serve's address."),
+    "fallback": option("TEACHER", "Answers the untrusted rows: any teacher, or a decoct serve's address."),
     "fallback_timeout": option("N", "Seconds to wait for it; 10 by default.", float, default=10.0),
     "experiment": option("NAME", "The MLflow experiment."),
     "name": option("NAME", "The MLflow run's name; by default the folder's."),

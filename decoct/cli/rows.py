@@ -38,4 +38,6 @@ def _gold_text(example: Example) -> str:
 def _as_json(example: Example) -> dict[str, Any]:
     found = {key: getattr(example, key) for key in ("text", "pair", "label", "labels", "tags", "targets")}
     answers = None if example.answers is None else [answer._asdict() for answer in example.answers]
-    return {key: value for key, value in (found | {"answers": answers}).items() if value is not None}
+    probabilities = None if example.probabilities is None else dict(example.probabilities)
+    found |= {"answers": answers, "probabilities": probabilities}
+    return {key: value for key, value in found.items() if value is not None}

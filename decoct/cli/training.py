@@ -17,8 +17,10 @@ _TRACKING = "experiment name tags"
 
 
 @takes(
-    f"out teacher data val test {_BUDGET} minutes {GUARANTEE} student baseline format revision {_RECIPE}",
-    f"task metric prefix labels dimensions {COLUMNS} ignore_labels {_TRACKING} overwrite",
+    f"out teacher data val test {_BUDGET} minutes max_calls {GUARANTEE} from_ student baseline",
+    f"format revision {_RECIPE} task metric prefix labels dimensions {COLUMNS} ignore_labels",
+    f"{_TRACKING} overwrite",
+    from_=option("OLD", "Update this model: its recipe, rows and answers, with --data added.", name="--from"),
     baseline=switch("--baseline", "Also train it on labels alone, into DIR-baseline."),
 )
 def distill(**flags: Any) -> None:
@@ -74,7 +76,7 @@ def prune(**flags: Any) -> None:
 
 @takes(
     "out teacher data val test min_params max_params min_size max_size max_latency threads",
-    f"objective trials minutes workers storage {GUARANTEE} student format revision {_RECIPE}",
+    f"objective trials minutes max_calls workers storage {GUARANTEE} student format revision {_RECIPE}",
     f"task metric prefix labels dimensions {COLUMNS} ignore_labels {_TRACKING} overwrite",
     out=option("DIR", "The folder for the study, its report and its models.", default=REQUIRED),
     min_params=option("COUNT", "The small end of the range, such as 150k."),
@@ -121,10 +123,13 @@ def sweep(**flags: Any) -> None:
 
 
 def _train(function: Callable[..., Any], flags: dict[str, Any]) -> None:
-    from distill.report import summary
+    from distill.report import evaluation, summary
 
     if result := _call(function, flags):
-        print(f"{summary.as_text(result)}\nThe model is in {flags['out']}.")
+        print(summary.as_text(result))
+        if result.comparison:
+            print(f"\n{evaluation.comparison_text(result.comparison)}\n")
+        print(f"The model is in {flags['out']}.")
 
 
 def _call(function: Callable[..., Made], flags: dict[str, Any]) -> Made | None:

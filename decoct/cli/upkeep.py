@@ -2,9 +2,11 @@
 
 import json
 import time
+from pathlib import Path
+from typing import Any
 
 import decoct
-from decoct.cli.options import option, switch, takes
+from decoct.cli.options import argument, option, switch, takes
 
 
 @takes("clear as_json", clear=switch("--clear", "Remove all that no running command uses."))
@@ -30,6 +32,39 @@ def cache(clear: bool, as_json: bool) -> None:
     print(f"{size(sum(entry.bytes for entry in entries))} of at most {size(most)}, in {home() / 'cache'}.")
     if clear and entries:
         print("What is left is in use by a running command.")
+    if stored := sum(each.answers for each in decoct.answers()):
+        print(f"{stored:,} answers of LLMs and functions are kept apart from the cache: see decoct answers.")
+
+
+@takes(
+    "teacher out delete overwrite as_json",
+    teacher=argument("A model folder, or a teacher's name or id; by default all.", default=None),
+    out=option("FILE", "Write the answers as .csv, .xlsx or .jsonl, which --data reads.", Path),
+    delete=switch("--delete", "Remove them from the store."),
+)
+def answers(as_json: bool, **flags: Any) -> None:
+    """List the stored answers of LLMs and functions, or write them out.
+
+    Example: decoct answers tiny --out answers.csv
+    """
+    from distill.commands.answers import ID_LENGTH
+    from distill.host.formatting import format_table, printable
+    from distill.teachers.answers.store import store_path
+
+    teachers = decoct.answers(**flags)
+    if as_json:
+        print(json.dumps([each._asdict() for each in teachers]))
+        return
+    rows = [
+        [printable(each.name, 60), each.fingerprint[:ID_LENGTH], f"{len(each.labels):,}", f"{each.answers:,}"]
+        for each in teachers
+    ]
+    if rows:
+        print(*format_table([["teacher", "id", "labels", "answers"], *rows]), sep="\n")
+    total = sum(each.answers for each in teachers)
+    print(f"{total:,} answers {'were deleted from' if flags['delete'] else 'are in'} {store_path()}.")
+    if flags["out"]:
+        print(f"Wrote {flags['out']}.")
 
 
 @takes("all", all=switch("--all", "Also those that were meant for another store."))

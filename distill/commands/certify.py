@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from compress.errors import DecoctError
-from compress.paths import expanded
+from compress.paths import PathName, expanded
 from compress.runtime.folder import METRICS, read_json
 from compress.settings import parse
 from compress.task import Input, flat
@@ -25,6 +25,10 @@ from distill.readers.examples import Columns, Example, Source
 from distill.readers.sources import read_examples
 from distill.report.origin import lineage, saved_section, teacher_of
 from distill.tasks.base import Task
+from distill.teachers.answers.asker import Asker
+from distill.teachers.answers.for_student import ask_about, asker_for
+from distill.teachers.answers.function import TeacherFunction
+from distill.teachers.answers.source import as_decisions
 from distill.teachers.backbone import load_backbone
 from distill.teachers.networks import EncoderTeacher
 from distill.transfer.certification import candidates, check_task, needed_rows, too_few_rows
@@ -43,6 +47,21 @@ def check_certifiable(model: str, task: Task, guarantee: GuaranteeSettings, expo
         )
 
 
+def teacher_to_agree_with(
+    folder: Path,
+    task: Task,
+    guarantee: GuaranteeSettings,
+    teacher: PathName | TeacherFunction | None,
+    max_calls: int | None,
+) -> str | Asker | None:
+    """Returns the teacher that was named, or else the model's own. One that gives only answers is opened."""
+    own = teacher_of(folder) if read_json(folder / METRICS).get("asking") else None
+    if not (guarantee.min_agreement and (named := teacher or own)):
+        return None
+    check_task(guarantee, task)
+    return asker_for(folder, task.spec, task.labels, named, max_calls) or str(named)
+
+
 def fresh_certification(
     model: str,
     task: Task,
@@ -50,7 +69,7 @@ def fresh_certification(
     sources: Sequence[Source],
     columns: Columns,
     test: Rows,
-    teacher: str | None,
+    teacher: str | Asker | None,
 ) -> Certification:
     """Returns the certification of `model` on those rows of `sources` that it has not learnt from."""
     folder = expanded(model)
@@ -62,7 +81,7 @@ def fresh_certification(
     examples, digests = list[Example](), set[str]()
     for source in sources:
         table = read_examples(source, columns)
-        note(table.describe().replace("\nlabels: none", ""))
+        note(table.describe(expects_labels=False))
         examples += table.examples
         digests |= {table.digest, *_other_digests(source, saved.columns(task.spec.name, task.spec.pairs))}
         if not digests.isdisjoint(learnt):
@@ -79,6 +98,8 @@ def fresh_certification(
         raise too_few_rows(
             guarantee, f"--data has {len(rows):,} that are new to the model and not in --test. Give more."
         )
+    if isinstance(teacher, Asker):
+        return _asked_certification(guarantee, task, rows, test, teacher)
     teacher = teacher or teacher_of(folder)
     if guarantee.min_agreement:
         if not teacher:
@@ -87,6 +108,22 @@ def fresh_certification(
         rows, test = replace(rows, labels=answers[: len(rows)]), replace(test, labels=answers[len(rows) :])
     may_know = bool(teacher and teacher_may_know(teacher, rows, digests))
     return Certification(guarantee, task, rows, test, may_know)
+
+
+def _asked_certification(
+    guarantee: GuaranteeSettings, task: Task, rows: Rows, test: Rows, teacher: Asker
+) -> Certification:
+    """Returns the certification on the rows that the calls reach. A refusal counts as a disagreement."""
+    ask_about(teacher, rows.texts)
+    rows = rows.take(np.flatnonzero([answer is not None for answer in teacher.answers(rows.texts)]))
+    if len(rows) < needed_rows(guarantee):
+        raise too_few_rows(guarantee, f"The teacher has been asked about {len(rows):,}. Raise --max-calls.")
+    ask_about(teacher, test.texts)
+
+    def answered(part: Rows) -> Rows:
+        return replace(part, labels=as_decisions(teacher.probabilities(part.texts), teacher.source.labels))
+
+    return Certification(guarantee, task, answered(rows), answered(test))
 
 
 def teacher_answers(folder: Path, teacher: str, task: Task, rows: Rows) -> np.ndarray:

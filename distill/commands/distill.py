@@ -5,7 +5,9 @@ from dataclasses import replace
 from compress.errors import DecoctError
 from compress.runtime.folder import RECIPE
 from compress.settings import InheritSettings
+from distill.commands.assistant import make_assistant, needs_an_assistant
 from distill.commands.finetune import lacks_a_teacher, make_teacher
+from distill.commands.update import OldModel
 from distill.config.recipe import Recipe
 from distill.config.sections import GuaranteeSettings, StageSettings
 from distill.config.sources import read_recipe
@@ -23,6 +25,7 @@ from distill.pipeline.run import run_pipeline
 from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock
 from distill.report.result import Result
+from distill.teachers.answers.function import TeacherFunction
 from distill.tracking import amend
 from distill.transfer.corpus import Inputs
 
@@ -38,15 +41,21 @@ def distil(
     baseline: Workspace | None = None,
     parent: str | None = None,
     only_to_prune: bool = False,
+    function: TeacherFunction | None = None,
+    old: OldModel | None = None,
 ) -> Result:
-    """Distils a student into `workspace`, first making its teacher from the labels if it has none.
+    """Distils a student into `workspace`, first making an assistant or a teacher if it needs one.
 
     `started` is the command's start, on the monotonic clock, and `parent` an MLflow run to nest under.
-    With `only_to_prune`, a model that needs no pruning is not trained either.
+    With `only_to_prune`, a model that needs no pruning is not trained either. `function` is the teacher,
+    if that is a Python function. `old` is a model that the student updates, and is compared with.
     """
     _check_pruning(asked, workspace, has_baseline=baseline is not None)
     clock, with_teacher, tfidf_score = Clock(started), asked, None
-    if not only_to_prune and lacks_a_teacher(asked, inputs):
+    if needs_an_assistant(asked, inputs):
+        with_teacher, assistant = make_assistant(asked, inputs, function, workspace, clock)
+        tfidf_score = assistant.tfidf_score
+    elif not only_to_prune and lacks_a_teacher(asked, inputs):
         with_teacher, teacher = make_teacher(asked, inputs, workspace, clock)
         tfidf_score = teacher.tfidf_score
     context = replace(load_context(with_teacher, inputs, clock), tfidf_score=tfidf_score)
@@ -60,14 +69,13 @@ def distil(
         context = load_context(replace(with_teacher, data=earlier), inputs, clock, context.backbone)
         job = student_job(recipe, replace(context, tfidf_score=tfidf_score), clock)
     if baseline:
-        return _with_baseline(
-            job, destination, Destination(baseline, f"{destination.request} baseline", {}), parent
-        )
-    return (
-        _stored(destination)
-        if destination.finished()
-        else _train(_fitted(job, destination, only_to_prune), destination, parent)
-    )
+        beside = Destination(baseline, f"{destination.request} baseline", {})
+        result = _with_baseline(job, destination, beside, parent)
+    elif destination.finished():
+        result = _stored(destination)
+    else:
+        result = _train(_fitted(job, destination, only_to_prune), destination, parent)
+    return replace(result, comparison=old.compare(result.folder, job.learner.context)) if old else result
 
 
 def _check_pruning(recipe: Recipe, workspace: Workspace, has_baseline: bool) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from distill.tasks.breakdown import calibration, unscored_rows
 from distill.tasks.classification import label_names
 from distill.tasks.coverage import CoveragePoint, coverage_curve, score_with_teacher
 from distill.tasks.label_order import check_label_order
+from distill.teachers.answers.asker import Asker
+from distill.teachers.answers.for_student import ask_about
+from distill.teachers.answers.source import NO_ANSWER, as_decisions, as_logits
 from distill.transfer.task_inference import glue_metric
 
 # The most disagreements that are quoted, and the most mistakes.
@@ -40,7 +44,7 @@ def columns_for(predictor: Predictor, columns: Columns) -> Columns:
 
 def evaluate_model(
     predictor: Predictor,
-    teacher: Predictor | None,
+    teacher: Predictor | Asker | None,
     tables: Sequence[Table],
     label_map: Mapping[str, str],
     metric: str | None,
@@ -58,13 +62,17 @@ def evaluate_model(
     spec = predictor.task
     if predictor.either and spec.output != "vector":
         spec = replace(spec, pairs=examples[0].pair is not None)
-    if teacher is not None:
+    if isinstance(teacher, Predictor):
         _check_comparable(predictor, teacher)
     task = task_for(spec, predictor.labels, metric or glue_metric(tables[0], spec))
     old = OldModel.beside(task, *against, label_map) if against else None
     if old:
         task = task.with_classes(_named_in(examples, label_map, list(old.classes.values())))
     rows = task.rows(examples, label_map)
+    if isinstance(teacher, Asker):
+        tables = _only_answered(tables, teacher)
+        examples = [example for table in tables for example in table.examples]
+        rows = task.rows(examples, label_map)
     # As in `predict`, a text that comes to no tokens has no answer.
     read = np.flatnonzero([not predictor.is_blank(text) for text in task.predictor_inputs(rows)])
     if not len(read):
@@ -83,7 +91,7 @@ def evaluate_model(
 
     student = task.predict(predictor, rows)
     check_label_order(task, student.decisions, rows.labels, quoter.examples, label_map)
-    reference = None if teacher is None else task.predict(teacher, rows)
+    reference = None if teacher is None else _teacher_predictions(task, teacher, rows)
 
     def score(chosen: slice | list[int]) -> Score:
         teacher_decisions = reference.decisions[chosen] if reference else None
@@ -186,6 +194,28 @@ class _ScoredRows:
             return None
         teacher = self.teacher.decisions[chosen] if self.teacher else None
         return _slice(name, self.task.score(self.student.decisions[chosen], self.gold[chosen], teacher))
+
+
+def _only_answered(tables: Sequence[Table], teacher: Asker) -> list[Table]:
+    """Asks the teacher, and leaves out the rows that it does not answer, so that both have the same rows."""
+    texts = [example.input for table in tables for example in table.examples]
+    answered = set(compress(texts, ask_about(teacher, texts)))
+    if not answered:
+        raise DecoctError(f"{teacher.source.name} has no answer for any of these rows.")
+    kept = []
+    for table in tables:
+        lines = [example.line for example in table.examples if example.input not in answered]
+        examples = [example for example in table.examples if example.input in answered]
+        kept.append(replace(table, examples=examples, left_out=table.left_out | {NO_ANSWER: lines}))
+    return kept
+
+
+def _teacher_predictions(task: Task, teacher: Predictor | Asker, rows: Rows) -> Predictions:
+    if isinstance(teacher, Predictor):
+        return task.predict(teacher, rows)
+    labels, probabilities = teacher.source.labels, teacher.probabilities(rows.texts)
+    decisions = task.translate(as_decisions(probabilities, labels), task_for(task.spec, labels.names), {})
+    return Predictions(labels.names, as_logits(probabilities, labels), decisions)
 
 
 def _named_in(examples: Sequence[Example], label_map: Mapping[str, str], classes: Sequence[str]) -> list[str]:

@@ -23,7 +23,7 @@ from distill.pipeline.job import Job
 from distill.pipeline.run import run_pipeline
 from distill.pipeline.time_budget import Clock
 from distill.report.finetuned import Finetuned
-from distill.teachers.task_detection import task_and_pairs
+from distill.teachers.task_detection import is_a_base
 from distill.transfer.corpus import Inputs
 
 # The share of `--minutes` that a teacher may take when it is made on the way to a student.
@@ -61,8 +61,7 @@ def lacks_a_teacher(recipe: Recipe, inputs: Inputs) -> bool:
         return False
     if not any(example.has_gold for example in inputs.examples("train")):
         return False
-    trained_task = task_and_pairs(recipe.teacher.name)[0] if recipe.teacher.name else None
-    return trained_task is None or TaskSpec(trained_task).output == "vector"
+    return not recipe.teacher.name or is_a_base(recipe.teacher.name)
 
 
 def make_teacher(

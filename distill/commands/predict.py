@@ -168,7 +168,7 @@ def check_out(out: Path, overwrite: bool, sources: Sequence[Any]) -> None:
     if out.resolve() in [expanded(each).resolve() for each in sources if isinstance(each, str | os.PathLike)]:
         raise DecoctError("--out is the same file as --data. Name another.")
     if out.suffix.lower() in (".xls", ".ods", ".parquet", ".gz"):
-        raise DecoctError(f"predict writes .jsonl, {', '.join(SUFFIXES)}, and not {out.suffix}.")
+        raise DecoctError(f"--out takes .jsonl, {', '.join(SUFFIXES)}, and not {out.suffix}.")
     if out.is_dir() or (out.exists() and not overwrite):
         raise DecoctError(f"{out} exists. Name another file{'' if out.is_dir() else ', or add --overwrite'}.")
 

@@ -12,7 +12,7 @@ from compress.settings import section
 from distill.config.recipe import CHANGEABLE_IN_A_CHECKPOINT
 from distill.config.sources import RecipeSource, absolute_name, read_recipe, without_resolved
 from distill.host.progress import note, warn
-from distill.report.origin import saved_recipe, saved_section, teacher_of
+from distill.report.origin import saved_recipe, saved_section, teacher_of, teaching_network
 from distill.teachers.layer_mix import saved_mix
 
 
@@ -52,7 +52,7 @@ def pruning_recipe(model: str, source: RecipeSource, has_teacher: bool) -> dict[
 
 def _default_teacher(model: str) -> str:
     """Returns the teacher that made a student, under which it recovers best. Any other model is its own."""
-    if not (teacher := teacher_of(expanded(model))):
+    if not (teacher := teaching_network(expanded(model))):
         return model
     with suppress(DecoctError):
         if is_model_folder(expanded(teacher)) or hub.open_config(teacher):

@@ -131,10 +131,12 @@ class AskingSettings:
     version: str | None = None
     # The pretrained encoder that the assistant is made from. By default the data's language picks one.
     base: str | None = None
+    # Whether a second English encoder is tried on the first answers. By default, unless `base` is given.
+    try_other_base: bool | None = None
     # Written by `--from`: the fingerprints of earlier teachers, whose stored answers are used as they are.
     earlier: tuple[str, ...] = ()
-    # Written by `--from`: how many answers the earlier models had, which `max_calls` does not count.
-    earlier_calls: Count = 0
+    # Written by `--from`: answers that were stored until this time do not count against `max_calls`.
+    free_until: str | None = None
     # Written by a run: the folder of the assistant that it made.
     assistant: str | None = None
 

@@ -47,11 +47,8 @@ def calibrate(
     rows = evaluator.selection_sample()
     rows = rows.take(_unlike_training_rows(rows, data))
     has_gold = is_calibrated_to_gold(rows)
-    judged = (
-        rows.take(np.flatnonzero(rows.labelled))
-        if has_gold
-        else Rows(rows.texts, evaluator.teacher_decisions(rows))
-    )
+    judged = rows if has_gold else Rows(rows.texts, evaluator.teacher_decisions(rows))
+    judged = judged.take(np.flatnonzero(judged.labelled))
 
     report: dict[str, Any] = {}
     if rescale and len(judged) < _FEWEST_ROWS:
@@ -67,8 +64,10 @@ def calibrate(
             "note": note,
         }
     if task.spec.has_classes:
-        logits = torch_predictor(student, tokenizer, task.labels).outputs(judged.texts)
-        spec = task.calibrate(student.config.task, logits, judged.labels)
+        spec = student.config.task
+        if spec.output == "labels" and judged:
+            logits = torch_predictor(student, tokenizer, task.labels).outputs(judged.texts)
+            spec = task.calibrate(spec, logits, judged.labels)
         trust = _fit_familiarity(student, tokenizer, data, rows) if student.config.prototypes else None
         student.config = replace(student.config, task=replace(spec, trust=trust))
     return report

@@ -84,6 +84,7 @@ def _without_paths(recipe: Recipe) -> Recipe:
         data=replace(recipe.data, train=(), val=(), test=(), encoding=None),
         student=replace(recipe.student, checkpoint=recipe.student.checkpoint and "checkpoint"),
         inherit=replace(recipe.inherit, vectors=recipe.inherit.vectors and "vectors"),
+        asking=replace(recipe.asking, base=None, assistant=None, concurrency=None),
     )
 
 

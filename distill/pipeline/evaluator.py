@@ -1,7 +1,7 @@
 """Evaluates a student beside its teacher, whose answers here are always those at full precision."""
 
 from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Predictor
 from compress.task import flat
 from compress.vocabulary.trimming import coverage
-from distill.data.rows import Rows
+from distill.data.rows import Rows, has_gold
 from distill.data.tokens import Ragged, encode
 from distill.host.devices import torch_threads
 from distill.host.progress import warn
@@ -74,9 +74,13 @@ class Evaluator:
             for rows in samples:
                 if rows.labelled.any():
                     decisions, label_map = self.teacher_decisions(rows), data.settings.label_map
-                    check_label_order(data.task, decisions, rows.labels, examples, label_map, "teacher")
+                    known = has_gold(decisions)
+                    if rows.labelled[known].any():
+                        gold = rows.labels[known]
+                        check_label_order(data.task, decisions[known], gold, examples, label_map, "teacher")
         if self._curve_rows:
-            self._warn_if_guessing(self._curve_decisions, self._curve_rows)
+            known = np.flatnonzero(has_gold(self._curve_decisions))
+            self._warn_if_guessing(self._curve_decisions[known], self._curve_rows.take(known))
 
     def validate(self, student: Callable[[], Predictor]) -> dict[str, float]:
         """Returns one point of the validation curves."""
@@ -84,7 +88,9 @@ class Evaluator:
         if not rows:
             return {}
         decisions = task.decisions(student(), rows)
-        metrics = {"val/agreement": task.measure(decisions, self._curve_decisions, task.agreement_metric)}
+        metrics = {}
+        if has_gold(self._curve_decisions).any():
+            metrics["val/agreement"] = task.measure(decisions, self._curve_decisions, task.agreement_metric)
         if rows.labelled.any():
             metrics[f"val/{task.metric}"] = task.measure(decisions, rows.labels)
         return metrics
@@ -106,17 +112,23 @@ class Evaluator:
         teacher = self.teacher.size(length)
         given = self.data.inputs.test or self.data.inputs.val
         may_know = teacher_may_know(self.teacher.name, rows, [table.digest for table in given])
+        answered = int(has_gold(reference).sum())
+        if not answered:
+            score = replace(score, agreement=self.validate(lambda: exported).get("val/agreement"))
+        truth = rows.labels if rows.labelled.any() else reference
         return vars(score) | {
+            "answered_rows": answered if answered < len(rows) else None,
+            "asking": dict(self.teacher.asking),
             "interval": list(score.interval),
             "float_score": task.score(float_decisions, rows.labels, reference).score,
             "agreement_metric": task.agreement_metric,
             "unended_rows": task.count_unended(outputs),
             "lost_classes": lost_classes(
-                task, rows.labels if rows.labelled.any() else reference, decisions, reference
+                task, truth, decisions, reference if answered == len(rows) else None
             ),
             "trusted_share": _trusted_share(exported, outputs),
             "cut_rows": exported.cut_rows(rows.texts),
-            "teacher_may_know_rows": may_know and not self.backbone.is_zero_shot,
+            "teacher_may_know_rows": may_know and not (self.backbone.is_zero_shot or self.teacher.asking),
             **asdict(coverage(tokenizer, self.backbone.tokenizer, rows.texts)),
             "params": cost.parameters(student.config),
             "teacher_params": teacher.parameters,

@@ -9,6 +9,7 @@ from distill.config.recipe import Recipe
 from distill.host.formatting import printable
 from distill.host.progress import note
 from distill.readers.examples import Source
+from distill.teachers.answers.opening import gives_only_answers, is_answers_file
 from distill.teachers.task_detection import implied_generator_task, possible_generator_task, task_for_data
 from distill.transfer.corpus import Inputs
 
@@ -23,8 +24,10 @@ def say_what_was_read(inputs: Inputs) -> None:
 def read_recipe_inputs(recipe: Recipe, has_teacher: bool = True) -> Inputs:
     """Reads the files that a recipe names, when its task is known already."""
     data, teacher = recipe.data, recipe.teacher
+    if gives_only_answers(teacher.name, bool(teacher.labels)):
+        return _read_for_asking(recipe, [data.train, data.val, data.test])
     needed = task_for_data(teacher.name if has_teacher else None, recipe.task, bool(teacher.labels))
-    return Inputs.read(data, data.train, data.val, data.test, *needed)
+    return Inputs.read(data, data.train, data.val, data.test, *needed, teacher.labels)
 
 
 def read_inputs(
@@ -35,12 +38,14 @@ def read_inputs(
     BART and GPT-2 can be generators or bases for a teacher, and are taken as bases where rows have labels.
     """
     name, prefix = recipe.teacher.name, recipe.generation.prefix
+    if has_teacher and gives_only_answers(name, bool(recipe.teacher.labels)):
+        return None, _read_for_asking(recipe, sources)
 
     def read(task: TaskName | None) -> Inputs:
         needed = task_for_data(
             name if has_teacher and sources[0] else None, task, bool(recipe.teacher.labels)
         )
-        return Inputs.read(recipe.data, sources[0], sources[1], sources[2], *needed)
+        return Inputs.read(recipe.data, sources[0], sources[1], sources[2], *needed, recipe.teacher.labels)
 
     if recipe.task or recipe.teacher.labels or not (name and sources[0]):
         return None, read(recipe.task)
@@ -55,6 +60,13 @@ def read_inputs(
                 return None, inputs
         task = implied_generator_task(name, prefix, labelled=False)
     return task, read(task)
+
+
+def _read_for_asking(recipe: Recipe, sources: Sequence[Sequence[Source]]) -> Inputs:
+    """Reads the rows for a teacher that gives only answers, and that teacher too if it is a file."""
+    name, (train, val, test) = recipe.teacher.name, sources
+    answers = name if is_answers_file(name) else None
+    return Inputs.read(recipe.data, train, val, test, recipe.task, None, recipe.teacher.labels, answers)
 
 
 def _has_targets(read: Callable[[TaskName], Inputs], task: TaskName) -> bool:

@@ -1,10 +1,11 @@
 """The one pipeline, which distils, fine-tunes, pretrains and prunes, for every task.
 
-    read -> split -> for each round: (select -> label -> train)
-         -> calibrate -> export -> certify -> evaluate -> save
+    read -> split -> select -> label -> train -> calibrate -> export -> certify -> evaluate -> save
 
 Reading and splitting come first, as a `Job` is prepared, so that a mistake is found before anything is
 written and a search does them only once. Pruning is a part of training, and quantisation of exporting.
+A teacher that gives only answers takes two passes: an assistant selects its rows in rounds, asking as it
+goes, and then teaches the student.
 """
 
 from dataclasses import replace
@@ -34,8 +35,6 @@ from distill.training.schedule import Stage
 from distill.training.trainer import Trainer
 from distill.transfer.building import TransferSet
 
-# A later round would select its rows by what the model has learnt so far.
-ROUNDS = 1
 # The share of the available time for which a training step is timed.
 TIMING_SHARE = 0.01
 
@@ -54,17 +53,14 @@ def run_pipeline(
     with clock.phase("teacher"):
         # Its rows are answered now, so that the time budget knows what is left.
         certification = Certification.of(job) if destination else None
-
-    for _ in range(ROUNDS):
-        with clock.phase("teacher"):
-            plan, budget = start_budget(job, plan)
-            rows, budget = learner.select_rows(plan, budget)
-            plan = learner.resolve_training(plan, rows, budget)
-            group = _start_workers(job, plan)
-            teacher_outputs = budget.teacher.label(rows.encoded, group) if budget.teacher else None
-            plan, trainer = learner.build_trainer(plan, rows, budget.teacher, teacher_outputs, group)
-        with clock.phase("training"):
-            plan = _train(job, plan, trainer, budget, run, work_folder)
+        plan, budget = start_budget(job, plan)
+        rows, budget = learner.select_rows(plan, budget)
+        plan = learner.resolve_training(plan, rows, budget)
+        group = _start_workers(job, plan)
+        teacher_outputs = budget.teacher.label(rows.encoded, group) if budget.teacher else None
+        plan, trainer = learner.build_trainer(plan, rows, budget.teacher, teacher_outputs, group)
+    with clock.phase("training"):
+        plan = _train(job, plan, trainer, budget, run, work_folder)
 
     with clock.phase("export and scoring"):
         learner.finish_training(run)
@@ -169,7 +165,9 @@ def _fit_epochs(plan: Plan, trainer: Trainer, budget: TimeBudget) -> tuple[Plan,
 def _parameters(job: Job[Learner], plan: Plan, without: tuple[str, ...] = ()) -> dict[str, Any]:
     values = job.learner.stored_recipe(plan).to_data()
     if job.learner.role == "teacher":
-        values = {key: values[key] for key in ("task", "teacher", "data", "finetune")}
+        values = {
+            key: values[key] for key in ("task", "teacher", "data", "finetune", "asking") if key in values
+        }
     return {key: value for key, value in values.items() if key not in ("settled", *without)}
 
 
@@ -204,6 +202,9 @@ def _save(
     if guarantee := vars(result).get("guarantee"):
         metrics |= {f"guarantee/{name}": value for name, value in guarantee.items()}
         run.tags({"guarantee": guarantee["promise"]})
+    metrics |= {f"asking/{name}": value for name, value in result.asking.items()}
+    for calls, score in result.asking.get("curve", ()):
+        run.metrics({f"by_calls/{result.asking['curve_metric']}": score}, step=calls)
     run.metrics({name: value for name, value in metrics.items() if isinstance(value, int | float)})
     run.tags({"metric": result.metric, "scored_on": result.scored_on, "device": result.device})
     run.files(result.folder / file for file in (CARD, METRICS, RECIPE))

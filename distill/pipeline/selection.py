@@ -21,7 +21,8 @@ from distill.transfer.building import TARGET_TOKENS, EncodedRows, TransferSet, b
 _ZERO_SHOT_COST = 20
 # Augmentation stops where a generator, in float, has spent this many FLOPs on the transfer set.
 _GENERATION_FLOPS = 6e13
-_MOST_OF = 0.5
+# Fragments crowd out new rows if the user's rows would take over this share of the time.
+_CROWDING_SHARE = 0.5
 # Labelling goes in slices of this share of the time left, within these seconds. Short ones batch badly.
 _SLICE_SHARE, _SLICE_SECONDS = 0.1, (1.0, 30.0)
 
@@ -76,13 +77,10 @@ def _fragments_crowd_out_new_rows(data: PreparedData, settings: TransferSettings
 
     Whole rows hold every word of their fragments, and single words and augmented rows then teach more.
     """
-    if not (budget.teacher and data.task.spec.has_classes) or data.task.spec.pairs or data.is_sampled:
+    if not (budget.teacher and data.task.spec.has_classes) or data.is_sampled:
         return False
     own = _by_priority(data, settings)
-    if budget.row_shares(own)(own).sum() < _MOST_OF:
-        return False
-    whole, everything = (sum(map(len, rows.texts)) for rows in (data.corpus.whole_rows, data.corpus.train))
-    return whole < _MOST_OF * everything
+    return bool(budget.row_shares(own)(own).sum() > _CROWDING_SHARE) and data.corpus.is_mostly_fragments
 
 
 def oversamples(task: Task, settings: TransferSettings) -> bool:

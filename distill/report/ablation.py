@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import statistics
 from collections.abc import Callable
@@ -102,7 +103,9 @@ class Ablation:
                 "seeds": len(row.results),
                 "mean": row.mean,
                 "std": row.spread,
-                "teacher_score": row.mean_of(lambda result: result.teacher_score),
+                "teacher_score": row.mean_of(
+                    lambda result: math.nan if result.teacher_score is None else result.teacher_score
+                ),
                 **row.costs(),
                 **{f"seed_{seed}": run.score if run else None for seed, run in row.runs.items()},
             }
@@ -128,7 +131,7 @@ class Ablation:
             teachers = {(r.teacher_params, r.teacher_score): r for row in rows for r in row.results}
             for r in teachers.values():
                 costs = _costs(r.teacher_params, r.teacher_bytes, r.teacher_flops, r.teacher_p50_ms)
-                score = f"{_scale(r) * r.teacher_score:.2f}"
+                score = "" if r.teacher_score is None else f"{_scale(r) * r.teacher_score:.2f}"
                 cells.append([data, "(teacher)", r.metric, score, "", *costs, ""])
         return [[" ".join(cell.split()) for cell in row] for row in cells]
 

@@ -108,6 +108,14 @@ def as_text(result: Evaluation) -> str:
     return "\n\n".join("\n".join(lines) for section in sections if (lines := section(result)))
 
 
+def comparison_text(result: Evaluation) -> str:
+    """Returns only the sections on the older model."""
+    sections = [section(result) for section in (_comparison, _class_changes, _broken)]
+    if result.metric == "agreement":
+        sections[0].append("  The rows have no gold, so both are measured against the teacher's answers.")
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
 def _headline(result: Evaluation) -> list[str]:
     metric = result.measured_by
     score, interval = format_score(metric, result.score, 2), format_interval(metric, result.interval)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from distill.host.formatting import count, duration
 from distill.readers.table import Table
 from distill.report import card
+from distill.report.asking import asking_notes
 from distill.report.result import RunResult
 from distill.report.shortfalls import Quote, in_quotes, lost_note, time_limit_note
 from distill.report.summary import tfidf_note, truncation_note
@@ -29,8 +30,9 @@ class Finetuned(RunResult):
 
     def description(self, quote: Quote = in_quotes) -> list[str]:
         score, low, high = (format_score(self.metric, each) for each in (self.score, *self.interval))
+        model = "assistant" if self.asking else "teacher"
         lines = [
-            f"The teacher's {self.metric} is {score} on {self.rows:,} {self.scored_on} rows "
+            f"The {model}'s {self.metric} is {score} on {self.rows:,} {self.scored_on} rows "
             f"(95% interval {low} to {high})."
         ]
         if self.stock_score is not None:
@@ -41,10 +43,11 @@ class Finetuned(RunResult):
             lines.append(f"TF-IDF with a linear model scores {format_score(self.metric, self.tfidf_score)}.")
         return [
             *lines,
+            *asking_notes(self.asking),
             *lost_note(self.lost_classes, quote),
             *time_limit_note(self.cut_by_minutes),
             *unscored_note(self.unscored_rows),
-            *tfidf_note(self.tfidf_score, self.score, "teacher"),
+            *tfidf_note(self.tfidf_score, self.score, model),
             *truncation_note(self.cut_rows, self.scored_on),
             f"It has {count(self.params)} parameters, and took {duration(self.seconds)} on {self.device}.",
         ]
@@ -52,10 +55,11 @@ class Finetuned(RunResult):
 
 def teacher_card(result: Finetuned, task: Task, tables: Sequence[tuple[str, Table]]) -> str:
     how = "fine-tuned from" if result.method == "full" else "fitted on the frozen features of"
+    taught = f", on the answers of {card.code(result.asking['teacher'])}" if result.asking else ""
     paragraphs = [
         f"---\npipeline_tag: {task.pipeline_tag}\nlibrary_name: transformers\ntags: [decoct]\n---",
         f"# {card.code(result.folder.name)}",
-        card.opening(task.spec, task.labels, f"{how} {card.code(result.base)}"),
+        card.opening(task.spec, task.labels, f"{how} {card.code(result.base)}{taught}"),
         " ".join(result.description(card.code)),
         *card.data(tables),
         "The terms of the base model and of the data may apply to it.",

@@ -31,6 +31,11 @@ def teacher_of(folder: Path) -> str | None:
     return saved_section(folder, "teacher").get("name") if is_model_folder(folder) else None
 
 
+def teaching_network(folder: Path) -> str | None:
+    """Returns the model that labelled a student's transfer set: its assistant, or else its teacher."""
+    return saved_section(folder, "asking").get("assistant") or teacher_of(folder)
+
+
 def first_teacher(model: str) -> str:
     """Follows a model's teachers back to the one that was not distilled itself, which may be `model`."""
     for _ in range(_LONGEST_LINE_OF_TEACHERS):

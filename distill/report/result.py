@@ -3,9 +3,12 @@
 import json
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from compress.runtime.folder import METRICS, damaged
+
+if TYPE_CHECKING:
+    from distill.report.evaluation import Evaluation
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class RunResult(StoredMetrics):
     cut_by_minutes: dict[str, list[float]] = field(default_factory=dict)
     lost_classes: list[dict[str, Any]] = field(default_factory=list)
     trained_on: list[str] = field(default_factory=list)
+    # What a teacher that gives only answers was asked. Empty for any other.
+    asking: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +69,9 @@ class Result(RunResult):
     """The metrics of a student, beside its teacher's."""
 
     float_score: float
-    teacher_score: float
-    agreement: float
+    # These two are None if the teacher has answered none of the rows.
+    teacher_score: float | None
+    agreement: float | None
     precision: str
     teacher_params: int
     bytes: int
@@ -93,12 +99,18 @@ class Result(RunResult):
     unended_rows: int | None = None
     epochs: float | None = None
     teacher_may_know_rows: bool = False
+    # How many of the scored rows the teacher has answered, if it is not all.
+    answered_rows: int | None = None
     # What `score` was calibrated on. Its `note` says so in a sentence.
     calibration: dict[str, Any] = field(default_factory=dict)
     trusted_share: float | None = None
     guarantee: dict[str, Any] = field(default_factory=dict)
     # Under `--baseline`. It has a folder of its own, and is not stored in this one.
     baseline: "Result | None" = None
+    # Under `--from`: the evaluation against the old model. It quotes rows, so it is not stored either.
+    comparison: "Evaluation | None" = None
 
     def metrics(self) -> dict[str, Any]:
-        return {name: value for name, value in super().metrics().items() if name != "baseline"}
+        return {
+            name: value for name, value in super().metrics().items() if name not in ("baseline", "comparison")
+        }

@@ -58,7 +58,8 @@ def table_rows(
     """Returns the summary table's rows on lost classes and on training that was cut short."""
     rows = []
     for each in lost[:_SHOWN_CLASSES]:
-        recalls = f"{each['teacher_recall']:.1%}", f"{each['recall']:.1%}"
+        of_teacher = "" if each["teacher_recall"] is None else f"{each['teacher_recall']:.1%}"
+        recalls = of_teacher, f"{each['recall']:.1%}"
         remark = f"class lost, on {each['rows']:,} {'row' if each['rows'] == 1 else 'rows'}"
         rows.append((f"recall of {quote(each['label'])}", *recalls, remark))
     if len(lost) > _SHOWN_CLASSES:

@@ -5,6 +5,7 @@ from typing import Any
 
 from compress.task import TaskSpec
 from distill.host.formatting import count, duration, format_table, size
+from distill.report.asking import asking_notes
 from distill.report.guarantee import guarantee_notes
 from distill.report.result import Result
 from distill.report.shortfalls import Quote, in_quotes, lost_note, table_rows, time_limit_note
@@ -18,8 +19,8 @@ def table(result: Result, quote: Quote = in_quotes) -> list[tuple[str, str, str,
     r = result
     rows = [("", "teacher", "student", "")]
     if r.metric != "agreement":
-        teacher_score, score = (format_score(r.metric, each) for each in (r.teacher_score, r.score))
-        rows.append((r.metric, teacher_score, score, _score_remark(r)))
+        teacher_score = "" if r.teacher_score is None else format_score(r.metric, r.teacher_score)
+        rows.append((r.metric, teacher_score, format_score(r.metric, r.score), _score_remark(r)))
     if r.tfidf_score is not None:
         remark = "wins" if r.tfidf_score > r.score else ""
         rows.append(("TF-IDF, linear", "", format_score(r.metric, r.tfidf_score), remark))
@@ -34,12 +35,19 @@ def table(result: Result, quote: Quote = in_quotes) -> list[tuple[str, str, str,
         for name, (before, after) in r.held_out_losses.items()
     ]
     by = "" if r.agreement_metric == "accuracy" else f"{r.agreement_metric} against the teacher's answers"
-    rows.append(("agreement", "", format_score(r.agreement_metric, r.agreement), by))
+    if r.answered_rows == 0:
+        by = f"{by}, on the validation rows".removeprefix(", ")
+    if r.agreement is not None:
+        rows.append(("agreement", "", format_score(r.agreement_metric, r.agreement), by))
     if r.trusted_share is not None:
         rows.append(("trusted", "", f"{r.trusted_share:.1%}", f"of the {r.scored_on} rows"))
     if r.guarantee:
         rows.append(("guarantee", "", "", r.guarantee["promise"]))
     rows += table_rows(r.cut_by_minutes, r.lost_classes, quote)
+    if r.asking.get("max_calls"):
+        rows.append(("calls", f"{r.asking['calls']:,}", "", f"of {r.asking['max_calls']:,} allowed"))
+    if r.asking:
+        rows.append(("", "assistant", "student", ""))
     for name, text, teacher, student, better, worse in (
         ("parameters", count, r.teacher_params, r.params, "fewer", "more"),
         ("bytes", size, r.teacher_bytes, r.bytes, "smaller", "larger"),
@@ -55,6 +63,7 @@ def footnotes(result: Result, quote: Quote = in_quotes) -> list[str]:
     metric = r.agreement_metric if r.metric == "agreement" else r.metric
     low, high, unquantised = (format_score(metric, each) for each in (*r.interval, r.float_score))
     in_float = f"; {unquantised} before quantising" if r.precision != "float32" else ""
+    network = "assistant" if r.asking else "teacher"
     phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in r.phase_seconds.items())
     budget = f" As --max-latency counts it, p95 is {r.budget_p95_ms:.3g} ms." if r.budget_p95_ms else ""
     lines = [
@@ -69,19 +78,21 @@ def footnotes(result: Result, quote: Quote = in_quotes) -> list[str]:
         )
     if r.calibration.get("note"):
         lines.append(r.calibration["note"])
-    lines += guarantee_notes(r.guarantee)
+    lines += guarantee_notes(r.guarantee) + asking_notes(r.asking)
+    if r.answered_rows == 0:
+        lines.append(f"To score the teacher on the {r.scored_on} rows too, use decoct evaluate --teacher.")
     lines += lost_note(r.lost_classes, quote) + time_limit_note(r.cut_by_minutes)
     lines += tfidf_note(r.tfidf_score, r.score, "student")
     lines += truncation_note(r.cut_rows, r.scored_on) + unended_note(r.unended_rows)
     lines += quantisation_note(r.quantisation, r.task)
     if r.length_ratio is not None:
         lines.append(
-            f"Its vocabulary makes rows {r.length_ratio:.2f} times as long as the teacher's, and "
-            f"{r.unknown_rate:.2%} of tokens are unknown (the teacher: {r.teacher_unknown_rate:.2%})."
+            f"Its vocabulary makes rows {r.length_ratio:.2f} times as long as the {network}'s, and "
+            f"{r.unknown_rate:.2%} of tokens are unknown (the {network}: {r.teacher_unknown_rate:.2%})."
         )
     return [
         *lines,
-        f"Latency is the median from text to answer, one row, one CPU thread; the teacher runs in torch. "
+        f"Latency is the median from text to answer, one row, one CPU thread; the {network} runs in torch. "
         f"FLOPs are for {r.flops_length} tokens.{budget}",
         f"Took {duration(r.seconds)} on {r.device}: {phases}.",
     ]
@@ -124,6 +135,10 @@ def _score_remark(r: Result) -> str:
         return "lower is better"
     if r.teacher_may_know_rows:
         return "the teacher may know these rows"
+    if r.teacher_score is None:
+        return "the teacher has not answered these rows"
+    if r.answered_rows:
+        return f"the teacher's is on the {r.answered_rows:,} rows that it answered"
     if r.teacher_score <= 0:
         return ""
     kept = f"{r.score / r.teacher_score:.1%} kept"

@@ -10,6 +10,7 @@ from typing import Any
 from compress import cost
 from compress.errors import DecoctError
 from compress.settings import plain_data
+from distill.commands.assistant import make_assistant, needs_an_assistant
 from distill.commands.finetune import lacks_a_teacher, make_teacher
 from distill.config.migrations import is_setup_of, with_stored_transfer
 from distill.config.recipe import Recipe
@@ -39,6 +40,7 @@ from distill.search.space import Space, build_space, preset_points, space_to_dat
 from distill.search.spec import WorkerSpec
 from distill.search.store import Store, check_storage, open_store, stored_notes
 from distill.tasks import TASKS
+from distill.teachers.answers.function import TeacherFunction
 from distill.tracking import Run, track
 from distill.transfer.corpus import VAL_ROWS, Inputs
 
@@ -60,7 +62,9 @@ class Search:
     workers: int
     plugins: list[str]
 
-    def run(self, inputs: Inputs, folder: Collection, started: float) -> Study:
+    def run(
+        self, inputs: Inputs, folder: Collection, started: float, function: TeacherFunction | None = None
+    ) -> Study:
         """Runs or resumes the study in `folder`. `started` is on the monotonic clock."""
         clock = Clock(started)
         minutes = self.recipe.budget.minutes
@@ -79,16 +83,28 @@ class Search:
                 f"Trials run in other processes, which do not know the loss {unknown[0]!r}. "
                 "Register it in a file, and name that in plugins=[...]."
             )
-        base = self._base_recipe(minutes and minutes * _ONE_RUN)
-        if lacks_a_teacher(base, inputs):
-            taught, _ = make_teacher(base, inputs, folder, clock)
-            recipe = replace(self.recipe, teacher=taught.teacher, task=taught.task)
-            return replace(self, recipe=recipe).run(inputs, folder, clock.started)
+        search = replace(self, recipe=self._with_a_teacher(inputs, function, folder, clock))
+        base = search._base_recipe(minutes and minutes * _ONE_RUN)
         context = load_context(base, inputs, clock)
         task = context.data.task
         if (task.needs_pretraining or task.spec.has_source) and not base.student.checkpoint:
             note("For this task new students need much text. With little, give a pretrained --student.")
-        return self._limited_to_its_student(context)._run(context, url, folder, clock)
+        return search._limited_to_its_student(context)._run(context, url, folder, clock)
+
+    def _with_a_teacher(
+        self, inputs: Inputs, function: TeacherFunction | None, folder: Collection, clock: Clock
+    ) -> Recipe:
+        """Returns the recipe, having first made its assistant or its teacher if it needs one."""
+        recipe, minutes = self.recipe, self.recipe.budget.minutes
+        if needs_an_assistant(recipe, inputs):
+            # With the split of `decoct distill`, so that the answers which that has stored are enough.
+            taught, _ = make_assistant(recipe, inputs, function, folder, clock)
+            return replace(taught, data=replace(taught.data, max_rows=recipe.data.max_rows))
+        base = self._base_recipe(minutes and minutes * _ONE_RUN)
+        if not lacks_a_teacher(base, inputs):
+            return recipe
+        taught, _ = make_teacher(base, inputs, folder, clock)
+        return replace(recipe, teacher=taught.teacher, task=taught.task)
 
     @property
     def _sizes(self) -> Sizes:

@@ -72,9 +72,10 @@ def collect_results(spec: WorkerSpec, store: Store, context: Context, clock: Clo
             epochs_share=trial.attrs["share"] if is_full else spec.short_share,
         )
 
+    name = public_name(context.teacher.name)
     return Study(
         folder=Path(spec.out),
-        teacher_name=public_name(context.teacher.name),
+        teacher_name=f"the assistant of {name}" if context.teacher.asking else name,
         teacher=_teacher_metrics(context, evaluator, teacher_latency),
         metric=evaluator.metric,
         size=spec.sizes.measure,
@@ -153,13 +154,17 @@ def _other_commands_seconds(trials: list[Trial], spec: WorkerSpec) -> float:
 
 
 def _teacher_metrics(context: Context, evaluator: TrialEvaluator, latency: Latency) -> TrialMetrics:
-    teacher = context.teacher.size(evaluator.mean_length)
+    """Returns those of the teacher, or of its assistant if it gives only answers and so has no size."""
+    teacher, task = context.teacher.size(evaluator.mean_length), context.data.task
+    assistant = context.teacher.predictor(context.device) if context.teacher.asking else None
     tested = None
     if test := context.data.corpus.test:
         decisions = context.evaluator.teacher_decisions(test, "Scoring the teacher")
-        tested = context.data.task.score(decisions, test.labels, decisions)
+        tested = task.score(
+            task.decisions(assistant, test) if assistant else decisions, test.labels, decisions
+        )
     return TrialMetrics(
-        val_score=evaluator.teacher_score,
+        val_score=evaluator.score(assistant) if assistant else evaluator.teacher_score,
         params=teacher.parameters,
         bytes=teacher.file_bytes,
         flops=teacher.flops,

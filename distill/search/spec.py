@@ -1,7 +1,7 @@
 """All that a worker process is told about its study, as plain data that crosses a pipe."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,7 @@ from compress.settings import plain_data
 from distill.config.recipe import ROLES, Recipe
 from distill.host.collection import MODELS
 from distill.host.workspace import holds
-from distill.readers.examples import Answer, Example
-from distill.readers.table import Table
+from distill.readers.plain_data import table_from_data
 from distill.search.settings import DEFAULT_TRIALS, SearchSettings, Sizes
 from distill.search.space import Space, space_from_data
 from distill.transfer.corpus import Inputs
@@ -78,21 +77,9 @@ class WorkerSpec:
         parts: dict[str, Any] = {
             "recipe": Recipe.from_data(data["recipe"]),
             "search": SearchSettings.from_data(data["search"]),
-            "inputs": Inputs(*(_tables(data["inputs"][role]) for role in ROLES)),
+            "inputs": Inputs(*(list(map(table_from_data, data["inputs"][role])) for role in ROLES)),
         }
         return cls(**data | parts)
-
-
-def _tables(data: list[dict[str, Any]]) -> list[Table]:
-    return [replace(Table(**table), examples=list(map(_example, table["examples"]))) for table in data]
-
-
-def _example(row: dict[str, Any]) -> Example:
-    """Rebuilds an example, whose tuples JSON has turned into lists."""
-    tuples: dict[str, Any] = {key: tuple(value) for key, value in row.items() if isinstance(value, list)}
-    if "answers" in tuples:
-        tuples["answers"] = tuple(Answer(*each) for each in tuples["answers"])
-    return Example(**row | tuples)
 
 
 def model_name(number: int) -> str:

@@ -202,14 +202,19 @@ class Task:
         return float(self.metrics()[metric or self.metric](self.compare(decisions[kept], gold[kept])))
 
     def score(self, decisions: np.ndarray, gold: np.ndarray, teacher: np.ndarray | None = None) -> Score:
-        """Scores the rows that have gold; if none has, all rows against the `teacher`'s decisions."""
+        """Scores the rows that have gold; if none has, all rows against the `teacher`'s decisions.
+
+        The teacher's own score and the agreement are on the rows that it has answered.
+        """
         name = self.metric
         teacher_score = agreement = None
-        if teacher is not None:
+        if teacher is not None and has_gold(teacher).any():
             if not has_gold(gold).any():
                 name = "agreement"
                 gold = teacher
-            teacher_score = 1.0 if gold is teacher else self.measure(teacher, gold)
+            both = has_gold(teacher) & has_gold(gold)
+            if both.any():
+                teacher_score = 1.0 if gold is teacher else self.measure(teacher[both], gold[both])
             agreement = self.measure(decisions, teacher, self.agreement_metric)
         kept = has_gold(gold)
         compared = self.compare(decisions[kept], gold[kept])

@@ -1,6 +1,7 @@
 """The interface of a teacher: anything that answers rows for a student to learn from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,8 @@ class Teacher(ABC):
     """
 
     name: str
+    # For a teacher that gives only answers, what it was asked: the field of that name in metrics.json.
+    asking: Mapping[str, Any] = {}
 
     @property
     @abstractmethod
@@ -56,7 +59,10 @@ class Teacher(ABC):
 
     @abstractmethod
     def decisions(self, task: Task, rows: Rows, title: str) -> np.ndarray:
-        """Returns its answers at full precision, in the form of gold. `title` names the progress bar."""
+        """Returns its answers at full precision, in the form of gold. `title` names the progress bar.
+
+        As gold may be, an answer is missing for a row that the teacher has not answered.
+        """
 
     @abstractmethod
     def labelling_speed(self) -> float:

@@ -28,6 +28,12 @@ def task_and_pairs(name: str) -> tuple[TaskName | None, bool | None]:
     return trained, pairs
 
 
+def is_a_base(name: str) -> bool:
+    """Whether the model has no head for a task, or is an embedder, so that labels can make it a teacher."""
+    trained = task_and_pairs(name)[0]
+    return trained is None or _embeds(trained)
+
+
 def is_nli(config: Any) -> bool:
     return any(str(label).casefold().startswith("entail") for label in config.id2label.values())
 

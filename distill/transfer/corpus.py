@@ -9,12 +9,13 @@ from tokenizers import Tokenizer
 
 from compress.errors import DecoctError
 from compress.task import TaskName, flat
-from distill.config.sections import DataSettings, GuaranteeSettings, TransferSettings
+from distill.config.sections import AskingSettings, DataSettings, GuaranteeSettings, TransferSettings
 from distill.data.rows import Rows
 from distill.data.splits import deduplicate, fragments, hold_out, overlapping, seeded_order, set_apart
 from distill.data.tokens import chunks
 from distill.host.progress import note
-from distill.readers.examples import Example, Source
+from distill.readers.examples import Columns, Example, Source
+from distill.readers.labels import UNLABELLED
 from distill.readers.sources import read_examples
 from distill.readers.table import Table
 from distill.tasks.base import Task
@@ -23,6 +24,7 @@ from distill.transfer.certification import draw
 
 # Held-out rows are lost to training, so few are taken when they only draw curves.
 VAL_ROWS, VAL_ROWS_BESIDE_TEST = 500, 200
+_AMPLE_GOLD = 1000
 
 
 @dataclass(frozen=True)
@@ -37,31 +39,52 @@ class Inputs:
     def read(
         cls,
         settings: DataSettings,
-        train: Sequence[Source],
-        val: Sequence[Source],
-        test: Sequence[Source],
+        train: Sequence[Source | Table],
+        val: Sequence[Source | Table],
+        test: Sequence[Source | Table],
         task: TaskName | None = None,
         pairs: bool | None = None,
+        labels: Sequence[str] = (),
+        answers: str | None = None,
     ) -> "Inputs":
-        """Reads every source. `task` and `pairs` are what the teacher is known to need."""
-        if not train:
+        """Reads every source, unless it is a table already.
+
+        `task`, `pairs` and `labels` are what the teacher is known to need. `answers` is a teacher that is a
+        file, whose rows are trained on too.
+        """
+        if not (train or answers):
             raise DecoctError("There is no text to learn from. Give a file with --data; it needs no labels.")
-        columns = settings.columns(task, pairs)
-        training = [read_examples(source, columns) for source in train]
+        columns = replace(settings.columns(task, pairs), labels=tuple(labels))
+        has_numbers = any(str(name).isdecimal() for name in (columns.text, columns.pair, columns.label))
         # The flags name the columns of the first table that is trained on. Plain text has none.
-        names = next((table.names for table in training if table.names), [])
-        columns = replace(columns, training_names=tuple(names))
+        names: tuple[str, ...] = ()
+        training = []
+        for source in train:
+            training.append(_read(source, columns if has_numbers else replace(columns, training_names=names)))
+            names = names or tuple(training[-1].names)
+        columns = replace(columns, training_names=names)
+        if answers:
+            own = replace(columns, label=None) if train else columns
+            training.insert(0, read_examples(answers, replace(own, answers=True, ignore_labels=False)))
         return cls(
             training,
-            [read_examples(source, replace(columns, role="val")) for source in val],
-            [read_examples(source, replace(columns, role="test")) for source in test],
+            [_read(source, replace(columns, role="val")) for source in val],
+            [_read(source, replace(columns, role="test")) for source in test],
         )
+
+    @property
+    def tables(self) -> list[Table]:
+        return self.train + self.val + self.test
 
     def by_role(self) -> list[tuple[str, Table]]:
         return [(role, table) for role in ("train", "val", "test") for table in getattr(self, role)]
 
     def examples(self, role: str) -> list[Example]:
         return [example for table in getattr(self, role) for example in table.examples]
+
+
+def _read(source: Source | Table, columns: Columns) -> Table:
+    return source if isinstance(source, Table) else read_examples(source, columns)
 
 
 @dataclass(frozen=True)
@@ -89,6 +112,13 @@ class Corpus:
         """The training rows that lie inside no other."""
         return self.train.take(np.flatnonzero(~fragments(list(map(flat, self.train.texts)))))
 
+    @cached_property
+    def is_mostly_fragments(self) -> bool:
+        """Whether most of the text only repeats parts of other rows, as in a treebank's phrases."""
+        if not all(isinstance(text, str) for text in self.train.texts):
+            return False
+        return 2 * sum(map(len, self.whole_rows.texts)) < sum(map(len, self.train.texts))
+
     def transfer_rows(self, settings: TransferSettings) -> Rows:
         """The training rows that a transfer set with these settings draws on."""
         return self.whole_rows if settings.fragments is False else self.train
@@ -102,11 +132,16 @@ def resolve_val_rows(settings: DataSettings, inputs: Inputs, task: Task) -> Data
 
 
 def split(
-    inputs: Inputs, task: Task, settings: DataSettings, guarantee: GuaranteeSettings | None = None
+    inputs: Inputs,
+    task: Task,
+    settings: DataSettings,
+    guarantee: GuaranteeSettings | None = None,
+    asking: AskingSettings | None = None,
 ) -> Corpus:
     """Keeps repeats and evaluation rows out of training, and holds out validation rows if none are given.
 
-    The rows that certify a `guarantee` come out of the validation rows if those are given.
+    The rows that certify a `guarantee` come out of the validation rows if those are given. `asking` is given
+    if the teacher gives only answers.
     """
     train, val, test = (
         task.rows(inputs.examples(role), settings.label_map, role == "train")
@@ -129,18 +164,22 @@ def split(
             val, certification = draw(val, "--val", test, task, guarantee, settings.seed)
         else:
             train, certification = draw(train, "--data", test, task, guarantee, settings.seed)
-    if settings.max_rows is not None and len(train) > settings.max_rows:
-        dropped["outside a seeded sample of the whole"] = len(train) - settings.max_rows
-        train = train.sample(settings.max_rows)
+    if not asking:
+        train = _sampled(train, settings.max_rows, dropped)
     if certification and not inputs.val:
         kept, near_duplicates = set_apart(list(map(flat, train.texts)), list(map(flat, certification.texts)))
         dropped["that resemble certification rows"] = len(train) - len(kept)
         train = train.take(kept)
     if not val:
         wanted = settings.val_rows or (VAL_ROWS_BESIDE_TEST if test else VAL_ROWS)
-        kept, held = _held_out(train, task, wanted, settings.seed)
+        strata = _strata_for_asking(train, task, inputs, asking) if asking else task.strata(train)
+        kept, held = _held_out(train, task, strata, wanted, settings.seed)
         dropped["that resemble validation rows"] = len(train) - len(kept) - len(held)
         train, val = train.take(np.sort(kept)), train.take(np.sort(held))
+    if asking:
+        # Only now, so that --minutes does not change which validation rows are paid for.
+        train = train.take(np.argsort(~_are_answered(train, inputs), kind="stable"))
+        train = _sampled(train, settings.max_rows, dropped)
     if not val and not test:
         raise DecoctError(
             f"--data has {len(train)} distinct rows, too few to hold any out for a score. "
@@ -169,11 +208,40 @@ def for_training(corpus: Corpus, task: Task, tokenizer: Tokenizer) -> Corpus:
     return replace(corpus, train=train)
 
 
-def _held_out(rows: Rows, task: Task, wanted: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def has_ample_gold(labelled: np.ndarray) -> bool:
+    """Whether some gold can be spared for validation. A little is worth more in an LLM's prompt."""
+    return bool(labelled.sum() >= min(_AMPLE_GOLD, len(labelled) / 2))
+
+
+def _strata_for_asking(rows: Rows, task: Task, inputs: Inputs, asking: AskingSettings) -> np.ndarray:
+    """Returns strata that hold out gold if it is ample, and else any rows that can be answered."""
+    if has_ample_gold(rows.labelled):
+        return task.strata(rows)
+    answerable = _are_answered(rows, inputs) if asking.max_calls is None else True
+    return np.where(answerable & ~rows.labelled, 0, UNLABELLED)
+
+
+def _are_answered(rows: Rows, inputs: Inputs) -> np.ndarray:
+    """Marks the rows that came with a teacher's answer."""
+    answered = {row.input for row in inputs.examples("train") if row.probabilities is not None}
+    return np.array([text in answered for text in rows.texts], bool)
+
+
+def _sampled(rows: Rows, most: int | None, dropped: dict[str, int]) -> Rows:
+    """Returns at most so many rows, and counts the others in `dropped`."""
+    if most is None or len(rows) <= most:
+        return rows
+    dropped["outside a seeded sample of the whole"] = len(rows) - most
+    return rows.sample(most)
+
+
+def _held_out(
+    rows: Rows, task: Task, row_strata: np.ndarray, wanted: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns the rows to keep and those to hold out. All the rows of a subject stay on one side."""
     numbers: dict[str, int] = {}
     subjects = np.array([numbers.setdefault(task.split_key(text), len(numbers)) for text in rows.texts])
     strata = np.full(len(numbers), -1)
-    np.maximum.at(strata, subjects, task.strata(rows))
+    np.maximum.at(strata, subjects, row_strata)
     kept, held = hold_out(list(numbers), strata, max(1, wanted * len(numbers) // len(rows)), seed)
     return np.flatnonzero(np.isin(subjects, kept)), np.flatnonzero(np.isin(subjects, held))

@@ -1,5 +1,6 @@
 """Infers a task and its options from the data, where neither the command nor the teacher gives them."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from compress.errors import DecoctError
@@ -39,6 +40,19 @@ def infer_task(inputs: "Inputs") -> TaskName:
         return "classification"
     many = len(numbers) > max(_MOST_NUMBERED_CLASSES, len(rows) / _FEWEST_ROWS_A_CLASS)
     return "regression" if many or any(number and number % 1 for number in numbers) else "classification"
+
+
+def task_of_answers(asked: TaskName | None, inputs: "Inputs") -> TaskSpec:
+    """Returns the task of a teacher that gives only answers: single-label, unless the rows show otherwise."""
+    has_several = any(table.answers_are_multi_label for table in inputs.train) or any(
+        row.labels is not None for row in inputs.examples("train")
+    )
+    spec = TaskSpec(asked or ("multi-label" if has_several else "classification"))
+    if not spec.has_classes:
+        raise DecoctError(
+            f"An LLM, a function or a file of answers can teach classification or multi-label, not {asked}."
+        )
+    return replace(spec, pairs=reads_pairs(spec, inputs))
 
 
 def reads_pairs(spec: TaskSpec, inputs: "Inputs") -> bool:

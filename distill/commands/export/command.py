@@ -47,6 +47,7 @@ from distill.readers.table import Table
 from distill.report.export import Export, export_card
 from distill.report.origin import saved_recipe, saved_section
 from distill.tasks.base import Task
+from distill.teachers.answers.asker import Asker
 from distill.teachers.backbone import load_backbone, torch_predictor, weights_digest
 
 _MADE_UP_ROWS = 1000
@@ -63,7 +64,7 @@ def export_model(
     sources: Mapping[str, Sequence[Source]],
     columns: Columns,
     guarantee: GuaranteeSettings,
-    teacher: str | None,
+    teacher: str | Asker | None,
     keeps_files: bool,
 ) -> Export:
     """Exports and checks a model, unless the folder already holds that export.

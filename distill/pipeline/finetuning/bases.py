@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from compress.pretrained.files import without_commit
 from compress.task import Input, flat
 
 _ENGLISH = re.compile(r"\b(the|and|of|to|is|it|that|my|you|with|for|this|not|was|what|how|i)\b")
@@ -29,6 +30,7 @@ BASES = {
         Base("FacebookAI/xlm-roberta-base", 1125e6),
     ),
 }
+_OTHER_ENGLISH_BASE = "intfloat/e5-small-v2"
 
 
 def choose_base(texts: Sequence[Input], gpu: bool) -> tuple[Base, str]:
@@ -36,6 +38,11 @@ def choose_base(texts: Sequence[Input], gpu: bool) -> tuple[Base, str]:
     found = language([flat(text).lower() for text in texts[:: 1 + len(texts) // _ROWS]])
     for_cpu, for_gpu = BASES[found]
     return (for_gpu if gpu else for_cpu), found
+
+
+def other_base(base: str) -> str | None:
+    """Returns another encoder of the same language, whose frozen features may suit an assistant better."""
+    return _OTHER_ENGLISH_BASE if without_commit(base) == BASES["English"][0].name else None
 
 
 def language(rows: Sequence[str]) -> str:

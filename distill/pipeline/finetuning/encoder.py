@@ -16,7 +16,7 @@ from distill.host.processes import ProcessGroup
 from distill.host.progress import note, warn
 from distill.pipeline.finetuning import methods
 from distill.pipeline.finetuning.learner import FineTuning
-from distill.pipeline.finetuning.methods import GoldDataset
+from distill.pipeline.finetuning.methods import Features, GoldDataset
 from distill.pipeline.plan import Plan
 from distill.pipeline.time_budget import TimeBudget
 from distill.report.origin import public_name
@@ -44,6 +44,8 @@ _RATE_TIMES_WIDTH, _HIGHEST_RATE = 0.04, 1e-3
 
 class EncoderFineTuning(FineTuning):
     network: Adapter
+    # Those of `rows`, if they have been read already.
+    features: Features | None = None
 
     def resolve_training(self, plan: Plan, rows: TransferSet, budget: TimeBudget) -> Plan:
         """Also chooses the method and the frozen layers, by the time that an epoch takes."""
@@ -79,7 +81,8 @@ class EncoderFineTuning(FineTuning):
     ) -> tuple[Plan, Trainer]:
         group.check_same(rows.ids.digest())
         if plan.finetune.method == "features":
-            return plan, methods.feature_trainer(self.network, self._dataset, plan.training)
+            features = self.features or methods.read_features(self.network, rows.ids, self.device)
+            return plan, methods.feature_trainer(self.network, self._dataset, features, plan.training)
         methods.freeze(self.network, plan.finetune.frozen)
         methods.speed_up_last_layer(self.network)
         return plan, replace(methods.trainer_for(self.network, self._dataset, plan.training), group=group)
@@ -165,6 +168,9 @@ class EncoderFineTuning(FineTuning):
 
     @cached_property
     def _dataset(self) -> GoldDataset:
+        return self._training_set()
+
+    def _training_set(self) -> GoldDataset:
         task, gold = self.data.task, self.rows.rows.labels
         targets, repeats = task.targets(self.rows.rows, self.data.tokenizer), None
         if task.spec.continuous:

@@ -68,6 +68,34 @@ def infer_labels(task: TaskName, inputs: Inputs, label_map: Mapping[str, str]) -
     return tuple(names)
 
 
+def labels_of_answers(
+    task: TaskName, inputs: Inputs, given: Sequence[str], label_map: Mapping[str, str]
+) -> tuple[str, ...]:
+    """Returns the labels of a teacher that gives only answers: those `given`, or else those in the data."""
+    rows = inputs.examples("train") + inputs.examples("val")
+    if len(given) == 1 and TaskSpec(task).output == "class":
+        raise DecoctError(f"--labels has only {given[0]!r}, and a teacher needs two or more to choose among.")
+    if given:
+        return tuple(given)
+    answered = list(dict.fromkeys(name for row in rows for name, _ in row.probabilities or ()))
+    if not answered and not any(row.has_gold for row in rows):
+        raise DecoctError("Name the labels that the teacher is to choose among, as in --labels refund,other.")
+    if not answered:
+        return infer_labels(task, inputs, label_map)
+    mapping = {label_key(old): new for old, new in label_map.items()}
+    answered = [name for each in answered if (name := mapping.get(label_key(each), each))]
+    gold = list(_rows_by_label(rows, mapping))
+    if gold and all(map(str.isdecimal, answered)) != all(map(str.isdecimal, gold)):
+        raise DecoctError(
+            f"The answers are for {first_few(answered, 3)}, and the gold has {first_few(gold, 3)}. "
+            "Give the names in the order of their numbers, as in --labels negative,positive."
+        )
+    spellings = {label_key(name): name for name in (*gold, *answered)}
+    names = sorted(spellings.values(), key=lambda name: (as_number(name) or 0, name.casefold()))
+    _check_label_count(names, len(rows), TaskSpec(task).output == "labels")
+    return tuple(names)
+
+
 def _rows_by_label(rows: Sequence[Example], mapping: Mapping[str, str]) -> RowsByLabel:
     """Groups the rows by label, spelt as in the label map if it is there, or else the commonest way."""
     key_of = cache(label_key)

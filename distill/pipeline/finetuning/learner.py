@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from compress.errors import DecoctError
 from compress.pretrained import hub
@@ -11,7 +11,7 @@ from compress.settings import changed_data
 from compress.task import TaskSpec
 from compress.vocabulary.tokens import plain
 from distill.config.recipe import Recipe
-from distill.config.sections import StageSettings, TransferSettings
+from distill.config.sections import DataSettings, StageSettings, TransferSettings
 from distill.host.devices import choose_device
 from distill.host.formatting import duration
 from distill.host.progress import note
@@ -32,7 +32,7 @@ from distill.teachers.backbone import load_backbone, weights_digest
 from distill.teachers.base import Teacher
 from distill.tracking import Run
 from distill.transfer.building import TransferSet, own_rows
-from distill.transfer.corpus import Inputs, for_training, resolve_val_rows, split
+from distill.transfer.corpus import Corpus, Inputs, for_training, resolve_val_rows, split
 from distill.transfer.task_inference import glue_metric, infer_task, may_abstain, reads_pairs
 
 _WARMUP, _SAVING_SECONDS = 0.1, 20
@@ -48,25 +48,41 @@ class FineTuning(Learner):
 
     role = "teacher"
     network: Any
+    # Whether it may be used without decoct, so that its score there is worth a second pass.
+    is_for_transformers: ClassVar[bool] = True
 
     def __init__(self, recipe: Recipe, inputs: Inputs, clock: Clock, intermediate: bool) -> None:
-        self.recipe, self.base, self.intermediate = recipe, str(recipe.teacher.name), intermediate
+        self.recipe, self.intermediate = recipe, intermediate
+        self.base = self._base_name()
         self.device = choose_device(recipe.training.device)
         settings, is_sampled = limit_rows(recipe, inputs, self.device)
-        task = _task_to_learn(recipe, inputs)
-        settings = resolve_val_rows(settings, inputs, task)
-        corpus = split(inputs, task, settings, recipe.guarantee)
+        task, settings, corpus = self._split(inputs, settings)
         with clock.excluding_download(self.base):
             self.loaded = self._open_base(task)
         tokenizer = plain(self.loaded.tokenizer, min(settings.max_length, self.loaded.max_length))
         corpus = for_training(corpus, task, tokenizer)
+        self.data = PreparedData(inputs, settings, task, corpus, tokenizer, is_sampled)
+        self._keep_labelled_rows()
+
+    def _base_name(self) -> str:
+        return str(self.recipe.teacher.name)
+
+    def _split(self, inputs: Inputs, settings: DataSettings) -> tuple[Task, DataSettings, Corpus]:
+        """Returns the task to learn, `settings` as resolved, and the rows."""
+        task = _task_to_learn(self.recipe, inputs)
+        settings = resolve_val_rows(settings, inputs, task)
+        return task, settings, split(inputs, task, settings, self.recipe.guarantee)
+
+    def _keep_labelled_rows(self) -> None:
+        """Sets `rows`, the ones to train on."""
+        corpus = self.data.corpus
         if not corpus.train.labelled.any() or not corpus.scored.labelled.any():
             raise DecoctError(
                 "A teacher needs labelled rows both to train on and to be scored on. "
                 "Give more of them, or labelled rows with --val or --test."
             )
-        self.data = PreparedData(inputs, settings, task, corpus, tokenizer, is_sampled).only_labelled()
-        self.rows = own_rows(self.data.corpus, tokenizer, TransferSettings())
+        self.data = self.data.only_labelled()
+        self.rows = own_rows(self.data.corpus, self.data.tokenizer, TransferSettings())
 
     @abstractmethod
     def _open_base(self, task: Task) -> hub.Pretrained:
@@ -157,7 +173,11 @@ class FineTuning(Learner):
         scored, score_in_transformers = corpus.scored, None
         decisions = task.decisions(saved.predictor(), scored)
         score = task.score(decisions, scored.labels)
-        if plan.finetune.method == "features" and isinstance(saved.network, Adapter):
+        if (
+            plan.finetune.method == "features"
+            and self.is_for_transformers
+            and isinstance(saved.network, Adapter)
+        ):
             saved.network.head = None
             score_in_transformers = task.measure(task.decisions(saved.predictor(), scored), scored.labels)
         return Finetuned(

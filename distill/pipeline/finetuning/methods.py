@@ -10,6 +10,7 @@ from torch.nn.utils import parametrize
 
 from compress.model.outputs import Dimensions, Outputs, Signals
 from compress.runtime.predictor import equal_length_batches
+from distill.config.losses import LossSettings, SoftLabelSettings
 from distill.config.sections import TrainingSettings
 from distill.data.batches import Batch, BatchSampler, batch_inputs, gold_batch, to_device
 from distill.data.tokens import Ragged
@@ -24,12 +25,16 @@ from distill.training.trainer import Trainer
 # A new last layer has far to go, and a pretrained body has not, so the layer learns this many times faster.
 _LAST_LAYER_SPEED = 30.0
 _READING_TOKENS, _HEAD_ROWS, _HEAD_RATE = 2048, 64, 3e-3
-_HEAD_EPOCHS, _HEAD_STEPS = 30, (600, 6000)
+_HEAD_EPOCHS, HEAD_STEPS = 30, (600, 6000)
+SOFT_LOSS: dict[str, LossSettings] = {"soft": SoftLabelSettings(temperature=1.0)}
 
 
 @dataclass(frozen=True)
 class GoldDataset:
-    """Rows with gold and no teacher. With `features`, a batch holds those in place of its token ids."""
+    """Rows with their targets in memory: gold, or else soft labels as `logits`.
+
+    With `features`, a batch holds those in place of its token ids.
+    """
 
     ids: Ragged
     targets: np.ndarray | Ragged
@@ -37,19 +42,37 @@ class GoldDataset:
     pad_id: int
     copies: np.ndarray | None = None
     features: Tensor | None = None
+    logits: Tensor | None = None
 
     def batch(self, rows: np.ndarray, signals: Signals) -> tuple[Batch, Outputs]:
         batch = gold_batch(self.ids, self.targets, rows, self.device, self.pad_id)
         if self.features is not None:
             batch = replace(batch, ids=to_device(self.features[rows].numpy(), self.device))
-        return batch, Outputs(torch.empty(0))
+        if self.logits is None:
+            return batch, Outputs(torch.empty(0))
+        return batch, Outputs(to_device(self.logits[rows].numpy(), self.device))
+
+    @property
+    def losses(self) -> dict[str, LossSettings]:
+        return {"gold": Loss.Settings()} if self.logits is None else SOFT_LOSS
+
+
+@dataclass(frozen=True)
+class Features:
+    """For each row, every layer's mean, [layers, H], and the input of the model's last layer, [1, H]."""
+
+    layers: Tensor
+    last_inputs: Tensor
+
+    def take(self, rows: np.ndarray) -> "Features":
+        return Features(self.layers[rows], self.last_inputs[rows])
 
 
 def trainer_for(network: Any, dataset: GoldDataset, settings: TrainingSettings) -> Trainer:
-    """Returns the trainer of `network` on the gold loss. A row of features counts as one token."""
+    """Returns the trainer of `network` on the dataset's targets. A row of features counts as one token."""
     lengths = dataset.ids.lengths if dataset.features is None else np.ones_like(dataset.ids.lengths)
     batches = BatchSampler(lengths, settings.batch_tokens or _HEAD_ROWS, settings.seed, dataset.copies)
-    objective = Objective(network, {"gold": Loss.Settings()}, network.dimensions)
+    objective = Objective(network, dataset.losses, network.dimensions)
     return Trainer(objective.to(dataset.device), dataset, batches, settings)
 
 
@@ -82,12 +105,14 @@ def restore_last_layer(network: Adapter) -> None:
         parametrize.remove_parametrizations(last_layer(network), "weight")
 
 
-def feature_trainer(network: Adapter, dataset: GoldDataset, settings: TrainingSettings) -> Trainer:
+def feature_trainer(
+    network: Adapter, dataset: GoldDataset, features: Features, settings: TrainingSettings
+) -> Trainer:
     """Gives `network` a new `LayerMix` as its head, and returns the trainer of that head alone.
 
     First it fits the model's own last layer, which is what transformers uses without decoct.
     """
-    layers, last_inputs = _read_features(network, dataset)
+    layers, last_inputs = features.layers, features.last_inputs
     last = last_layer(network)
     own, trainer = _new_head(network, replace(dataset, features=last_inputs), settings, last.bias is not None)
     with silence():
@@ -103,10 +128,10 @@ def feature_trainer(network: Adapter, dataset: GoldDataset, settings: TrainingSe
 def head_stages(trainer: Trainer) -> list[Stage]:
     """Returns the one stage in which a head on features trains, with defaults of its own."""
     settings, steps_per_epoch = trainer.settings, len(trainer.batches)
-    steps = int(np.clip(_HEAD_EPOCHS * steps_per_epoch, *_HEAD_STEPS))
+    steps = int(np.clip(_HEAD_EPOCHS * steps_per_epoch, *HEAD_STEPS))
     if settings.epochs:
         steps = max(1, round(settings.epochs * steps_per_epoch))
-    return [Stage("head", ("gold",), steps, settings.learning_rate or _HEAD_RATE)]
+    return [Stage("head", tuple(trainer.objective.terms), steps, settings.learning_rate or _HEAD_RATE)]
 
 
 class _HeadOnly(nn.Module):
@@ -129,26 +154,26 @@ class _Scaled(nn.Module):
 
 
 @torch.no_grad()
-def _read_features(network: Adapter, dataset: GoldDataset) -> tuple[Tensor, Tensor]:
-    """Returns for each row every layer's mean, [layers, H], and the input of the last layer, [1, H]."""
+def read_features(network: Adapter, texts: Ragged, device: torch.device) -> Features:
+    """Runs the frozen network once over the token ids of `texts`."""
     signals, last = Signals(hidden=tuple(range(network.dimensions.depth + 1))), last_layer(network)
-    layers = torch.empty(len(dataset.ids), len(signals.hidden), network.dimensions.width, dtype=torch.float16)
-    last_inputs, seen = torch.empty(len(dataset.ids), 1, last.in_features), list[Tensor]()
-    batches = list(equal_length_batches(dataset.ids.lengths, _READING_TOKENS))
-    network.to(dataset.device).eval()
+    layers = torch.empty(len(texts), len(signals.hidden), network.dimensions.width, dtype=torch.float16)
+    last_inputs, seen = torch.empty(len(texts), 1, last.in_features), list[Tensor]()
+    batches = list(equal_length_batches(texts.lengths, _READING_TOKENS))
+    network.to(device).eval()
     with (
         last.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs)),
-        progress("Reading", dataset.ids.tokens) as advance,
+        progress("Reading", texts.tokens) as advance,
     ):
         for place in np.random.default_rng(0).permutation(len(batches)):
             rows = batches[place]
-            ids, mask, segments = batch_inputs(dataset.ids, rows, dataset.device)
+            ids, mask, segments = batch_inputs(texts, rows, device)
             states = network(ids, mask, signals, segments).hidden.values()
             layers[rows] = features_of(list(states), mask).half().cpu()
             # A decoder's last layer is given every token, and the last one counts.
-            last_inputs[rows] = seen.pop().reshape(len(rows), -1, last.in_features)[:, -1:].cpu()
+            last_inputs[rows] = seen.pop().reshape(len(rows), -1, last.in_features)[:, -1:].float().cpu()
             advance(ids.numel())
-    return layers, last_inputs
+    return Features(layers, last_inputs)
 
 
 def _new_head(

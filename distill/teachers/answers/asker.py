@@ -1,6 +1,8 @@
 """`Asker`: puts questions to a source within a limit of calls, and never the same one twice."""
 
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,11 +12,14 @@ from distill.host.formatting import printable
 from distill.host.progress import note, progress
 from distill.teachers.answers import store
 from distill.teachers.answers.source import Answer, AnswerSource, as_matrix
+from distill.teachers.answers.table import TableSource
 
 # The limit for a paid teacher, where none is given.
 DEFAULT_CALLS = 2000
 # A teacher that has never answered gets this many texts, to show that it can.
 _TRIAL_CALLS = 24
+# Under a deadline, the clock is looked at after so many.
+_CALLS_AT_ONCE = 48
 
 
 class Asker:
@@ -25,8 +30,9 @@ class Asker:
 
     def __init__(self, source: AnswerSource, max_calls: int, earlier: Sequence[str] = ()) -> None:
         self.source, self.max_calls, self.calls = source, max_calls, 0
-        self._fingerprints = [*earlier, source.fingerprint]
-        self.stored = store.load_answers(self._fingerprints)
+        self.stored = store.load_answers([*earlier, source.fingerprint])
+        # A file's answers need no calls.
+        self._given = source.answers if isinstance(source, TableSource) else {}
 
     @property
     def calls_left(self) -> int:
@@ -34,31 +40,48 @@ class Asker:
 
     def unasked(self, texts: Sequence[Input]) -> list[Input]:
         """Returns the distinct texts that have not been asked about, in their order."""
-        return [text for text in dict.fromkeys(texts) if text not in self.stored]
+        return [text for text in dict.fromkeys(texts) if text not in self.stored and text not in self._given]
 
     def announce(self, sample: Sequence[Input], calls: int) -> None:
         """Says what the coming calls will cost. It belongs before the first of them."""
         if calls:
             note(self.source.describe_calls(sample, calls))
 
-    def ask(self, texts: Sequence[Input], title: str = "Asking the teacher") -> None:
-        """Asks about the first of these texts that have no stored answer, as far as the calls reach."""
+    def ask(
+        self, texts: Sequence[Input], title: str = "Asking the teacher", deadline: float = math.inf
+    ) -> None:
+        """Asks about the first texts that have no stored answer, until the calls or the time run out.
+
+        `deadline` is on the monotonic clock. The first few texts are asked about however late it is.
+        """
         todo = self.unasked(texts)[: self.calls_left]
         if not todo:
             return
         with progress(title, len(todo)) as advance:
-            trial = 0 if self._has_answered() else _TRIAL_CALLS
-            for part in filter(None, (todo[:trial], todo[trial:])):
-                self.calls += len(part)
-                arrivals = ((part[place], answer) for place, answer in self.source.ask(part))
-                for _ in store.save_answers(self.source, arrivals):
-                    advance(1)
-                self.stored = store.load_answers(self._fingerprints)
-                self._check_it_can_answer()
+            while todo:
+                most = len(todo) if deadline == math.inf else _CALLS_AT_ONCE
+                size = most if self._has_answered() else _TRIAL_CALLS
+                self._ask(todo[:size], advance)
+                todo = todo[size:] if time.monotonic() < deadline else []
+
+    def ask_without_storing(self, texts: Sequence[Input]) -> list[Answer | None]:
+        """Returns each text's answer, from the store or a new call, and keeps none of the new ones."""
+        todo = self.unasked(texts)[: self.calls_left]
+        self.calls += len(todo)
+        new = {todo[place]: answer for place, answer in self.source.ask(todo)} if todo else {}
+        return [new.get(text, known) for text, known in zip(texts, self.answers(texts), strict=True)]
+
+    def _ask(self, texts: list[Input], advance: Callable[[int], None]) -> None:
+        self.calls += len(texts)
+        arrivals = ((texts[place], answer) for place, answer in self.source.ask(texts))
+        for text, stored in store.save_answers(self.source, arrivals):
+            self.stored[text] = stored
+            advance(1)
+        self._check_it_can_answer()
 
     def answers(self, texts: Sequence[Input]) -> list[Answer | None]:
         """Returns each text's stored answer, or None where it has not been asked about."""
-        return [self.stored[text].answer if text in self.stored else None for text in texts]
+        return [self.stored[text].answer if text in self.stored else self._given.get(text) for text in texts]
 
     def probabilities(self, texts: Sequence[Input]) -> np.ndarray:
         """Returns the stored answers as [rows, labels], with NaN in each row that has none."""
@@ -77,6 +100,9 @@ class Asker:
             return
         # The fault is the teacher's and not the texts', so they are asked again once it is mended.
         store.forget_unanswered(self.source.fingerprint)
+        self.stored = {
+            text: each for text, each in self.stored.items() if each.teacher != self.source.fingerprint
+        }
         last = answers[-1]
         raise DecoctError(
             f"{self.source.name} gave no usable answer for its first {len(answers):,} texts, so it is asked "

@@ -5,6 +5,9 @@ import functools
 import hashlib
 import inspect
 import math
+import os
+import re
+import runpy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from types import CodeType, FunctionType
@@ -13,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from compress.errors import DecoctError
+from compress.paths import expanded
 from compress.task import Input
 from distill.readers.label_set import LabelSet
 from distill.readers.labels import label_key
@@ -22,6 +26,7 @@ TeacherFunction = Callable[[list[Any]], Any]
 
 # A recipe names a function so. It is never imported by that name, since a recipe must not run code.
 PREFIX = "function:"
+_IN_A_FILE = re.compile(r"(.+\.py):(\w+)")
 _TEXTS_A_CALL = 16
 
 
@@ -85,6 +90,25 @@ class FunctionSource(AnswerSource):
         return Answer({str(name): float(each) for name, each in probabilities.items()})
 
 
+def teacher_function(teacher: object) -> TeacherFunction | None:
+    """Returns the function that a command was given as its teacher, as itself or as FILE.py:NAME."""
+    if callable(teacher):
+        return teacher
+    if not isinstance(teacher, str | os.PathLike):
+        return None
+    if not (named := _IN_A_FILE.fullmatch(os.fspath(teacher))):
+        if os.fspath(teacher).endswith(".py"):
+            raise DecoctError(f"Name the function in {teacher} too, as in {teacher}:label.")
+        return None
+    path = expanded(named[1])
+    if not path.is_file():
+        raise DecoctError(f"There is no file {named[1]}, for the function {named[2]}.")
+    found = runpy.run_path(str(path), run_name=f"decoct_teacher_{path.stem}").get(named[2])
+    if not callable(found):
+        raise DecoctError(f"{named[1]} has no function called {named[2]}.")
+    return found
+
+
 def function_name(function: Any) -> str:
     while isinstance(function, functools.partial):
         function = function.func
@@ -115,7 +139,7 @@ def _code_and_settings(value: Any, seen: set[int]) -> Any:
     if not isinstance(function, FunctionType):
         return function_name(value)
     read, assigned = _names(function.__code__)
-    cells = inspect.getclosurevars(function).nonlocals
+    cells = dict(inspect.getclosurevars(function).nonlocals)
     variables = function.__globals__ | cells | getattr(owner, "__dict__", {})
     used = {
         name: variables[name]

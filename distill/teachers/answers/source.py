@@ -12,10 +12,14 @@ import numpy as np
 
 from compress.task import Input
 from distill.readers.label_set import LabelSet
-from distill.readers.labels import label_key
+from distill.readers.labels import UNLABELLED, label_key
 
 # Why a row has no answer.
 REFUSED, MALFORMED = "refused", "malformed"
+# The same, for a row that could not be scored.
+NO_ANSWER = "no answer from the teacher"
+# Its logit would be infinite at 0.
+_LEAST_PROBABILITY = 1e-4
 # The threshold of a multi-label teacher's probabilities.
 CHOSEN = 0.5
 
@@ -46,8 +50,10 @@ class AnswerSource(ABC):
     # As cards and messages show it, with no path or key in it.
     name: str
     labels: LabelSet
-    # Whether a call may cost money, so that there must be a limit.
-    is_paid: bool = True
+    # Where the text goes, as in "at localhost:8080".
+    place: str = "in this process"
+    # The rows that its prompt may show.
+    demonstrations: Sequence[Demonstration] = ()
 
     @property
     @abstractmethod
@@ -64,6 +70,9 @@ class AnswerSource(ABC):
     @abstractmethod
     def describe_calls(self, sample: Sequence[Input], calls: int) -> str:
         """Says in a sentence what so many calls on texts like these will take, and where the text goes."""
+
+    def connect(self) -> None:  # noqa: B027
+        """Refuses now what would stop the first question, such as a missing key. It asks nothing."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -85,9 +94,23 @@ def as_matrix(answers: Sequence[Answer | None], labels: LabelSet) -> np.ndarray:
             row[unnamed] = 0
         elif np.nansum(row) > 0:
             # The label that the teacher named stays the likeliest, however low its confidence.
-            share = max(0.0, 1 - np.nansum(row)) / max(1, unnamed.sum())
-            row[unnamed] = min(share, 0.99 * np.nanmax(row))
+            share = max(0.0, 1 - float(np.nansum(row))) / max(1, int(unnamed.sum()))
+            row[unnamed] = min(share, 0.99 * float(np.nanmax(row)))
             row /= row.sum()
         else:
             row[:] = np.nan
     return matrix
+
+
+def as_logits(probabilities: np.ndarray, labels: LabelSet) -> np.ndarray:
+    """Returns logits that give these probabilities: by a softmax, or with multi-label by a sigmoid."""
+    logs = np.log(probabilities.clip(min=_LEAST_PROBABILITY))
+    return logs - np.log((1 - probabilities).clip(min=_LEAST_PROBABILITY)) if labels.multi_label else logs
+
+
+def as_decisions(probabilities: np.ndarray, labels: LabelSet) -> np.ndarray:
+    """Returns probabilities in the form of gold, which is missing where they are NaN."""
+    missing = np.isnan(probabilities[:, 0])
+    if labels.multi_label:
+        return np.where(missing[:, None], np.nan, probabilities >= CHOSEN).astype(np.float32)
+    return np.where(missing, UNLABELLED, probabilities.argmax(1))

@@ -13,8 +13,6 @@ from distill.teachers.answers.source import REFUSED, Answer, AnswerSource
 class TableSource(AnswerSource):
     """Looks each text up in `answers`. It costs nothing, and its answers need not be stored."""
 
-    is_paid = False
-
     def __init__(self, name: str, answers: Mapping[Input, Answer], labels: LabelSet) -> None:
         self.name, self.answers, self.labels = name, answers, labels
 
