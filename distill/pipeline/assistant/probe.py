@@ -21,6 +21,8 @@ _MOST_WEIGHT = 5.0
 _NEIGHBOURS, _NEIGHBOURS_SHARE, _PROPAGATION_STEPS = 10, 0.6, 5
 # An answered row keeps this share of its own answer, since a teacher is sometimes wrong.
 _OWN_SHARE = 0.5
+# The rows of a label that has fewer than this would be outvoted by their neighbours, and so stay.
+_FEWEST_TO_SPREAD = 3 * _NEIGHBOURS
 _ROWS_AT_ONCE = 1024
 
 
@@ -86,8 +88,11 @@ def propagated(probe: Probe, vectors: Tensor, targets: Tensor) -> Tensor:
     for _ in range(_PROPAGATION_STEPS):
         around = torch.zeros_like(start).index_add_(0, rows, weights[:, None] * spread[neighbours]) / totals
         spread = (1 - _NEIGHBOURS_SHARE) * start + _NEIGHBOURS_SHARE * around
+    before, after = _as_choices(probe.task, start), _as_choices(probe.task, spread)
+    chosen = functional.one_hot(before.argmax(-1), before.shape[-1]).bool()
+    is_rare = (chosen & (chosen.sum(0) < _FEWEST_TO_SPREAD)).any(-1, keepdim=True)
     # Averaging flattens, so the result is sharpened again.
-    sharpened = functional.normalize(_as_choices(probe.task, spread).square(), p=1, dim=-1)
+    sharpened = functional.normalize(torch.where(is_rare, before, after).square(), p=1, dim=-1)
     return _as_labels(probe.task, sharpened)
 
 

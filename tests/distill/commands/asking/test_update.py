@@ -26,7 +26,9 @@ def write(path, header, rows):
 
 
 def test_a_new_label_is_added_with_no_text_asked_twice(settings, tmp_path, fresh_home):
-    teacher = Recorder(three_ways)
+    # The toy teacher's body knows only two kinds of text, and an untrained one tells all words apart.
+    base = toys.save_pretrained(toys.transformers_model(head="AutoModel", hidden_size=96), tmp_path / "base")
+    teacher, settings = Recorder(three_ways), settings | {"asking.base": base, "training.epochs": 6}
     old = decoct.distill(teacher, TEXTS, tmp_path / "tiny", labels=LABELS, max_calls=200, settings=settings)
 
     new = decoct.distill(
