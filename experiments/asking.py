@@ -3,7 +3,8 @@
     python -m experiments.asking DATA_FOLDER --work SCRATCH_FOLDER [--runs NAME ...]
 
 Each run starts with no stored answers and an empty cache, leaves one file under `results/asking`, and is
-skipped if that file exists. The training files' labels are used only as the answers of a teacher function.
+skipped if that file exists. The training files' labels are a teacher function's answers, or else unused,
+apart from eight rows that SmolLM2 is shown. That run needs `llama-server` on the path.
 """
 
 import json
@@ -19,11 +20,19 @@ from typing import Any
 import torch
 
 import decoct
+from distill.readers.examples import Source
 from distill.report.result import Result
 from experiments.commands import data_parser, figures, once, versions
+from experiments.llama_server import SMOLLM, llama_server
 
 _CALLS, _FLAN = 2000, "google/flan-t5-base"
 _WRONG_SHARE, _ADDED_INTENTS = 0.1, 7
+_FOUR = {
+    "exchange_rate": "exchange rate",
+    "change_pin": "change PIN",
+    "terminate_account": "delete account",
+    "request_refund": "refund",
+}
 
 
 class GoldTeacher:
@@ -93,7 +102,23 @@ def flan(data: Path, work: Path) -> dict[str, Any]:
     return _with_teacher(result, _FLAN, test) | _figures(result, work)
 
 
-def _with_teacher(result: Result, teacher: str, test: Path) -> dict[str, Any]:
+def smollm(data: Path, work: Path) -> dict[str, Any]:
+    """Four intents, which a model of 135M parameters can tell apart once it is shown two rows of each."""
+    gold, test = (_gold(data / f"banking77/{part}.csv") for part in ("train", "test"))
+    shown = {text for name in _FOUR for text in [text for text in gold if gold[text] == name][:2]}
+    rows = [(text, _FOUR[name] if text in shown else None) for text, name in gold.items() if name in _FOUR]
+    scored = [(text, _FOUR[name]) for text, name in test.items() if name in _FOUR]
+    teacher, threads = f"openai:{SMOLLM}", torch.get_num_threads()
+    # Counts in place of minutes, since the server's speed decides the time.
+    settings = {"transfer.augmented": 5_000, "training.epochs": 10}
+    flags: dict[str, Any] = {"labels": list(_FOUR.values()), "max_calls": 150, "max_size": "1MB"}
+    with llama_server(context=640, threads=threads) as address:
+        os.environ["OPENAI_BASE_URL"] = address
+        result = decoct.distill(teacher, rows, work / "tiny", test=scored, settings=settings, **flags)
+        return _with_teacher(result, teacher, scored) | _figures(result, work)
+
+
+def _with_teacher(result: Result, teacher: str, test: Source) -> dict[str, Any]:
     """Scores the teacher on the test rows, with calls that are not the run's."""
     scored = decoct.evaluate(result.folder, test, teacher=teacher)
     return {"teacher_score": scored.teacher_score, "agreement": scored.agreement}
@@ -114,6 +139,7 @@ RUNS: dict[str, Callable[[Path, Path], dict[str, Any]]] = {
     "banking77-noisy": partial(banking, wrong_share=_WRONG_SHARE),
     "banking77-update": new_intents,
     "sst2-flan": flan,
+    "four-intents-smollm": smollm,
 }
 
 

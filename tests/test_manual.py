@@ -11,11 +11,15 @@ import decoct
 from decoct.cli import app
 from decoct.training import sweep
 from tests import forks, toys
+from tests.chat_server import chat_server
 from tests.places import EXAMPLES, ROOT
 
 pytestmark = pytest.mark.slow
 
-WORKED = [ROOT / "README.md", *(EXAMPLES / f"{user}.md" for user in ("engineer", "analyst", "researcher"))]
+WORKED = [
+    ROOT / "README.md",
+    *(EXAMPLES / f"{user}.md" for user in ("engineer", "llm", "analyst", "researcher")),
+]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(EXAMPLES.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 # A few steps on a few rows are enough to show that a command runs.
 BRIEF = {"transfer.probes": 20, "transfer.augmented": 20, "training.epochs": 1}
@@ -28,6 +32,7 @@ LATER_FLAGS = {
 MADE = {
     "README": ["tiny/model.onnx"],
     "engineer": ["tiny/model.onnx", "shipped/README.md"],
+    "llm": ["tiny-assistant/model.safetensors", "untrusted.jsonl", "tiny-2/model.onnx", "answers.csv"],
     "analyst": ["sorter-teacher/model.safetensors", "sorter/model.onnx", "answered.xlsx"],
     "researcher": ["ablation/results.tex", "cosine/results.csv", "study/report.html"],
 }
@@ -62,8 +67,13 @@ def clone(tmp_path, monkeypatch, teacher_folder):
     shutil.copytree(teacher_folder, tmp_path / toys.SST2_TEACHER)
     base = toys.transformers_model(head="AutoModel")
     toys.save_pretrained(base, tmp_path / "sentence-transformers" / "all-MiniLM-L6-v2")
+    shutil.copytree(tmp_path / "sentence-transformers/all-MiniLM-L6-v2", tmp_path / "intfloat/e5-small-v2")
     monkeypatch.chdir(tmp_path)
-    return tmp_path
+    # The LLM is a stand-in that knows the labels.
+    gold = {row.text: row.label for row in decoct.data(EXAMPLES / "reviews.csv").examples}
+    with chat_server(lambda text: gold.get(text, "positive")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        yield tmp_path
 
 
 @each_page(WORKED)

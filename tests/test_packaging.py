@@ -38,11 +38,8 @@ def requirements(text):
 def declared():
     (settings := configparser.ConfigParser(interpolation=None)).read(ROOT / "setup.cfg")
     extras = settings["options.extras_require"]
-    return requirements(
-        "\n".join(
-            [settings["options"]["install_requires"], extras["datasets"], extras["peft"], extras["postgres"]]
-        )
-    )
+    optional = [extras[name] for name in ("datasets", "openai", "peft", "postgres")]
+    return requirements("\n".join([settings["options"]["install_requires"], *optional]))
 
 
 def test_the_sdist_and_the_wheel_build_clean_and_hold_all_that_they_need(tmp_path):

@@ -40,7 +40,7 @@ from distill.transfer.corpus import Corpus, Inputs, split
 from distill.transfer.task_inference import task_of_answers
 
 # The rows to choose among: at most so many, and under a time limit as many as this share of it can read.
-_POOL_ROWS, _READING_SHARE, _TIMED_ROWS = 20_000, 0.2, 64
+_POOL_ROWS, _READING_SHARE = 20_000, 0.2
 # Finding every row's neighbours is quadratic, and with more rows than this they have little to add.
 _MOST_GRAPH_ROWS = 30_000
 # The share of the assistant's time that is left for fitting and saving it, once the asking ends.
@@ -87,8 +87,7 @@ class Assistant(EncoderFineTuning):
         share = 1 - _FITTING_SHARE if plan.finetune.method == "features" else 0.5
         questions.announce()
         questions.ask_held_out(now, now + share * budget.available())
-        pool = self._pool(_READING_SHARE * budget.available())
-        features = self._read(pool)
+        pool, features = self._read_pool(_READING_SHARE * budget.available())
         rounds = Rounds(questions, pool, unit_vectors(features.layers[:, -1]))
         for number, size in enumerate(rounds.sizes()):
             had_time = rounds.take(size)
@@ -135,23 +134,27 @@ class Assistant(EncoderFineTuning):
     def _keep_labelled_rows(self) -> None:
         """Every row stays, to be asked about."""
 
-    def _pool(self, seconds: float) -> Rows:
-        """Returns the training rows to read: all that have a label, and others to choose among."""
-        corpus, answered = self.data.corpus, set(self.questions.answered)
+    def _read_pool(self, seconds: float) -> tuple[Rows, Features]:
+        """Reads the training rows that have a label, and as many others as `seconds` allow, to choose among.
+
+        The features have a row for each of those, and then for each validation row.
+        """
+        corpus, calls, answered = (
+            self.data.corpus,
+            self.questions.training_calls,
+            set(self.questions.answered),
+        )
         is_known = corpus.train.labelled | np.array([text in answered for text in corpus.train.texts])
         whole = set((corpus.whole_rows if corpus.is_mostly_fragments else corpus.train).texts)
         others = np.flatnonzero(~is_known & np.array([text in whole for text in corpus.train.texts]))
-        most = _POOL_ROWS
-        if seconds < math.inf:
-            started = time.monotonic()
-            with silence():
-                self._features_of(corpus.train.texts[:_TIMED_ROWS])
-            most = min(most, int(seconds * _TIMED_ROWS / (time.monotonic() - started)))
-        count = max(most - int(is_known.sum()), 2 * self.questions.training_calls)
-        if len(others) < self.questions.training_calls:
+        if len(others) < calls:
             others = np.flatnonzero(~is_known)
-        is_known[others[:count]] = True
-        return corpus.train.take(np.flatnonzero(is_known))
+        needed, started = np.concatenate([np.flatnonzero(is_known), others[: 2 * calls]]), time.monotonic()
+        first = self._read(corpus.train.take(needed))
+        fitting = min(_POOL_ROWS, seconds * len(needed) / (time.monotonic() - started))
+        more = others[2 * calls :][: max(0, int(fitting) - len(needed))]
+        pool = corpus.train.take(np.concatenate([more, needed]))
+        return pool, self._features_of(pool.texts[: len(more)]).followed_by(first) if len(more) else first
 
     def _read(self, pool: Rows) -> Features:
         return self._features_of(pool.texts + self.data.corpus.val.texts)

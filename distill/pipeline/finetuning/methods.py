@@ -67,6 +67,11 @@ class Features:
     def take(self, rows: np.ndarray) -> "Features":
         return Features(self.layers[rows], self.last_inputs[rows])
 
+    def followed_by(self, other: "Features") -> "Features":
+        return Features(
+            torch.cat([self.layers, other.layers]), torch.cat([self.last_inputs, other.last_inputs])
+        )
+
 
 def trainer_for(network: Any, dataset: GoldDataset, settings: TrainingSettings) -> Trainer:
     """Returns the trainer of `network` on the dataset's targets. A row of features counts as one token."""

@@ -123,6 +123,7 @@ def test_pairs_are_learnt_by_an_assistant_that_is_trained_in_full(settings, tmp_
     assert result.score > 0.8
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_a_search_after_a_run_asks_nothing(settings, tmp_path):
     teacher = Recorder()
     distil(teacher, tmp_path / "tiny", settings, max_calls=100, test=TEST)
