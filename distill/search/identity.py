@@ -11,8 +11,8 @@ from compress.runtime.folder import CARD
 from compress.settings import changed_data
 from distill.config.migrations import card_lists_data
 from distill.host.collection import MODELS
-from distill.pipeline.destination import Fingerprint
 from distill.pipeline.distillation import Distillation
+from distill.pipeline.fingerprint import Fingerprint
 from distill.pipeline.job import Job
 from distill.report.origin import public_name, saved_recipe
 from distill.report.study import STUDY, Study

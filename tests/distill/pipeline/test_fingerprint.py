@@ -6,7 +6,7 @@ import pytest
 
 from distill.config.sources import compose
 from distill.pipeline.context import load_context
-from distill.pipeline.destination import Fingerprint
+from distill.pipeline.fingerprint import Fingerprint
 from distill.pipeline.reading import read_recipe_inputs
 from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock
