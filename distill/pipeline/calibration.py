@@ -30,6 +30,7 @@ _TEMPERATURES = (0.2, 20.0)
 # The prototypes are fitted on as many training tokens as these FLOPs buy, within limits.
 _PROTOTYPE_FLOPS, _PROTOTYPE_TOKENS = 1e11, (20_000, 150_000)
 _COUNTED_ROWS, _QUANTILES = 200_000, 41
+_MOST_WORDS_LEFT_OUT = 0.1
 
 
 @torch.no_grad()
@@ -54,9 +55,12 @@ def calibrate(
     if rescale and len(judged) < _FEWEST_ROWS:
         report["note"] = f"Its scores are not calibrated, which takes {_FEWEST_ROWS} validation rows."
     elif rescale:
-        temperature = _fit_temperature(student, tokenizer, data, judged)
+        harder = _without_memorised_words(judged, evaluator) if has_gold else None
+        temperature = _fit_temperature(student, tokenizer, data, harder or judged)
         basis = "the labels of" if has_gold else "agreement with the teacher on"
         note = f"Its scores are calibrated to {basis} {len(judged):,} validation rows."
+        if harder:
+            note += " The teacher seems to know those rows, so the words that only they have were left out."
         report = {
             "to": "gold" if has_gold else "teacher",
             "rows": len(judged),
@@ -90,6 +94,29 @@ def _unlike_training_rows(rows: Rows, data: PreparedData) -> np.ndarray:
     index = OverlapIndex([flat(text).casefold() for text in texts])
     unlike = everything[[index.related(row, NEAR_DUPLICATE).max() < len(rows) for row in range(len(rows))]]
     return unlike if len(unlike) >= _FEWEST_ROWS else everything
+
+
+def _without_memorised_words(rows: Rows, evaluator: Evaluator) -> Rows | None:
+    """Returns the rows without the words that no training row has, if the teacher was trained on them.
+
+    Such a teacher has learnt those words from these very rows, and has passed that on through the single
+    words of the transfer set. Where they are many, the rows stay whole, or they would be far too hard.
+    """
+    data = evaluator.data
+    if (
+        not data.task.spec.has_classes
+        or data.task.spec.pairs
+        or not evaluator.teacher_knows_validation_rows()
+    ):
+        return None
+    known = {
+        word for text in data.corpus.train.texts[:_COUNTED_ROWS] for word in flat(text).casefold().split()
+    }
+    words = [flat(text).split() for text in rows.texts]
+    kept = [[word for word in row if word.casefold() in known] or row for row in words]
+    if not 0 < 1 - sum(map(len, kept)) / sum(map(len, words)) <= _MOST_WORDS_LEFT_OUT:
+        return None
+    return replace(rows, texts=[" ".join(row) for row in kept])
 
 
 def _fit_temperature(student: Student, tokenizer: Tokenizer, data: PreparedData, rows: Rows) -> float:

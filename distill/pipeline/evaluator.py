@@ -35,6 +35,7 @@ _TIMED_TOKENS, _TIMED_GENERATOR_TOKENS, _FEWEST_ROWS = 1200, 300, 4
 # A validation curve, and a choice among students, need no more text than this, however much `--val` has.
 _CURVE_TOKENS, GENERATED_CURVE_TOKENS, _SELECTION_TOKENS = 15_000, 4_000, 200_000
 _ROWS_TO_CHECK_LABELS, _CHECKED_TRAINING_TOKENS = 30, 3_000
+_MEMORISED = 0.97
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,13 @@ class Evaluator:
             metrics[f"val/{task.metric}"] = task.measure(decisions, rows.labels)
         return metrics
 
+    def teacher_knows_validation_rows(self) -> bool:
+        """Whether the teacher may have been trained on the held-out rows, and gets nearly all right."""
+        data, rows = self.data, self._curve_rows
+        if data.inputs.val or not (rows.labelled.any() and self._teacher_may_know(data.corpus.val, [])):
+            return False
+        return data.task.measure(self._curve_decisions, rows.labels, data.task.agreement_metric) >= _MEMORISED
+
     def selection_sample(self) -> Rows:
         """Returns the validation rows that choices are made on."""
         return self._sample(self.data.corpus.val, _SELECTION_TOKENS)
@@ -111,7 +119,6 @@ class Evaluator:
         length = min(round(self.scored_ids.tokens / len(self.scored_ids)), student.config.max_length)
         teacher = self.teacher.size(length)
         given = self.data.inputs.test or self.data.inputs.val
-        may_know = teacher_may_know(self.teacher.name, rows, [table.digest for table in given])
         answered = int(has_gold(reference).sum())
         if not answered:
             score = replace(score, agreement=self.validate(lambda: exported).get("val/agreement"))
@@ -128,7 +135,7 @@ class Evaluator:
             ),
             "trusted_share": _trusted_share(exported, outputs),
             "cut_rows": exported.cut_rows(rows.texts),
-            "teacher_may_know_rows": may_know and not (self.backbone.is_zero_shot or self.teacher.asking),
+            "teacher_may_know_rows": self._teacher_may_know(rows, [table.digest for table in given]),
             **asdict(coverage(tokenizer, self.backbone.tokenizer, rows.texts)),
             "params": cost.parameters(student.config),
             "teacher_params": teacher.parameters,
@@ -148,6 +155,10 @@ class Evaluator:
     @cached_property
     def _curve_decisions(self) -> np.ndarray:
         return self.teacher_decisions(self._curve_rows)
+
+    def _teacher_may_know(self, rows: Rows, digests: Collection[str]) -> bool:
+        is_trained_for_the_task = not (self.backbone.is_zero_shot or self.teacher.asking)
+        return is_trained_for_the_task and teacher_may_know(self.teacher.name, rows, digests)
 
     def _latencies(self, student: Predictor) -> dict[str, float]:
         """Times the student and the teacher in turns, on one CPU thread."""

@@ -175,3 +175,21 @@ def test_one_familiar_window_does_not_make_a_long_text_of_several_labels_trusted
     short, long = model.predict(["good", "good" + " plot" * 200])
 
     assert (short["labels"], short["trusted"], long["labels"], long["trusted"]) == (["a"], True, ["a"], False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("wrong_share", "is_known"), [(0, True), (0.2, False)])
+def test_words_that_only_validation_rows_have_are_left_out_if_the_teacher_knows_those_rows(
+    wrong_share, is_known, teacher_folder, tmp_path
+):
+    sentences = enumerate(text for text, _ in toys.sentences(400, seed=4))
+    texts = [f"{text} {number}" if number % 2 else text for number, text in sentences]
+    rng, rows = random.Random(0), []
+    for text, answer in zip(texts, decoct.load(teacher_folder).predict(texts), strict=True):
+        other = toys.LABELS[answer["label"] == toys.LABELS[0]]
+        rows.append((text, other if rng.random() < wrong_share else answer["label"]))
+
+    settings = toys.quick({"transfer.augmented": 0, "training.epochs": 1})
+    result = decoct.distill(teacher_folder, rows, tmp_path / "tiny", settings=settings)
+
+    assert ("the words that only they have were left out" in result.calibration["note"]) == is_known
