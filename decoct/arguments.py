@@ -12,7 +12,7 @@ from distill.readers.sources import as_sources
 from distill.teachers.answers.function import function_name
 
 if TYPE_CHECKING:
-    from distill.commands.update import OldModel
+    from distill.commands.update import EarlierModel
     from distill.config.recipe import Recipe
     from distill.transfer.corpus import Inputs
 
@@ -53,7 +53,7 @@ _RECIPE_KEYS = {
 
 
 def recipe_and_inputs(
-    arguments: Mapping[str, Any], taught: bool = True, old: "OldModel | None" = None
+    arguments: Mapping[str, Any], taught: bool = True, old: "EarlierModel | None" = None
 ) -> tuple["Recipe", "Inputs"]:
     """Returns the validated recipe for a function's `arguments`, by name, and the rows of its data.
 

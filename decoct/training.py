@@ -76,9 +76,9 @@ def distill(
         workspace.check_apart_from(from_)
 
     from distill.commands.distill import distil
-    from distill.commands.update import OldModel
+    from distill.commands.update import EarlierModel
 
-    old, function = OldModel.open(from_) if from_ else None, teacher_function(teacher)
+    old, function = EarlierModel.open(from_) if from_ else None, teacher_function(teacher)
     checked, inputs = recipe_and_inputs(arguments | {"teacher": function or teacher}, old=old)
     return distil(checked, inputs, workspace, started, baseline_workspace, function=function, old=old)
 

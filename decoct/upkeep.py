@@ -21,16 +21,20 @@ def answers(
     *,
     out: PathName | None = None,
     delete: bool = False,
+    unanswered: bool = False,
     overwrite: bool = False,
 ) -> list["StoredTeacher"]:
     """Lists the teachers whose answers are stored: all, or those of a model folder, a name or an id.
 
-    `out` is a table to write their answers to. `delete` then removes them from the store.
+    `out` is a table to write their answers to. `delete` then removes them from the store, or with
+    `unanswered` only the refusals and malformed ones, so that those texts are asked about again.
     """
     from distill.commands.answers import find_teachers, write_answers
     from distill.commands.predict import check_out
-    from distill.teachers.answers.store import delete_teacher
+    from distill.teachers.answers.store import delete_teacher, forget_unanswered
 
+    if unanswered and not delete:
+        raise DecoctError("--unanswered says what to delete. Add --delete, or remove it.")
     if delete and teacher is None:
         raise DecoctError("These answers may have cost money. Name the teacher or model to delete them for.")
     found = find_teachers(None if teacher is None else os.fspath(teacher))
@@ -38,7 +42,7 @@ def answers(
         check_out(expanded(out), overwrite, ())
         write_answers(found, expanded(out))
     for each in found if delete else ():
-        delete_teacher(each.fingerprint)
+        (forget_unanswered if unanswered else delete_teacher)(each.fingerprint)
     return found
 
 

@@ -74,6 +74,7 @@ def clone(tmp_path, monkeypatch, teacher_folder):
     with chat_server(lambda text: gold.get(text, "positive")) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         yield tmp_path
+    assert len(server.texts) == len(set(server.texts))
 
 
 @each_page(WORKED)

@@ -21,3 +21,7 @@ class Recorder:
     def __call__(self, texts):
         self.asked.extend(texts)
         return list(map(self.answer, texts))
+
+
+# For a run whose student is not looked at.
+BRIEF = {"training.epochs": 0.1, "transfer.augmented": 0, "transfer.probes": 0, "export.precision": "float32"}

@@ -37,10 +37,11 @@ def cache(clear: bool, as_json: bool) -> None:
 
 
 @takes(
-    "teacher out delete overwrite as_json",
+    "teacher out delete unanswered overwrite as_json",
     teacher=argument("A model folder, or a teacher's name or id; by default all.", default=None),
     out=option("FILE", "Write the answers as .csv, .xlsx or .jsonl, which --data reads.", Path),
-    delete=switch("--delete", "Remove them from the store."),
+    delete=switch("--delete", "Remove them from the store, for every model that shares them."),
+    unanswered=switch("--unanswered", "Delete only refusals and malformed answers, to ask again."),
 )
 def answers(as_json: bool, **flags: Any) -> None:
     """List the stored answers of LLMs and functions, or write them out.
@@ -62,7 +63,10 @@ def answers(as_json: bool, **flags: Any) -> None:
     if rows:
         print(*format_table([["teacher", "id", "labels", "answers"], *rows]), sep="\n")
     total = sum(each.answers for each in teachers)
-    print(f"{total:,} answers {'were deleted from' if flags['delete'] else 'are in'} {store_path()}.")
+    if flags["unanswered"]:
+        print("Their refusals and malformed answers were deleted.")
+    else:
+        print(f"{total:,} answers {'were deleted from' if flags['delete'] else 'are in'} {store_path()}.")
     if flags["out"]:
         print(f"Wrote {flags['out']}.")
 

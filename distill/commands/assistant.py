@@ -19,6 +19,7 @@ from distill.pipeline.destination import find_destination
 from distill.pipeline.finetuning.bases import choose_base
 from distill.pipeline.finetuning.labels import labels_of_answers
 from distill.pipeline.job import Job
+from distill.pipeline.latency import fit_latency
 from distill.pipeline.run import run_pipeline
 from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock
@@ -74,8 +75,16 @@ def make_assistant(
     job = Job(own, learner.first_plan(), learner.data, None, learner, Clock(clock.started))
     workspace.check_apart_from(learner.base)
     destination = find_destination(job, workspace)
-    # --overwrite keeps an assistant that is this command's.
-    if holds(workspace.out, destination.request, TRANSFORMERS_FILES) or destination.finished():
+    # --overwrite keeps an assistant that is this command's, unless its answers have been deleted.
+    is_made = holds(workspace.out, destination.request, TRANSFORMERS_FILES) or destination.finished()
+    if is_made and not learner.questions.has_the_answers_of(Finetuned.load(workspace.out).asking):
+        if not workspace.overwrite:
+            raise DecoctError(
+                f"Some of the answers that {workspace.out.name} was made from are no longer stored. "
+                "To ask for them again, add --overwrite."
+            )
+        is_made = False
+    if is_made:
         note(f"{workspace.out.name} already holds this command's assistant.")
     else:
         beside.check_is_free()
@@ -100,7 +109,10 @@ def _check_student(recipe: Recipe, assistant: Assistant, clock: Clock) -> None:
         assistant.base, network, loaded.tokenizer, labels, loaded.max_length, network.pad_id, 0, ""
     )
     with silence():
-        job = student_job(recipe, load_context(recipe, assistant.data.inputs, clock, backbone), clock)
+        context = load_context(recipe, assistant.data.inputs, clock, backbone)
+        job = student_job(recipe, context, clock)
+        if recipe.budget.max_latency and not recipe.prunes:
+            fit_latency(recipe, context)
     if recipe.guarantee.is_asked:
         check_student(job)
 
@@ -124,7 +136,7 @@ def _resolved(recipe: Recipe, inputs: Inputs) -> Recipe:
             asking, try_other_base=not recipe.asking.base and teacher.name == recipe.teacher.name
         )
     labels = labels_of_answers(spec.name, inputs, teacher.labels, recipe.data.label_map)
-    calls = asking.max_calls or 0
+    calls = asking.limit
     val_rows = VAL_ROWS
     if can_ask:
         # Gold rows go into the prompt, so which of them are held out must not change with --max-calls.

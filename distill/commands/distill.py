@@ -7,7 +7,7 @@ from compress.runtime.folder import RECIPE
 from compress.settings import InheritSettings
 from distill.commands.assistant import make_assistant, needs_an_assistant
 from distill.commands.finetune import lacks_a_teacher, make_teacher
-from distill.commands.update import OldModel
+from distill.commands.update import EarlierModel
 from distill.config.recipe import Recipe
 from distill.config.sections import GuaranteeSettings, StageSettings
 from distill.config.sources import read_recipe
@@ -42,7 +42,7 @@ def distil(
     parent: str | None = None,
     only_to_prune: bool = False,
     function: TeacherFunction | None = None,
-    old: OldModel | None = None,
+    old: EarlierModel | None = None,
 ) -> Result:
     """Distils a student into `workspace`, first making an assistant or a teacher if it needs one.
 
@@ -53,6 +53,8 @@ def distil(
     _check_pruning(asked, workspace, has_baseline=baseline is not None)
     clock, with_teacher, tfidf_score = Clock(started), asked, None
     if needs_an_assistant(asked, inputs):
+        if baseline:
+            _check_has_gold(any(row.has_gold for row in inputs.examples("train")))
         with_teacher, assistant = make_assistant(asked, inputs, function, workspace, clock)
         tfidf_score = assistant.tfidf_score
     elif not only_to_prune and lacks_a_teacher(asked, inputs):
@@ -90,6 +92,11 @@ def _check_pruning(recipe: Recipe, workspace: Workspace, has_baseline: bool) -> 
         raise DecoctError("--baseline cannot stand beside pruning. Compare the two with decoct sweep.")
     for model in filter(None, (recipe.student.checkpoint, recipe.teacher.name)):
         workspace.check_apart_from(model)
+
+
+def _check_has_gold(has_gold: bool) -> None:
+    if not has_gold:
+        raise DecoctError("--baseline trains on gold labels alone, and --data has none.")
 
 
 def _fitted(
@@ -130,8 +137,7 @@ def _with_baseline(
     job: Job[Distillation], destination: Destination, baseline: Destination, parent: str | None
 ) -> Result:
     """Trains the student, and then the same student on the gold labels alone."""
-    if not job.data.corpus.train.labelled.any():
-        raise DecoctError("--baseline trains on gold labels alone, and --data has none.")
+    _check_has_gold(bool(job.data.corpus.train.labelled.any()))
     has_baseline = baseline.finished()
     job.clock.reserved = _BASELINE_SHARE * 60 * (job.recipe.budget.minutes or 0)
     # Even under --overwrite, a command that was stopped in its baseline resumes there.

@@ -10,7 +10,7 @@ import numpy as np
 from compress.errors import DecoctError
 from compress.runtime.predictor import Predictor
 from compress.runtime.spans import parts
-from distill.data.rows import Rows
+from distill.data.rows import Rows, has_gold
 from distill.readers.examples import Columns, Example
 from distill.readers.labels import label_key
 from distill.readers.table import Table
@@ -24,7 +24,7 @@ from distill.tasks.classification import label_names
 from distill.tasks.coverage import CoveragePoint, coverage_curve, score_with_teacher
 from distill.tasks.label_order import check_label_order
 from distill.teachers.answers.asker import Asker
-from distill.teachers.answers.for_student import ask_about
+from distill.teachers.answers.for_student import ask_about_sample
 from distill.teachers.answers.source import NO_ANSWER, as_decisions, as_logits
 from distill.transfer.task_inference import glue_metric
 
@@ -80,13 +80,13 @@ def evaluate_model(
     without_tokens = len(rows) - len(read)
     quoter = Quoter(task, examples, row_text).take(read)
     rows = rows.take(read)
-    has_gold = rows.labelled.any()
-    if teacher is None and not has_gold:
+    is_labelled = rows.labelled.any()
+    if teacher is None and not is_labelled:
         raise DecoctError(
             "The data has no labels to score against. Name their column with --label-column, "
             "or measure agreement with --teacher MODEL."
         )
-    scored = np.flatnonzero(rows.labelled) if has_gold else np.arange(len(rows))
+    scored = np.flatnonzero(rows.labelled) if is_labelled else np.arange(len(rows))
     groups = _groups(quoter.examples, scored) if sliced else {}
 
     student = task.predict(predictor, rows)
@@ -97,7 +97,7 @@ def evaluate_model(
         teacher_decisions = reference.decisions[chosen] if reference else None
         return task.score(student.decisions[chosen], rows.labels[chosen], teacher_decisions)
 
-    truth = rows.labels if reference is None or has_gold else reference.decisions
+    truth = rows.labels if reference is None or is_labelled else reference.decisions
     gold = truth[scored]
     teacher_scored = reference.take(scored) if reference else None
     judged = _ScoredRows(quoter.take(scored), predictor, student.take(scored), teacher_scored, gold)
@@ -119,7 +119,7 @@ def evaluate_model(
         coverage=judged.coverage(),
         trust=judged.trusted_rows(unlabelled),
         mistakes=judged.surest_mistakes(),
-        suspect_labels=judged.suspect_labels() if has_gold else None,
+        suspect_labels=judged.suspect_labels() if is_labelled else None,
         against=compare_models(judged.quoter, rows.take(scored), decisions, gold, old) if old else None,
     )
 
@@ -199,7 +199,8 @@ class _ScoredRows:
 def _only_answered(tables: Sequence[Table], teacher: Asker) -> list[Table]:
     """Asks the teacher, and leaves out the rows that it does not answer, so that both have the same rows."""
     texts = [example.input for table in tables for example in table.examples]
-    answered = set(compress(texts, ask_about(teacher, texts)))
+    sample = list(ask_about_sample(teacher, texts))
+    answered = set(compress(sample, has_gold(teacher.probabilities(sample))))
     if not answered:
         raise DecoctError(f"{teacher.source.name} has no answer for any of these rows.")
     kept = []

@@ -26,7 +26,7 @@ from distill.readers.folders import parallel_names
 from distill.readers.labels import MISSING_MARKS, label_ids, label_key
 from distill.readers.table import Table
 from distill.report.evaluation import Evaluation
-from distill.report.origin import saved_section
+from distill.report.origin import public_name, saved_section
 from distill.tasks.classification import label_names
 from distill.teachers.answers import store
 from distill.teachers.answers.opening import is_answers_file
@@ -34,14 +34,14 @@ from distill.transfer.corpus import Inputs, split
 
 
 @dataclass(frozen=True)
-class OldModel:
+class EarlierModel:
     """A model folder that is being updated, with its `metrics.json`."""
 
     folder: Path
     metrics: dict[str, Any]
 
     @classmethod
-    def open(cls, model: PathName) -> "OldModel":
+    def open(cls, model: PathName) -> "EarlierModel":
         folder = expanded(model).absolute()
         metrics = read_json(folder / METRICS)
         if not (is_model_folder(folder) and (folder / RECIPE).exists() and "run_id" in metrics):
@@ -58,7 +58,8 @@ class OldModel:
         values["transfer"] = section(values.get("transfer"), "transfer") | {"rows": None}
         values["tracking"] = section(values.get("tracking"), "tracking") | {"name": None}
         if asking := self.metrics.get("asking"):
-            earlier = {"earlier": asking["fingerprints"], "free_until": asking["until"], "assistant": None}
+            earlier = {"earlier": asking["fingerprints"], "free_until": asking["until"]}
+            earlier |= {"update_calls": None, "assistant": None}
             values["asking"] = section(values.get("asking"), "asking") | earlier
             return values
         return self._with_its_teacher_remade(values)
@@ -99,9 +100,17 @@ class OldModel:
         new_rows = [row for table in inputs.train if table.digest not in old for row in table.examples]
         if teacher.labels:
             teacher = replace(teacher, labels=self._all_labels(recipe, new_rows))
+        if recipe.data.ignore_labels and saved_section(self.folder, "data").get("ignore_labels"):
+            note("Labels are ignored, as before. To use them, add --set data.ignore_labels=false.")
+        names = (teacher.name, saved_section(self.folder, "teacher").get("name"))
+        if asking.earlier and len({name and public_name(name) for name in names}) > 1:
+            note(
+                f"The teacher is not that of {self.folder.name}, whose stored answers are therefore not used."
+            )
+            return replace(recipe, teacher=teacher, asking=replace(asking, earlier=(), free_until=None))
         if asking.max_calls and not keeps_calls:
             unanswered = sum(not row.has_gold and row.probabilities is None for row in new_rows)
-            asking = replace(asking, max_calls=min(asking.max_calls, unanswered))
+            asking = replace(asking, update_calls=unanswered)
         if asking.earlier and self.metrics["asking"]["calls"] and not store.load_answers(asking.earlier):
             warn(
                 f"The answers that {self.folder.name} learnt from are not in {store.store_path()}. "
@@ -112,7 +121,7 @@ class OldModel:
     def compare(self, new: Path, context: Context) -> Evaluation | None:
         """Scores the `new` model against this one, on held-out rows that neither was trained on."""
         data, teacher = context.data, context.teacher
-        rows = data.corpus.test or self._unseen(data.corpus.val, context)
+        rows = self._unseen(data.corpus.scored, context)
         examples = _examples_of(rows, data.inputs.test or data.inputs.val or data.inputs.train)
         label_map, network = data.settings.label_map, None
         is_by_answers = bool(teacher.asking) and not rows.labelled.any()
@@ -130,20 +139,20 @@ class OldModel:
         )
         return replace(evaluation, metric="agreement") if is_by_answers else evaluation
 
-    def _unseen(self, val: Rows, context: Context) -> Rows:
-        """Returns the validation rows that this model was not trained on, by making its split again."""
-        data, old = context.data, self._digests("train")
-        train = [table for table in data.inputs.train if table.digest in old]
-        if data.inputs.val or not train:
-            return val
-        recipe = Recipe.from_data(read_recipe(self.folder / RECIPE))
+    def _unseen(self, rows: Rows, context: Context) -> Rows:
+        """Returns the held-out rows that this model was not trained on, by making its split again."""
+        data = context.data
+        tables = (
+            [t for t in getattr(data.inputs, role) if t.digest in self._digests(role)] for role in ROLES
+        )
+        inputs, recipe = Inputs(*tables), Recipe.from_data(read_recipe(self.folder / RECIPE))
+        if not inputs.train:
+            return rows
         asking = recipe.asking if recipe.asking.assistant else None
         with silence():
-            learnt = split(
-                replace(data.inputs, train=train), data.task, recipe.data, recipe.guarantee, asking
-            )
-        keys = (map(data.task.split_key, rows.texts) for rows in (val, learnt.train))
-        return val.take(np.flatnonzero(~overlapping(*keys)))
+            learnt = split(inputs, data.task, recipe.data, recipe.guarantee, asking).train
+        keys = (map(data.task.split_key, each.texts) for each in (rows, learnt))
+        return rows.take(np.flatnonzero(~overlapping(*keys)))
 
     def _digests(self, role: str) -> list[str]:
         files = (self.metrics.get("fingerprint") or {}).get("content", {}).get("data", ())

@@ -177,7 +177,7 @@ class Recipe:
             finetune=parse(FinetuneSettings, values.get("finetune"), "finetune"),
             generation=parse(GenerationSettings, values.get("generation"), "generation"),
             guarantee=parse(GuaranteeSettings, values.get("guarantee"), "guarantee"),
-            asking=parse(AskingSettings, values.get("asking"), "asking"),
+            asking=parse(AskingSettings, _with_list(values.get("asking"), "asking", "earlier"), "asking"),
             task=task,
             metric=str(values["metric"]) if values.get("metric") else None,
             settled=tuple(map(str, values.get("settled") or ())),

@@ -133,12 +133,19 @@ class AskingSettings:
     base: str | None = None
     # Whether a second English encoder is tried on the first answers. By default, unless `base` is given.
     try_other_base: bool | None = None
-    # Written by `--from`: the fingerprints of earlier teachers, whose stored answers are used as they are.
+    # The fingerprints of earlier teachers, whose stored answers are used as they are. `--from` sets it.
     earlier: tuple[str, ...] = ()
     # Written by `--from`: answers that were stored until this time do not count against `max_calls`.
     free_until: str | None = None
+    # Written by `--from`: a lower limit than `max_calls`, for an update with few new rows.
+    update_calls: Count | None = None
     # Written by a run: the folder of the assistant that it made.
     assistant: str | None = None
+
+    @property
+    def limit(self) -> int:
+        """The calls that this run may make."""
+        return min(each for each in (self.max_calls or 0, self.update_calls) if each is not None)
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,10 @@ def _read_for_asking(recipe: Recipe, sources: Sequence[Sequence[Source]]) -> Inp
     """Reads the rows for a teacher that gives only answers, and that teacher too if it is a file."""
     name, (train, val, test) = recipe.teacher.name, sources
     answers = name if is_answers_file(name) else None
-    return Inputs.read(recipe.data, train, val, test, recipe.task, None, recipe.teacher.labels, answers)
+    labels, is_update = recipe.teacher.labels, bool(recipe.asking.earlier)
+    return Inputs.read(
+        recipe.data, train, val, test, recipe.task, None, labels, answers, whole_logs=is_update
+    )
 
 
 def _has_targets(read: Callable[[TaskName], Inputs], task: TaskName) -> bool:

@@ -81,6 +81,8 @@ class Columns:
     encoding: str | None = None
     training_names: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
+    # Whether a server's log keeps its answers under `ignore_labels`, which an update has from other files.
+    whole_logs: bool = False
     answers: bool = False
 
     @cached_property

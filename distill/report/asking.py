@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+from compress.errors import first_few
+from distill.report.shortfalls import Quote
 from distill.tasks.metrics import format_score
 
 # The next doubling of the calls gains less than the last one did, so under this it is not worth its price.
 _SMALL_GAIN = 0.01
+_FEWEST_ROWS, _SHOWN_LABELS = 100, 5
 
 
-def asking_notes(asking: Mapping[str, Any]) -> list[str]:
+def asking_notes(asking: Mapping[str, Any], quote: Quote) -> list[str]:
     if not asking:
         return []
     sources = [f"{asking['training_answers']:,} of the teacher's answers"]
@@ -23,7 +26,12 @@ def asking_notes(asking: Mapping[str, Any]) -> list[str]:
     if asking["refused"] or asking["malformed"]:
         lines.append(
             f"The teacher gave no answer for {asking['refused']:,} texts and a malformed one for "
-            f"{asking['malformed']:,}, which stay unlabelled. decoct answers lists them."
+            f"{asking['malformed']:,}, which stay unlabelled. decoct answers --out shows why."
+        )
+    if unseen := asking["unseen_labels"]:
+        names = first_few(list(map(quote, unseen)), _SHOWN_LABELS)
+        lines.append(
+            f"No training row was labelled {names}, so do not rely on the model there. Add rows of those."
         )
     return lines + _more_calls_note(asking)
 
@@ -38,6 +46,8 @@ def _more_calls_note(asking: Mapping[str, Any]) -> list[str]:
     more = "calls" if asking["max_calls"] and asking["unasked_rows"] else "answered rows"
     if gain["interval"][0] > 0:
         verdict = f"More {more} would likely pay"
+    elif gain["rows"] < _FEWEST_ROWS:
+        verdict = f"There are too few validation rows to tell whether more {more} would pay"
     elif gain["difference"] < _SMALL_GAIN:
         verdict = f"More {more} are unlikely to pay"
     else:

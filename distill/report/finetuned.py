@@ -43,7 +43,7 @@ class Finetuned(RunResult):
             lines.append(f"TF-IDF with a linear model scores {format_score(self.metric, self.tfidf_score)}.")
         return [
             *lines,
-            *asking_notes(self.asking),
+            *asking_notes(self.asking, quote),
             *lost_note(self.lost_classes, quote),
             *time_limit_note(self.cut_by_minutes),
             *unscored_note(self.unscored_rows),

@@ -78,7 +78,7 @@ def footnotes(result: Result, quote: Quote = in_quotes) -> list[str]:
         )
     if r.calibration.get("note"):
         lines.append(r.calibration["note"])
-    lines += guarantee_notes(r.guarantee) + asking_notes(r.asking)
+    lines += guarantee_notes(r.guarantee) + asking_notes(r.asking, quote)
     if r.answered_rows == 0:
         lines.append(f"To score the teacher on the {r.scored_on} rows too, use decoct evaluate --teacher.")
     lines += lost_note(r.lost_classes, quote) + time_limit_note(r.cut_by_minutes)

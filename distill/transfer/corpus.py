@@ -46,15 +46,16 @@ class Inputs:
         pairs: bool | None = None,
         labels: Sequence[str] = (),
         answers: str | None = None,
+        whole_logs: bool = False,
     ) -> "Inputs":
         """Reads every source, unless it is a table already.
 
         `task`, `pairs` and `labels` are what the teacher is known to need. `answers` is a teacher that is a
-        file, whose rows are trained on too.
+        file, whose rows are trained on too. `whole_logs` is as in `Columns`.
         """
         if not (train or answers):
             raise DecoctError("There is no text to learn from. Give a file with --data; it needs no labels.")
-        columns = replace(settings.columns(task, pairs), labels=tuple(labels))
+        columns = replace(settings.columns(task, pairs), labels=tuple(labels), whole_logs=whole_logs)
         has_numbers = any(str(name).isdecimal() for name in (columns.text, columns.pair, columns.label))
         # The flags name the columns of the first table that is trained on. Plain text has none.
         names: tuple[str, ...] = ()
@@ -158,7 +159,10 @@ def split(
         raise DecoctError("Every row of --data is also in --val or --test. Give them different rows.")
     train = train.take(seeded_order(list(map(flat, train.texts)), settings.seed))
     dropped = {"repeats": repeated, "that are also evaluation rows": int(evaluated.sum())}
-    certification, near_duplicates = None, 0
+    certification, near_duplicates, scarce_gold = None, 0, train.take(np.arange(0))
+    if asking and not (has_ample_gold(train.labelled) or (guarantee and guarantee.min_accuracy)):
+        # It goes into an LLM's prompt, and stored answers would be lost if a larger split changed that.
+        scarce_gold, train = (train.take(np.flatnonzero(part)) for part in (train.labelled, ~train.labelled))
     if guarantee and guarantee.is_asked:
         if val:
             val, certification = draw(val, "--val", test, task, guarantee, settings.seed)
@@ -179,6 +183,7 @@ def split(
     if asking:
         # Only now, so that --minutes does not change which validation rows are paid for.
         train = train.take(np.argsort(~_are_answered(train, inputs), kind="stable"))
+        train = Rows(scarce_gold.texts + train.texts, np.concatenate([scarce_gold.labels, train.labels]))
         train = _sampled(train, settings.max_rows, dropped)
     if not val and not test:
         raise DecoctError(

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -149,12 +150,17 @@ class Assistant(EncoderFineTuning):
         others = np.flatnonzero(~is_known & np.array([text in whole for text in corpus.train.texts]))
         if len(others) < calls:
             others = np.flatnonzero(~is_known)
-        needed, started = np.concatenate([np.flatnonzero(is_known), others[: 2 * calls]]), time.monotonic()
+        needed, spare = np.concatenate([np.flatnonzero(is_known), others[: 2 * calls]]), others[2 * calls :]
+        spare = spare[: max(0, _POOL_ROWS - len(needed))]
+        if seconds == math.inf or not len(spare):
+            pool = corpus.train.take(np.sort(np.concatenate([needed, spare])))
+            return pool, self._read(pool)
+        started = time.monotonic()
         first = self._read(corpus.train.take(needed))
-        fitting = min(_POOL_ROWS, seconds * len(needed) / (time.monotonic() - started))
-        more = others[2 * calls :][: max(0, int(fitting) - len(needed))]
-        pool = corpus.train.take(np.concatenate([more, needed]))
-        return pool, self._features_of(pool.texts[: len(more)]).followed_by(first) if len(more) else first
+        fitting = int(seconds * len(needed) / (time.monotonic() - started))
+        spare = spare[: max(0, fitting - len(needed))]
+        pool = corpus.train.take(np.concatenate([spare, needed]))
+        return pool, self._features_of(pool.texts[: len(spare)]).followed_by(first) if len(spare) else first
 
     def _read(self, pool: Rows) -> Features:
         return self._features_of(pool.texts + self.data.corpus.val.texts)
@@ -173,6 +179,13 @@ class Assistant(EncoderFineTuning):
             )
         if rounds.targets()[:, 0].isnan().all():
             raise DecoctError("No training row has an answer. Allow more --minutes, or check the teacher.")
+        decisions = questions.decisions(rounds.targets().numpy())
+        known = decisions[has_gold(decisions)]
+        if (known == known[0]).all():
+            raise DecoctError(
+                f"All {len(known):,} answers so far are {questions.task.readable(known[0], '')!r}, which "
+                "teaches nothing. Check the teacher and --labels, or give a few gold rows of each label."
+            )
 
     def _switches_base(self, rounds: Rounds) -> bool:
         """Tries another encoder on the first answers, and keeps it if it tells them apart clearly better.
@@ -221,6 +234,9 @@ class Assistant(EncoderFineTuning):
         self.data = replace(self.data, corpus=replace(questions.corpus, train=train, val=val, test=test))
         self.rows = own_rows(self.data.corpus, self.data.tokenizer, TransferSettings())
         self._asking = questions.record([pool.texts[place] for place in rounds.taken])
+        decisions = train.labels[train.labelled]
+        seen = decisions.any(0) if decisions.ndim > 1 else np.isin(range(answers.shape[1]), decisions)
+        self._asking["unseen_labels"] = list(compress(questions.labels.names, ~seen))
         self._asking |= {"base": public_name(self.base), **_learning_curve(rounds)}
 
     def _training_set(self) -> GoldDataset:

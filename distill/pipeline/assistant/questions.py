@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ from distill.teachers.answers.source import MALFORMED, REFUSED, Answer, Demonstr
 from distill.teachers.answers.table import TableSource
 
 # The most of the calls that validation rows take; test rows that have no gold; and test rows that have.
-_VAL_SHARE, _TEST_SHARE, _GOLD_TEST_SHARE = 1 / 3, 1 / 4, 1 / 10
+_MOST_FOR_VAL, _MOST_FOR_TEST, _MOST_FOR_GOLD_TEST = 1 / 3, 1 / 4, 1 / 10
 # Under a time limit, the most of the asking's time that the held-out rows take.
 _HELD_OUT_TIME = 1 / 3
 _FEWEST_LABELLED = 8
@@ -55,7 +55,7 @@ class Questions:
         if name and self.settings.max_calls is not None:
             shown = self._demonstrations()
             source = open_source(name, function, self.labels, self.settings, shown, recipe.training.device)
-            self.asker = Asker(source, self.settings.max_calls or 0, self.settings.earlier)
+            self.asker = Asker(source, self.settings.limit, self.settings.earlier)
         else:
             tables = [table.name for table in data.inputs.train if table.answer_columns]
             self.asker = Asker(
@@ -96,6 +96,8 @@ class Questions:
         calls = len(self.asker.unasked(self._held_out)) + self.training_calls - stored
         if known := stored + self.free_answers + self.held_out_answers:
             note(f"{known:,} texts have the teacher's answer already, and are not asked about.")
+        if calls:
+            self.asker.warn_of_other_prompts(self.corpus.val.texts + self.corpus.train.texts)
         self.asker.announce(self.corpus.train.texts[:_SAMPLE_ROWS], calls)
 
     def ask_held_out(self, now: float, deadline: float) -> None:
@@ -144,6 +146,7 @@ class Questions:
             "teacher": source.name,
             "fingerprints": list(dict.fromkeys([*self.settings.earlier, source.fingerprint])),
             "until": max((each.time for each in self.asker.stored.values()), default=None),
+            "stored": len(self.asker.stored),
             "max_calls": self.asker.max_calls,
             "calls": len(counted),
             "new_calls": self.asker.calls,
@@ -155,6 +158,13 @@ class Questions:
             REFUSED: problems[REFUSED],
             MALFORMED: problems[MALFORMED],
         }
+
+    def has_the_answers_of(self, record: Mapping[str, Any]) -> bool:
+        """Whether the answers that were stored when an earlier run made this `record` are all still there."""
+        return (
+            sum(each.time <= (record["until"] or "") for each in self.asker.stored.values())
+            >= record["stored"]
+        )
 
     def _demonstrations(self) -> list[Demonstration]:
         """The training rows that have gold. No validation, certification or test row is among those."""
@@ -172,12 +182,12 @@ class Questions:
                 f"--min-agreement needs the teacher's answers for {len(certified):,} more rows. "
                 + (f"Raise --max-calls to {2 * len(certified):,} or more." if calls else "Give more answers.")
             )
-        val = self._unanswered(corpus.val)[: int(_VAL_SHARE * (calls - len(certified)))]
+        val = self._unanswered(corpus.val)[: int(_MOST_FOR_VAL * (calls - len(certified)))]
         left, test = calls - len(certified) - len(val), self._unanswered(corpus.test)
         spare = left - len(self._unanswered(corpus.train.take(np.flatnonzero(~corpus.train.labelled))))
         if not corpus.test.labelled.any():
-            test = test[: max(spare, int(_TEST_SHARE * left))]
-        elif len(test) > max(spare, _GOLD_TEST_SHARE * calls):
+            test = test[: max(spare, int(_MOST_FOR_TEST * left))]
+        elif len(test) > max(spare, _MOST_FOR_GOLD_TEST * calls):
             # Gold scores the student. The teacher's score on a small part would cost much and say little.
             test = []
         return list(dict.fromkeys(certified + val + test))
@@ -200,6 +210,11 @@ class Questions:
 
     def _check_there_is_enough(self) -> None:
         labelled = int(self.corpus.train.labelled.sum()) + self.free_answers + self.training_calls
+        if self.settings.max_calls and self.corpus.train.labelled.all():
+            raise DecoctError(
+                f"Every training row has a label, so {self.asker.source.name} would teach nothing. "
+                "To learn from it, add --ignore-labels. To learn from your labels, name no teacher."
+            )
         if labelled < max(_FEWEST_LABELLED, len(self.labels.names)):
             more = "Raise --max-calls, or give more rows" if self.asker.max_calls else "Give more answers"
             raise DecoctError(

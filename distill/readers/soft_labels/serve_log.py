@@ -43,7 +43,8 @@ def is_serve_log(table: list[Column]) -> bool:
 def log_flags(table: list[Column], columns: Columns) -> Columns:
     """Returns the flags that read a log. Its keys are fixed, so any flags were meant for other files."""
     pair = "text_pair" if any(column.name == "text_pair" for column in table) else None
-    return replace(columns, text="text", pair=pair, label=None)
+    ignores = columns.ignore_labels and not columns.whole_logs
+    return replace(columns, text="text", pair=pair, label=None, ignore_labels=ignores)
 
 
 def log_readers(table: list[Column]) -> tuple[Corrections, TeacherAnswers]:

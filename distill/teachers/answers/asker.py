@@ -9,7 +9,7 @@ import numpy as np
 from compress.errors import DecoctError
 from compress.task import Input
 from distill.host.formatting import printable
-from distill.host.progress import note, progress
+from distill.host.progress import note, progress, warn
 from distill.teachers.answers import store
 from distill.teachers.answers.source import Answer, AnswerSource, as_matrix
 from distill.teachers.answers.table import TableSource
@@ -46,6 +46,20 @@ class Asker:
         """Says what the coming calls will cost. It belongs before the first of them."""
         if calls:
             note(self.source.describe_calls(sample, calls))
+
+    def warn_of_other_prompts(self, texts: Sequence[Input]) -> None:
+        """Warns if this teacher has answered some of these texts with another prompt or other code."""
+        unasked = set(self.unasked(texts))
+        for each in reversed(store.stored_teachers()):
+            if each.name == self.source.name and (
+                known := unasked & {*store.load_answers([each.fingerprint])}
+            ):
+                warn(
+                    f"{each.name} has answered {len(known):,} of these texts with other labels, gold rows, "
+                    "instructions or code, and is asked afresh. To use those answers, stop now and add "
+                    f"--set asking.earlier={each.fingerprint}"
+                )
+                return
 
     def ask(
         self, texts: Sequence[Input], title: str = "Asking the teacher", deadline: float = math.inf

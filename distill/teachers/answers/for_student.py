@@ -60,18 +60,26 @@ def asker_for(
     )
     source = open_source(name, function, label_set, settings, _demonstrations(folder), timeout=timeout)
     source.connect()
-    return Asker(source, DEFAULT_CALLS if max_calls is None else max_calls)
+    return Asker(source, DEFAULT_CALLS if max_calls is None else max_calls, _earlier(folder, source))
 
 
-def ask_about(asker: Asker, texts: Sequence[Input]) -> np.ndarray:
-    """Asks about the texts, or a random part if the calls do not reach. Returns which have an answer."""
-    todo = asker.unasked(texts)
-    if len(todo) > asker.calls_left > 0:
-        warn(f"--max-calls lets the teacher be asked about {asker.calls_left:,} of {len(todo):,} rows.")
-    todo = [todo[place] for place in seeded_order(list(map(flat, todo)), 0)]
-    asker.announce(todo[:_SAMPLE_ROWS], min(len(todo), asker.calls_left))
-    asker.ask(todo)
-    return ~np.isnan(asker.probabilities(texts)[:, 0])
+def ask_about_sample(asker: Asker, texts: Sequence[Input], spent: int = 0) -> set[Input]:
+    """Returns the texts, or a seeded sample as large as the calls allow, having asked about them.
+
+    Stored answers count as calls, so that a repeat asks nothing and the sample stays fair. `spent` are the
+    calls of the command's earlier samples.
+    """
+    distinct = list(dict.fromkeys(texts))
+    if isinstance(asker.source, TableSource):
+        return set(distinct)
+    sample = [
+        distinct[place] for place in seeded_order(list(map(flat, distinct)), 0)[: asker.max_calls - spent]
+    ]
+    if len(sample) < len(distinct):
+        warn(f"--max-calls lets the teacher answer {len(sample):,} of {len(distinct):,} rows.")
+    asker.announce(sample[:_SAMPLE_ROWS], len(asker.unasked(sample)))
+    asker.ask(sample)
+    return set(sample)
 
 
 class FallbackAnswers:
@@ -116,6 +124,15 @@ def _open_table(path: str, folder: Path, spec: TaskSpec, labels: LabelSet) -> Ta
     table = read_examples(path, Columns(task=spec.name, pairs=spec.pairs, labels=labels.names, answers=True))
     label_map = saved_section(folder, "data").get("label_map") or {}
     return TableSource(table.name, given_answers([table], labels.names, label_map), labels)
+
+
+def _earlier(folder: Path, source: AnswerSource) -> list[str]:
+    """Returns the prompts with the same labels whose answers an updated student took for this teacher's."""
+    fingerprints = (read_json(folder / METRICS).get("asking") or {}).get("fingerprints", [])
+    if source.fingerprint not in fingerprints:
+        return []
+    alike = {each.fingerprint for each in store.stored_teachers() if {*each.labels} == {*source.labels.names}}
+    return [each for each in fingerprints if each in alike]
 
 
 def _demonstrations(folder: Path) -> list[Demonstration]:

@@ -1,16 +1,13 @@
 """A Python function as a teacher."""
 
-import dis
 import functools
-import hashlib
-import inspect
 import math
 import os
 import re
 import runpy
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
-from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -20,6 +17,7 @@ from compress.paths import expanded
 from compress.task import Input
 from distill.readers.label_set import LabelSet
 from distill.readers.labels import label_key
+from distill.teachers.answers.function_identity import describe_code
 from distill.teachers.answers.source import MALFORMED, REFUSED, Answer, AnswerSource
 
 TeacherFunction = Callable[[list[Any]], Any]
@@ -48,7 +46,7 @@ class FunctionSource(AnswerSource):
         self._batch = batch or _TEXTS_A_CALL
         self._spellings = {label_key(name): name for name in labels.names}
         # Taken now, since a call may change the function's state.
-        self._code = version or _code_and_settings(function, set())
+        self._code = version or describe_code(function)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -103,6 +101,8 @@ def teacher_function(teacher: object) -> TeacherFunction | None:
     path = expanded(named[1])
     if not path.is_file():
         raise DecoctError(f"There is no file {named[1]}, for the function {named[2]}.")
+    # As when Python runs the file, it may import its neighbours.
+    sys.path.insert(0, str(path.absolute().parent))
     found = runpy.run_path(str(path), run_name=f"decoct_teacher_{path.stem}").get(named[2])
     if not callable(found):
         raise DecoctError(f"{named[1]} has no function called {named[2]}.")
@@ -117,59 +117,3 @@ def function_name(function: Any) -> str:
 
 def _is_probability(value: object) -> bool:
     return isinstance(value, Real) and math.isfinite(value) and 0 <= float(value) <= 1 + 1e-6
-
-
-def _code_and_settings(value: Any, seen: set[int]) -> Any:
-    """Describes a callable by its source, and by the constants and the functions of its module that it reads.
-
-    So an edited prompt or threshold makes another teacher. Lists, dicts and other objects are left out, as
-    are the variables that it assigns, since those are state such as a count of calls.
-    """
-    if value is None or isinstance(value, str | int | float):
-        return _digest(repr(value))
-    if isinstance(value, tuple):
-        return [_code_and_settings(each, seen) for each in value]
-    if id(value) in seen or not callable(value) or isinstance(value, type):
-        return None
-    seen.add(id(value))
-    if isinstance(value, functools.partial):
-        return _code_and_settings((value.func, *value.args, *sorted(value.keywords.items())), seen)
-    owner = getattr(value, "__self__", None if isinstance(value, FunctionType) else value)
-    function = inspect.unwrap(getattr(value, "__func__", value if owner is None else type(value).__call__))
-    if not isinstance(function, FunctionType):
-        return function_name(value)
-    read, assigned = _names(function.__code__)
-    cells = dict(inspect.getclosurevars(function).nonlocals)
-    variables = function.__globals__ | cells | getattr(owner, "__dict__", {})
-    used = {
-        name: variables[name]
-        for name in sorted(read - assigned)
-        if name in variables and getattr(variables[name], "__module__", None) in (None, function.__module__)
-    }
-    defaults = function.__defaults__, tuple(sorted((function.__kwdefaults__ or {}).items()))
-    return [_digest(_source(function)), _code_and_settings((defaults, *used.items()), seen)]
-
-
-def _names(code: CodeType) -> tuple[set[str], set[str]]:
-    """Returns the variables and attributes that code and its inner functions read, and those they assign."""
-    read = {*code.co_names, *code.co_freevars}
-    stores = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
-    assigned = {each.argval for each in dis.get_instructions(code) if each.opname in stores}
-    for inner in filter(inspect.iscode, code.co_consts):
-        inner_read, inner_assigned = _names(inner)
-        read, assigned = read | inner_read, assigned | inner_assigned
-    return read, assigned
-
-
-def _source(function: FunctionType) -> str:
-    try:
-        return inspect.getsource(function)
-    except OSError:
-        # It was typed at a prompt.
-        constants = [each for each in function.__code__.co_consts if not inspect.iscode(each)]
-        return repr((function.__code__.co_code, function.__code__.co_names, constants))
-
-
-def _digest(text: str) -> str:
-    """A constant may be an API key, so only its hash is kept."""
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

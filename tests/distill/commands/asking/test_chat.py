@@ -5,12 +5,13 @@ import json
 import urllib.request
 
 import pytest
+import yaml
 
 import decoct
 from distill.report import evaluation
 from tests import toys
 from tests.chat_server import chat_server, error
-from tests.toy_teachers import TEST, TEXTS, sentiment
+from tests.toy_teachers import BRIEF, TEST, TEXTS, sentiment
 
 pytestmark = pytest.mark.slow
 
@@ -76,6 +77,28 @@ def test_the_prompt_has_the_descriptions_and_gold_rows_that_are_only_ever_traini
     assert result.score >= 0.9
 
 
+def test_more_calls_and_a_guarantee_keep_the_prompt_and_so_the_answers(taught, asked, tmp_path):
+    recipe = taught[0].folder / "recipe.yaml"
+    settings = BRIEF | {"data.val_rows": 30, "tracking.enabled": False}
+
+    more = decoct.distill(
+        out=tmp_path / "more", recipe=recipe, max_calls=200, min_agreement=0.8, settings=settings
+    )
+
+    assert more.asking["fingerprints"] == taught[0].asking["fingerprints"]
+    assert asked.texts and set(asked.texts).isdisjoint(request.text for request in taught[1])
+
+
+def test_another_teacher_is_asked_itself_in_an_update(taught, asked, tmp_path):
+    asked.script.extend([error(404, "The model does not exist.", code="model_not_found")] * 8)
+
+    with pytest.raises(decoct.DecoctError, match="other"):
+        decoct.distill("openai:other", out=tmp_path / "two", from_=taught[0].folder)
+
+    asked.script.clear()
+    assert {request.body["model"] for request in asked.requests} == {"other"}
+
+
 def test_the_key_is_in_no_file(taught, server):
     from distill.host.home import home
 
@@ -90,13 +113,15 @@ def test_evaluate_asks_with_the_same_prompt_within_its_calls_and_only_once(taugh
     model = taught[0].folder
 
     first = decoct.evaluate(model, TEST, teacher=TEACHER, max_calls=30)
-    said = capsys.readouterr().err
+    said, count = capsys.readouterr().err, len(asked.texts)
+    assert decoct.evaluate(model, TEST, teacher=TEACHER, max_calls=30).rows == 30
+    assert len(asked.texts) == count
     second = decoct.evaluate(model, TEST, teacher=TEACHER)
 
-    # The run itself asked about ten of them.
-    assert (first.rows, first.unscored) == (40, {"no answer from the teacher": 60})
-    assert "at most 30 calls" in said and "127.0.0.1" in said
+    assert (first.rows, first.unscored) == (30, {"no answer from the teacher": 70})
+    assert f"at most {count} calls" in said and "127.0.0.1" in said
     assert (second.rows, second.teacher_score) == (100, 1.0)
+    # The run itself asked about ten of them.
     assert len(asked.texts) == len(set(asked.texts)) == 90
     assert "teacher" in evaluation.as_text(second)
 
@@ -106,7 +131,7 @@ def test_export_certifies_agreement_with_the_models_own_teacher(taught, asked, t
 
     export = decoct.export(taught[0].folder, tmp_path / "sure", min_agreement=0.9, data=fresh, max_calls=80)
 
-    assert len(asked.texts) == 80 <= export.guarantee["rows"]
+    assert len(asked.texts) <= 80 == export.guarantee["rows"]
     assert export.guarantee["certified"]
 
 
@@ -135,11 +160,15 @@ def test_a_servers_log_updates_the_model_and_is_not_asked_again(taught, asked, t
     assert {(each["label"], each["source"]) for each in answers} == {("positive", "fallback")}
     assert sum(each.answers for each in decoct.answers()) == before
 
-    new = decoct.distill(data=log, out=tmp_path / "tiny-2", from_=old, settings={"tracking.enabled": False})
+    new = decoct.distill(
+        data=log, out=tmp_path / "tiny-2", from_=old, settings=BRIEF | {"tracking.enabled": False}
+    )
 
     assert sorted(asked.texts) == sorted(rows)
     assert new.asking["training_answers"] > taught[0].asking["training_answers"]
     assert new.asking["gold_rows"] == taught[0].asking["gold_rows"]
+    saved = yaml.safe_load((new.folder / "recipe.yaml").read_bytes())["asking"]
+    assert (saved["max_calls"], saved["update_calls"]) == (120, 0)
     assert (new.comparison.against.model, new.comparison.rows) == ("tiny", 10)
 
 

@@ -10,7 +10,7 @@ import decoct
 from distill.report import summary
 from distill.tracking.location import tracking_uri
 from tests import toys
-from tests.toy_teachers import LABELS, TEST, TEXTS, Recorder, sentiment
+from tests.toy_teachers import BRIEF, LABELS, TEST, TEXTS, Recorder, sentiment
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_home")]
 
@@ -34,7 +34,7 @@ def test_a_student_learns_from_a_function_that_is_asked_once_about_few_rows(sett
     assert result.original_rows > 400
     assert result.calibration["to"] == "teacher"
     text = summary.as_text(result)
-    assert "of 150 allowed" in text and "More calls are unlikely to pay" in text
+    assert "of 150 allowed" in text and "too few validation rows to tell" in text
     history = MlflowClient(tracking_uri()).get_metric_history(result.run_id, "by_calls/agreement")
     assert [[point.step, point.value] for point in history] == result.asking["curve"]
     assert history[-1].step == 150
@@ -42,15 +42,16 @@ def test_a_student_learns_from_a_function_that_is_asked_once_about_few_rows(sett
     assert not [text for text in teacher.asked if text in stored]
 
     decoct.cache(clear=True)
-    again = distil(teacher, tmp_path / "again", settings, test=TEST, max_calls=150, seed=1)
+    again = distil(teacher, tmp_path / "again", settings | BRIEF, test=TEST, max_calls=150, seed=1)
     assert (len(teacher.asked), again.asking["new_calls"]) == (150, 0)
     assert again.asking["curve"] == result.asking["curve"]
 
-    more = distil(teacher, tmp_path / "more", settings, test=TEST, max_calls=190)
+    more = distil(teacher, tmp_path / "more", settings | BRIEF, test=TEST, max_calls=190)
     assert len(teacher.asked) == len(set(teacher.asked)) == more.asking["calls"] == 190
 
 
 def test_a_run_that_dies_while_asking_asks_only_the_rest(settings, tmp_path):
+    settings = settings | BRIEF
     teacher, faults = Recorder(), [ConnectionError("the line dropped")]
 
     def unreliable(texts):
@@ -83,6 +84,11 @@ def test_rows_with_no_usable_answer_are_counted_and_neither_learnt_nor_scored(se
     assert result.rows == len(scored) > 20
     assert result.unscored_rows == {"no answer from the teacher": len(test) - len(scored)}
     assert result.score > 0.9
+
+    decoct.answers(result.folder, delete=True, unanswered=True)
+    with pytest.raises(decoct.DecoctError, match="no longer stored"):
+        distil(teacher, tmp_path / "tiny", settings, test=test, max_calls=200)
+    assert decoct.answers()[0].answers == 200 - refused - malformed
 
 
 def test_a_multi_label_function_teaches_several_labels_a_row(settings, tmp_path):
@@ -125,7 +131,7 @@ def test_pairs_are_learnt_by_an_assistant_that_is_trained_in_full(settings, tmp_
 
 @pytest.mark.usefixtures("forked_workers")
 def test_a_search_after_a_run_asks_nothing(settings, tmp_path):
-    teacher = Recorder()
+    teacher, settings = Recorder(), settings | BRIEF
     distil(teacher, tmp_path / "tiny", settings, max_calls=100, test=TEST)
     small = {key: value for key, value in settings.items() if not key.startswith("student")}
 
@@ -156,6 +162,9 @@ def test_a_search_after_a_run_asks_nothing(settings, tmp_path):
         ({"min_agreement": 0.97, "max_calls": 150}, "Raise --max-calls to"),
         ({"data": [(TEXTS[0], "neutral"), *TEST]}, "neutral"),
         ({"max_size": "1kB"}, "budget is too small"),
+        ({"max_latency": "0.0001ms"}, "latency"),
+        ({"baseline": True}, "--baseline trains on gold"),
+        ({"data": TEST}, "--ignore-labels"),
     ],
 )
 def test_a_mistake_is_refused_before_the_first_call(flags, message, settings, tmp_path):
@@ -166,6 +175,15 @@ def test_a_mistake_is_refused_before_the_first_call(flags, message, settings, tm
 
     assert teacher.asked == []
     assert not list(tmp_path.glob("tiny*"))
+
+
+def test_a_teacher_that_gives_one_label_is_stopped_after_the_first_round(settings, tmp_path):
+    teacher = Recorder(lambda text: "positive")
+
+    with pytest.raises(decoct.DecoctError, match="so far are 'positive'"):
+        distil(teacher, tmp_path / "tiny", settings, max_calls=300)
+
+    assert len(teacher.asked) < 100
 
 
 def test_max_calls_is_refused_where_it_would_limit_nothing(teacher_folder, tmp_path):
@@ -180,7 +198,7 @@ def test_a_recipe_never_runs_the_file_that_its_function_was_in(settings, tmp_pat
         "def label(texts):\n    return [sentiment(text) for text in texts]\n"
     )
     (tmp_path / "texts.txt").write_text("\n".join(TEXTS))
-    distil(f"{script}:label", tmp_path / "tiny", settings, tmp_path / "texts.txt", max_calls=60)
+    distil(f"{script}:label", tmp_path / "tiny", settings | BRIEF, tmp_path / "texts.txt", max_calls=60)
     ran.unlink()
     recipe = tmp_path / "tiny/recipe.yaml"
 

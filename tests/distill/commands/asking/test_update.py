@@ -5,7 +5,7 @@ import pytest
 import decoct
 from distill.report.evaluation import comparison_text
 from tests import toys
-from tests.toy_teachers import LABELS, TEST, TEXTS, Recorder, sentiment
+from tests.toy_teachers import BRIEF, LABELS, TEST, TEXTS, Recorder, sentiment
 
 pytestmark = pytest.mark.slow
 
@@ -28,11 +28,19 @@ def write(path, header, rows):
 def test_a_new_label_is_added_with_no_text_asked_twice(settings, tmp_path, fresh_home):
     # The toy teacher's body knows only two kinds of text, and an untrained one tells all words apart.
     base = toys.save_pretrained(toys.transformers_model(head="AutoModel", hidden_size=96), tmp_path / "base")
-    teacher, settings = Recorder(three_ways), settings | {"asking.base": base, "training.epochs": 6}
-    old = decoct.distill(teacher, TEXTS, tmp_path / "tiny", labels=LABELS, max_calls=200, settings=settings)
+    teacher, settings = Recorder(three_ways), settings | {"asking.base": base}
+    old = decoct.distill(
+        teacher, TEXTS, tmp_path / "tiny", labels=LABELS, max_calls=200, settings=settings | BRIEF
+    )
 
     new = decoct.distill(
-        teacher, NEUTRAL[10:], tmp_path / "two", from_=old.folder, labels="neutral", max_calls=60
+        teacher,
+        NEUTRAL[10:],
+        tmp_path / "two",
+        from_=old.folder,
+        labels="neutral",
+        max_calls=60,
+        settings={"training.epochs": 5, "transfer.augmented": 100},
     )
 
     assert len(teacher.asked) == len(set(teacher.asked)) == 260
@@ -44,7 +52,13 @@ def test_a_new_label_is_added_with_no_text_asked_twice(settings, tmp_path, fresh
     assert "against the teacher's answers" in comparison_text(new.comparison)
 
     decoct.distill(
-        teacher, NEUTRAL[10:], tmp_path / "again", from_=old.folder, labels="neutral", max_calls=60
+        teacher,
+        NEUTRAL[10:],
+        tmp_path / "again",
+        from_=old.folder,
+        labels="neutral",
+        max_calls=60,
+        settings=BRIEF,
     )
     assert len(teacher.asked) == 260
 

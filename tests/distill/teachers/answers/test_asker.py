@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -12,7 +13,7 @@ import decoct
 from compress.errors import DecoctError
 from distill.readers.label_set import LabelSet
 from distill.teachers.answers.asker import Asker
-from distill.teachers.answers.function import FunctionSource
+from distill.teachers.answers.function import FunctionSource, teacher_function
 from distill.teachers.answers.source import Answer, as_matrix
 from distill.teachers.answers.store import store_path
 from tests.chat_server import chat_server
@@ -146,9 +147,20 @@ class _Client:
     def __init__(self, model):
         self.model, self.calls = model, 0
 
+    def __call__(self, texts):
+        return self.label(texts) if self.calls < 100 else None
+
     def label(self, texts):
         self.calls += 1
         return ["a" if self.model else "b"] * len(texts)
+
+
+def _with_cached_helper(prompt):
+    @functools.cache
+    def one(text):
+        return "a" if prompt in text else "b"
+
+    return lambda texts: list(map(one, texts))
 
 
 def _label(texts, model="small"):
@@ -157,7 +169,13 @@ def _label(texts, model="small"):
 
 @pytest.mark.parametrize(
     "make",
-    [_with_prompt, lambda name: _Client(name).label, lambda name: functools.partial(_label, model=name)],
+    [
+        _with_prompt,
+        _with_cached_helper,
+        _Client,
+        lambda name: _Client(name).label,
+        lambda name: functools.partial(_label, model=name),
+    ],
 )
 def test_a_function_is_known_by_its_settings_and_not_by_its_state(make):
     used = make("sk-secret")
@@ -168,3 +186,28 @@ def test_a_function_is_known_by_its_settings_and_not_by_its_state(make):
     assert first.fingerprint == same.fingerprint != other.fingerprint
     assert "sk-secret" not in str(first.identity)
     assert len({FunctionSource(make(each), THREE, version="1").fingerprint for each in "xy"}) == 1
+
+
+def test_a_file_may_import_its_neighbour_and_change_its_comments_and_its_key(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "neighbour_of_teach.py").write_text("")
+
+    def fingerprint(key, comment, prompt):
+        code = f"import neighbour_of_teach\nAPI_KEY = {key!r}\ndef label(texts):\n    # {comment}\n"
+        (tmp_path / f"{comment}.py").write_text(f"{code}    return [API_KEY and {prompt!r}]\n")
+        return FunctionSource(teacher_function(f"{tmp_path}/{comment}.py:label"), THREE).fingerprint
+
+    assert (
+        fingerprint("old", "one", "a") == fingerprint("new", "two", "a") != fingerprint("new", "three", "b")
+    )
+
+
+def test_a_changed_teacher_says_how_to_keep_the_answers_that_it_gave_before(capsys):
+    first = FunctionSource(_with_prompt("good"), THREE)
+    Asker(first, 30).ask(TEXTS)
+    second = FunctionSource(_with_prompt("fine"), THREE)
+
+    Asker(second, 30).warn_of_other_prompts(TEXTS)
+
+    assert re.search(f"has answered 30 .* asking.earlier={first.fingerprint}", capsys.readouterr().err)
+    assert Asker(second, 30, [first.fingerprint]).unasked(TEXTS) == TEXTS[30:]
