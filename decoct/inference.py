@@ -33,7 +33,6 @@ from distill.report.origin import public_name, saved_recipe, saved_section
 from distill.report.study import STUDY, Study
 from distill.tasks import TASKS
 from distill.teachers.answers.asker import Asker
-from distill.teachers.answers.for_student import FallbackAnswers, asker_for
 from distill.teachers.fallback import TIMEOUT_SECONDS, Answerer, Fallback, check_has_trust
 from distill.teachers.remote import is_address, open_remote
 
@@ -164,6 +163,9 @@ def load_fallback(
     check_has_trust(student, "--fallback")
     if is_address(name):
         return Fallback(student, open_remote(str(name), timeout, student.task.pairs))
+
+    from distill.teachers.answers.for_student import FallbackAnswers, asker_for
+
     spec, labels = student.task, student.labels
     if asker := asker_for(expanded(model), spec, labels, name, max_calls, timeout if is_served else None):
         if is_served:
@@ -240,20 +242,18 @@ def evaluate(
             note(f"Labels are read with the map that the model was trained with: {label_map}.")
     mapping = {str(key): "" if value is None else str(value) for key, value in (label_map or {}).items()}
     reference: Predictor | Asker | None = None
+    teacher_name = None
     if teacher is None:
         _check_no_calls(max_calls)
-    elif reference := asker_for(folder, predictor.task, predictor.labels, teacher, max_calls):
-        teacher = reference.source.name
-    assert not callable(teacher)
-    if teacher and not reference:
-        reference = _load_teacher(predictor, folder, teacher, threads, prefix)
+    else:
+        reference, teacher_name = _load_reference(predictor, folder, teacher, threads, prefix, max_calls)
     old = None if against is None else _load_teacher(predictor, folder, against, threads, prefix)
     for each in (reference, old):
         if isinstance(each, Generator):
             each.set_decoding(beams, max_new_tokens)
     if any(example.answers == () for table in tables for example in table.examples):
         # A decoct folder says whether it may abstain. Of a transformers model, only the data can.
-        for name, each in ((model, predictor), (teacher, reference), (against, old)):
+        for name, each in ((model, predictor), (teacher_name, reference), (against, old)):
             if name and isinstance(each, Predictor) and not is_model_folder(expanded(name)):
                 each.task = replace(each.task, abstains=True)
     metric = metric or saved_recipe(folder).get("metric")
@@ -270,7 +270,7 @@ def evaluate(
     )
     if page:
         html = as_page(
-            result, _name(model), _name(teacher) if teacher else None, [each.name for each in tables]
+            result, _name(model), teacher_name and _name(teacher_name), [each.name for each in tables]
         )
         write_out_file(page, html.encode())
         note(f"Wrote {page}.")
@@ -279,6 +279,23 @@ def evaluate(
 
 def _name(model: PathName) -> str:
     return public_name(os.fspath(model))
+
+
+def _load_reference(
+    student: Predictor,
+    folder: Path,
+    teacher: Teacher,
+    threads: int,
+    prefix: str | None,
+    max_calls: int | None,
+) -> tuple[Predictor | Asker, str]:
+    """Opens any kind of teacher beside a student, and returns it with its name."""
+    from distill.teachers.answers.for_student import asker_for
+
+    if asker := asker_for(folder, student.task, student.labels, teacher, max_calls):
+        return asker, asker.source.name
+    assert not callable(teacher)
+    return _load_teacher(student, folder, teacher, threads, prefix), os.fspath(teacher)
 
 
 def _load_teacher(

@@ -22,7 +22,7 @@ import torch
 import decoct
 from distill.readers.examples import Source
 from distill.report.result import Result
-from experiments.commands import data_parser, figures, once, versions
+from experiments.commands import figures, run_each, versions
 from experiments.llama_server import SMOLLM, llama_server
 
 _CALLS, _FLAN = 2000, "google/flan-t5-base"
@@ -151,15 +151,5 @@ def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
     return spent | found | {"versions": versions()}
 
 
-def main() -> None:
-    parser = data_parser(__doc__, "asking")
-    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
-    options = parser.parse_args()
-    data, work = options.data.resolve(), options.work.resolve()
-    work.mkdir(parents=True, exist_ok=True)
-    for name in options.runs:
-        once(options.results / f"{name}.json", work, partial(measure, name, data, work))
-
-
 if __name__ == "__main__":
-    main()
+    run_each(__doc__, "asking", list(RUNS), measure)

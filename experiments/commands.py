@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from filelock import FileLock, Timeout
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RESULTS = Path(__file__).parent / "results"
+# Takes a run's name, the folder of data and the scratch folder.
+Measure = Callable[[str, Path, Path], dict[str, Any]]
 
 
 def sst2_parser(description: str | None) -> argparse.ArgumentParser:
@@ -61,6 +64,17 @@ def figures(folder: Path, work: Path) -> dict[str, Any]:
     recipe = yaml.safe_load((folder / "recipe.yaml").read_bytes())
     found = {"metrics": json.loads((folder / "metrics.json").read_bytes()), "recipe": recipe}
     return json.loads(json.dumps(found).replace(f"{work}/", ""))
+
+
+def run_each(description: str | None, results: str, names: Sequence[str], measure: Measure) -> None:
+    """The main function of a benchmark whose runs have these `names`, and each leave one result file."""
+    parser = data_parser(description, results)
+    parser.add_argument("--runs", nargs="+", choices=names, default=names)
+    options = parser.parse_args()
+    data, work = options.data.resolve(), options.work.resolve()
+    work.mkdir(parents=True, exist_ok=True)
+    for name in options.runs:
+        once(options.results / f"{name}.json", work, partial(measure, name, data, work))
 
 
 def once(path: Path, locks: Path, measure: Callable[[], dict[str, Any]]) -> None:

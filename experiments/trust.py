@@ -7,7 +7,6 @@ Each run distils a 1 MB student, leaves one file under `results/trust`, and is s
 
 import csv
 import json
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from compress.export.folder import load_student
 from compress.model.heads import pool
 from compress.model.outputs import LOGITS
 from compress.runtime.loading import load_tokenizer
-from experiments.commands import MINILM, TEACHER, data_parser, figures, once, timed
+from experiments.commands import MINILM, TEACHER, figures, run_each, timed
 
 # Counts and defaults in place of minutes, so that the students are the same on any machine.
 _BANKING = "--max-size 1MB --set transfer.augmented=10000 --set training.epochs=6"
@@ -126,15 +125,5 @@ def _calibration_error(logits: np.ndarray, gold: np.ndarray) -> float:
     return round(float(np.abs(gaps).sum() / len(gold)), 4)
 
 
-def main() -> None:
-    parser = data_parser(__doc__, "trust")
-    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
-    options = parser.parse_args()
-    data, work = options.data.resolve(), options.work.resolve()
-    work.mkdir(parents=True, exist_ok=True)
-    for name in options.runs:
-        once(options.results / f"{name}.json", work, partial(measure, name, data, work))
-
-
 if __name__ == "__main__":
-    main()
+    run_each(__doc__, "trust", list(RUNS), measure)

@@ -26,7 +26,7 @@ from distill.readers.sources import read_examples
 from distill.report.origin import lineage, saved_section, teacher_of
 from distill.tasks.base import Task
 from distill.teachers.answers.asker import Asker
-from distill.teachers.answers.for_student import ask_about_sample, asker_for
+from distill.teachers.answers.for_student import asker_for
 from distill.teachers.answers.function import TeacherFunction
 from distill.teachers.answers.source import as_decisions
 from distill.teachers.backbone import load_backbone
@@ -114,12 +114,12 @@ def _asked_certification(
     guarantee: GuaranteeSettings, task: Task, rows: Rows, test: Rows, teacher: Asker
 ) -> Certification:
     """Returns the certification on the rows that the calls reach. A refusal counts as a disagreement."""
-    sample = ask_about_sample(teacher, rows.texts)
+    sample = teacher.ask_about_sample(rows.texts)
     answers = zip(rows.texts, teacher.answers(rows.texts), strict=True)
     rows = rows.take(np.flatnonzero([text in sample and answer is not None for text, answer in answers]))
     if len(rows) < needed_rows(guarantee):
         raise too_few_rows(guarantee, f"The teacher has been asked about {len(rows):,}. Raise --max-calls.")
-    tested = ask_about_sample(teacher, test.texts, spent=len(sample))
+    tested = teacher.ask_about_sample(test.texts, spent=len(sample))
     test = test.take(np.flatnonzero([text in tested for text in test.texts]))
 
     def answered(part: Rows) -> Rows:

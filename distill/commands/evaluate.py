@@ -24,7 +24,6 @@ from distill.tasks.classification import label_names
 from distill.tasks.coverage import CoveragePoint, coverage_curve, score_with_teacher
 from distill.tasks.label_order import check_label_order
 from distill.teachers.answers.asker import Asker
-from distill.teachers.answers.for_student import ask_about_sample
 from distill.teachers.answers.source import NO_ANSWER, as_decisions, as_logits
 from distill.transfer.task_inference import glue_metric
 
@@ -199,7 +198,7 @@ class _ScoredRows:
 def _only_answered(tables: Sequence[Table], teacher: Asker) -> list[Table]:
     """Asks the teacher, and leaves out the rows that it does not answer, so that both have the same rows."""
     texts = [example.input for table in tables for example in table.examples]
-    sample = list(ask_about_sample(teacher, texts))
+    sample = list(teacher.ask_about_sample(texts))
     answered = set(compress(sample, has_gold(teacher.probabilities(sample))))
     if not answered:
         raise DecoctError(f"{teacher.source.name} has no answer for any of these rows.")

@@ -46,6 +46,8 @@ _POOL_ROWS, _READING_SHARE = 20_000, 0.2
 _MOST_GRAPH_ROWS = 30_000
 # The share of the assistant's time that is left for fitting and saving it, once the asking ends.
 _FITTING_SHARE = 0.15
+# A teacher that has given one and the same answer so many times is asked no more.
+_MOST_ALIKE = 100
 # A slower base is taken if it scores this much more.
 _WORTH_SWITCHING, _FEWEST_TO_COMPARE = 0.02, 50
 
@@ -90,9 +92,10 @@ class Assistant(EncoderFineTuning):
         questions.ask_held_out(now, now + share * budget.available())
         pool, features = self._read_pool(_READING_SHARE * budget.available())
         rounds = Rounds(questions, pool, unit_vectors(features.layers[:, -1]))
-        for number, size in enumerate(rounds.sizes()):
+        sizes = rounds.sizes()
+        for number, size in enumerate(sizes):
             had_time = rounds.take(size)
-            self._check_answers(rounds)
+            self._check_answers(rounds, is_last=size == sizes[-1] or not had_time)
             if not number and had_time and self._switches_base(rounds):
                 features = self._read(pool)
                 rounds.vectors = unit_vectors(features.layers[:, -1])
@@ -140,11 +143,8 @@ class Assistant(EncoderFineTuning):
 
         The features have a row for each of those, and then for each validation row.
         """
-        corpus, calls, answered = (
-            self.data.corpus,
-            self.questions.training_calls,
-            set(self.questions.answered),
-        )
+        corpus, calls = self.data.corpus, self.questions.training_calls
+        answered = set(self.questions.answered)
         is_known = corpus.train.labelled | np.array([text in answered for text in corpus.train.texts])
         whole = set((corpus.whole_rows if corpus.is_mostly_fragments else corpus.train).texts)
         others = np.flatnonzero(~is_known & np.array([text in whole for text in corpus.train.texts]))
@@ -169,7 +169,7 @@ class Assistant(EncoderFineTuning):
         with autocast(self.device, has_bf16_matmul(self.device)):
             return methods.read_features(self.network, encode(self.data.tokenizer, texts), self.device)
 
-    def _check_answers(self, rounds: Rounds) -> None:
+    def _check_answers(self, rounds: Rounds, is_last: bool) -> None:
         """Refuses answers that nothing can be learnt from or scored on, before more are paid for."""
         questions = self.questions
         if not has_gold(questions.with_truth(questions.corpus.scored).labels).any():
@@ -177,11 +177,11 @@ class Assistant(EncoderFineTuning):
                 "No validation or test row has a label or the teacher's answer, so nothing could be scored. "
                 "Give labelled rows with --val or --test, or leave those flags out."
             )
-        if rounds.targets()[:, 0].isnan().all():
-            raise DecoctError("No training row has an answer. Allow more --minutes, or check the teacher.")
         decisions = questions.decisions(rounds.targets().numpy())
         known = decisions[has_gold(decisions)]
-        if (known == known[0]).all():
+        if not len(known):
+            raise DecoctError("No training row has an answer. Allow more --minutes, or check the teacher.")
+        if (known == known[0]).all() and (is_last or len(known) >= _MOST_ALIKE):
             raise DecoctError(
                 f"All {len(known):,} answers so far are {questions.task.readable(known[0], '')!r}, which "
                 "teaches nothing. Check the teacher and --labels, or give a few gold rows of each label."

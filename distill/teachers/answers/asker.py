@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from compress.errors import DecoctError
-from compress.task import Input
+from compress.task import Input, flat
+from distill.data.splits import seeded_order
 from distill.host.formatting import printable
 from distill.host.progress import note, progress, warn
 from distill.teachers.answers import store
@@ -20,6 +21,7 @@ DEFAULT_CALLS = 2000
 _TRIAL_CALLS = 24
 # Under a deadline, the clock is looked at after so many.
 _CALLS_AT_ONCE = 48
+_SAMPLE_ROWS = 50
 
 
 class Asker:
@@ -77,6 +79,24 @@ class Asker:
                 size = most if self._has_answered() else _TRIAL_CALLS
                 self._ask(todo[:size], advance)
                 todo = todo[size:] if time.monotonic() < deadline else []
+
+    def ask_about_sample(self, texts: Sequence[Input], spent: int = 0) -> set[Input]:
+        """Asks about the texts, or a seeded sample as large as the calls allow, and returns those.
+
+        Stored answers count as calls, so that a repeat asks nothing and the sample stays fair. `spent` are the
+        calls of the command's earlier samples.
+        """
+        distinct = list(dict.fromkeys(texts))
+        if isinstance(self.source, TableSource):
+            return set(distinct)
+        sample = [
+            distinct[place] for place in seeded_order(list(map(flat, distinct)), 0)[: self.max_calls - spent]
+        ]
+        if len(sample) < len(distinct):
+            warn(f"--max-calls lets the teacher answer {len(sample):,} of {len(distinct):,} rows.")
+        self.announce(sample[:_SAMPLE_ROWS], len(self.unasked(sample)))
+        self.ask(sample)
+        return set(sample)
 
     def ask_without_storing(self, texts: Sequence[Input]) -> list[Answer | None]:
         """Returns each text's answer, from the store or a new call, and keeps none of the new ones."""

@@ -11,9 +11,8 @@ from compress.errors import DecoctError
 from compress.paths import PathName
 from compress.runtime.folder import METRICS, read_json
 from compress.runtime.predictor import Prediction
-from compress.task import Input, TaskSpec, flat
+from compress.task import TaskSpec
 from distill.config.sections import AskingSettings
-from distill.data.splits import seeded_order
 from distill.host.progress import silence, warn
 from distill.readers.examples import Columns
 from distill.readers.label_set import LabelSet
@@ -25,8 +24,6 @@ from distill.teachers.answers.function import TeacherFunction, function_name, te
 from distill.teachers.answers.opening import given_answers, gives_only_answers, is_answers_file, open_source
 from distill.teachers.answers.source import CHOSEN, AnswerSource, Demonstration, as_matrix
 from distill.teachers.answers.table import TableSource
-
-_SAMPLE_ROWS = 50
 
 
 def asker_for(
@@ -61,25 +58,6 @@ def asker_for(
     source = open_source(name, function, label_set, settings, _demonstrations(folder), timeout=timeout)
     source.connect()
     return Asker(source, DEFAULT_CALLS if max_calls is None else max_calls, _earlier(folder, source))
-
-
-def ask_about_sample(asker: Asker, texts: Sequence[Input], spent: int = 0) -> set[Input]:
-    """Returns the texts, or a seeded sample as large as the calls allow, having asked about them.
-
-    Stored answers count as calls, so that a repeat asks nothing and the sample stays fair. `spent` are the
-    calls of the command's earlier samples.
-    """
-    distinct = list(dict.fromkeys(texts))
-    if isinstance(asker.source, TableSource):
-        return set(distinct)
-    sample = [
-        distinct[place] for place in seeded_order(list(map(flat, distinct)), 0)[: asker.max_calls - spent]
-    ]
-    if len(sample) < len(distinct):
-        warn(f"--max-calls lets the teacher answer {len(sample):,} of {len(distinct):,} rows.")
-    asker.announce(sample[:_SAMPLE_ROWS], len(asker.unasked(sample)))
-    asker.ask(sample)
-    return set(sample)
 
 
 class FallbackAnswers:

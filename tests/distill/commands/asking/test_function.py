@@ -177,13 +177,13 @@ def test_a_mistake_is_refused_before_the_first_call(flags, message, settings, tm
     assert not list(tmp_path.glob("tiny*"))
 
 
-def test_a_teacher_that_gives_one_label_is_stopped_after_the_first_round(settings, tmp_path):
+def test_a_teacher_that_gives_one_label_is_stopped_early(settings, tmp_path):
     teacher = Recorder(lambda text: "positive")
 
     with pytest.raises(decoct.DecoctError, match="so far are 'positive'"):
         distil(teacher, tmp_path / "tiny", settings, max_calls=300)
 
-    assert len(teacher.asked) < 100
+    assert len(teacher.asked) < 150
 
 
 def test_max_calls_is_refused_where_it_would_limit_nothing(teacher_folder, tmp_path):
