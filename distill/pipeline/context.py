@@ -118,7 +118,8 @@ def _prepare_data(recipe: Recipe, inputs: Inputs, backbone: Backbone, device: to
 
 def _assisted(assistant: Teacher, folder: Path, data: PreparedData) -> AssistedTeacher:
     """Returns the teacher that the assistant in `folder` learnt from, with its stored and given answers."""
-    asking = Finetuned.load(folder).asking
+    metrics = Finetuned.load(folder)
+    asking = metrics.asking | {"assistant_score": metrics.score}
     answers = {text: each.answer for text, each in load_answers(asking["fingerprints"]).items()}
     answers |= given_answers(data.inputs.tables, data.task.labels, data.settings.label_map)
     return AssistedTeacher(assistant, answers, asking)

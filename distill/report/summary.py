@@ -47,7 +47,8 @@ def table(result: Result, quote: Quote = in_quotes) -> list[tuple[str, str, str,
     if r.asking.get("max_calls"):
         rows.append(("calls", f"{r.asking['calls']:,}", "", f"of {r.asking['max_calls']:,} allowed"))
     if r.asking:
-        rows.append(("", "assistant", "student", ""))
+        of_assistant, score = (format_score(r.metric, x) for x in (r.asking["assistant_score"], r.score))
+        rows += [("", "assistant", "student", ""), (r.metric, of_assistant, score, "")]
     for name, text, teacher, student, better, worse in (
         ("parameters", count, r.teacher_params, r.params, "fewer", "more"),
         ("bytes", size, r.teacher_bytes, r.bytes, "smaller", "larger"),

@@ -83,8 +83,8 @@ class Asker:
     def ask_about_sample(self, texts: Sequence[Input], spent: int = 0) -> set[Input]:
         """Asks about the texts, or a seeded sample as large as the calls allow, and returns those.
 
-        Stored answers count as calls, so that a repeat asks nothing and the sample stays fair. `spent` are the
-        calls of the command's earlier samples.
+        Stored answers count as calls, so that a repeat asks nothing and the sample stays fair. `spent` are
+        the calls of the command's earlier samples.
         """
         distinct = list(dict.fromkeys(texts))
         if isinstance(self.source, TableSource):
