@@ -18,7 +18,18 @@ from compress.bench.hardware import hardware
 from distill.config.sources import read_recipe
 from experiments.commands import MINILM, data_parser, once
 
-RUNS = ("general", "cbow", "window-lm", "elmo", "gpt", "bert", "roberta", "albert-pretraining", "electra")
+RUNS = (
+    "general",
+    "cbow",
+    "window-lm",
+    "elmo",
+    "gpt",
+    "bert",
+    "roberta",
+    "albert-pretraining",
+    "electra",
+    "xlnet",
+)
 TASKS = {"banking77": ("train.csv", "test.csv"), "sst2": ("train.tsv", "dev.tsv")}
 _MINUTES, _ROWS, _SEEDS, _VOCABULARY = 2, 500, 3, 12_000
 _QUIET = {"tracking.enabled": False}

@@ -100,6 +100,18 @@ class NextWordSettings(SelfSupervisedSettings):
             raise DecoctError(f"The {name} loss cannot go in both directions in a causal student.")
 
 
+@dataclass(frozen=True)
+class PermutedWordSettings(SelfSupervisedSettings):
+    # The share of the tokens that are predicted: the last ones of a random order.
+    rate: Rate = 0.17
+
+    def check_student(self, name: str, mixers: Collection[str], causal: bool) -> None:
+        if set(mixers) != {"attention"} or causal:
+            raise DecoctError(
+                f"The {name} loss hides tokens in any order, which only attention that is not causal can do."
+            )
+
+
 BUILT_IN_SETTINGS: dict[str, type[LossSettings]] = {
     "soft": SoftLabelSettings,
     "gold": LossSettings,
@@ -110,6 +122,7 @@ BUILT_IN_SETTINGS: dict[str, type[LossSettings]] = {
     "masked": MaskedWordSettings,
     "replaced": ReplacedWordSettings,
     "next-word": NextWordSettings,
+    "permuted": PermutedWordSettings,
     "next-sentence": SelfSupervisedSettings,
     "sentence-order": SelfSupervisedSettings,
 }

@@ -11,6 +11,7 @@ from distill.config.losses import REGISTERED, RESERVED_NAMES, check_loss_class, 
 from distill.losses.base import Loss
 from distill.losses.labels import GoldLabels, SoftLabels
 from distill.losses.layers import AttentionScores, EmbeddingStates, HiddenStates, Relations
+from distill.losses.permutation import PermutedWords
 from distill.losses.self_supervised import MaskedWords, NextSentence, NextWord, ReplacedWords, SentenceOrder
 
 BUILT_IN: dict[str, type[Loss]] = {
@@ -23,6 +24,7 @@ BUILT_IN: dict[str, type[Loss]] = {
     "masked": MaskedWords,
     "replaced": ReplacedWords,
     "next-word": NextWord,
+    "permuted": PermutedWords,
     "next-sentence": NextSentence,
     "sentence-order": SentenceOrder,
 }

@@ -141,7 +141,7 @@ class MaskedWords(SelfSupervised):
             distance = (positions - positions[:, None]).abs()
             near = ((distance > 0) & (distance <= window) & batch.mask[:, None]).to(states.dtype)
             states = near @ states / near.sum(-1, keepdim=True).clamp(min=1)
-        return _cross_entropy(self.head(states[chosen]), batch.ids[chosen])
+        return cross_entropy(self.head(states[chosen]), batch.ids[chosen])
 
 
 class ReplacedWords(SelfSupervised):
@@ -176,7 +176,7 @@ class ReplacedWords(SelfSupervised):
         logits = self.words(last_states(self.generator, ids, batch.mask, None)[chosen])
         cdf = logits.detach().float().softmax(-1).cumsum(-1)
         guesses = torch.searchsorted(cdf, torch.rand_like(cdf[:, :1])).clamp(max=cdf.shape[1] - 1)
-        return _cross_entropy(logits, batch.ids[chosen]), batch.ids.masked_scatter(chosen, guesses)
+        return cross_entropy(logits, batch.ids[chosen]), batch.ids.masked_scatter(chosen, guesses)
 
 
 class NextWord(SelfSupervised):
@@ -198,7 +198,7 @@ class NextWord(SelfSupervised):
         terms = []
         for side, known, wanted in passes:
             states = last_states(student, batch.ids, batch.mask, batch.segments, side)
-            terms.append(_cross_entropy(self.head(states[:, known][scored]), batch.ids[:, wanted][scored]))
+            terms.append(cross_entropy(self.head(states[:, known][scored]), batch.ids[:, wanted][scored]))
         return torch.stack(terms).mean()
 
 
@@ -218,7 +218,7 @@ class _PairLoss(SelfSupervised):
         inputs = pairs or batch
         states = last_states(student, inputs.ids, inputs.mask, segments)
         logits = self.head(pool(states, inputs.mask, student.config.pooling))
-        return _cross_entropy(logits, pairs.labels) if pairs else logits.sum() * 0
+        return cross_entropy(logits, pairs.labels) if pairs else logits.sum() * 0
 
     def make_pairs(self, batch: Batch, max_length: int) -> Batch | None:
         """Returns a batch of pairs in which the corrupted ones have the label 1; None if there is no text."""
@@ -308,6 +308,6 @@ def last_states(
     return student(ids, mask, Signals(hidden=(last,)), segments, side).hidden[last]
 
 
-def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     """Returns the mean cross-entropy, or 0 if there are no targets."""
     return functional.cross_entropy(logits.float(), targets, reduction="sum") / max(1, len(targets))

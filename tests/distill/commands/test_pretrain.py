@@ -16,7 +16,7 @@ from tests.faults import interrupted_at
 pytestmark = pytest.mark.slow
 
 QUICK = {"student.preset": "nano", "teacher.components": 8, "training.epochs": 4, "tracking.enabled": False}
-CLASSICS = ["cbow", "window-lm", "elmo", "gpt", "bert", "roberta", "albert-pretraining", "electra"]
+CLASSICS = ["cbow", "window-lm", "elmo", "gpt", "bert", "roberta", "albert-pretraining", "electra", "xlnet"]
 
 
 @pytest.fixture(scope="module")

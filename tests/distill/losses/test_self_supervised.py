@@ -1,6 +1,7 @@
 """What each self-supervised loss does to a batch, and its value against transformers' or a loop."""
 
 import gzip
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from compress.model.student import Student
 from distill.data.batches import gold_batch
 from distill.data.tokens import encode
 from distill.losses.objective import Objective
+from distill.losses.permutation import two_stream_states
 from distill.losses.registry import loss_class
 from distill.losses.self_supervised import TokenKinds, last_states, mask_tokens
 from distill.readers.vectors import read_vectors
@@ -20,7 +22,7 @@ from tests import toys
 
 TOKENIZER = toys.tokenizer()
 TOKENS, CLS, SEP, MASK = TokenKinds(TOKENIZER), 2, 3, 4
-NAMES = ["masked", "replaced", "next-word", "next-sentence", "sentence-order"]
+NAMES = ["masked", "replaced", "next-word", "permuted", "next-sentence", "sentence-order"]
 
 
 def batch_of(texts):
@@ -87,6 +89,55 @@ def test_the_next_word_loss_is_that_of_reading_each_prefix_and_each_suffix_alone
                 terms.append(-loss.head(state).log_softmax(0)[row[wanted]])
 
     torch.testing.assert_close(loss.compute(student, batch), torch.stack(terms).mean())
+
+
+SHAPES = [
+    {},
+    {"positions": "learned", "norm": "post"},
+    {"positions": "sinusoidal", "sharing": "none", "depth": 3},
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_a_permuted_target_sees_the_tokens_before_it_in_the_order_and_never_itself(shape):
+    (student, loss), batch = built("permuted", shape, rate=0.8), batch_of(["the film is so good", "a b c"])
+    torch.manual_seed(2)
+    order = loss.draw_order(batch)
+    rows, places = (order > 0).nonzero().T
+    assert (rows == 0).sum() > 2 and (rows == 1).any()
+
+    for row, place in np.ndindex(*order.shape):
+        ids = batch.ids.clone()
+        ids[row, place] = 200
+        changed = loss.logits(student, replace(batch, ids=ids), order) != loss.logits(student, batch, order)
+
+        is_visible = (rows == row) & batch.mask[row, place] & (order[row, place] < order[rows, places])
+        assert torch.equal(changed.any(1), is_visible)
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_with_no_targets_the_content_stream_is_the_student_itself(shape):
+    student, batch = built("permuted", shape)[0], batch_of(["the film is so good", "a b c"])
+    states = student.embeddings(batch.ids)
+
+    content, _ = two_stream_states(student.encoder, states, states, batch.mask, torch.zeros_like(batch.ids))
+
+    torch.testing.assert_close(content, last_states(student, batch.ids, batch.mask, None))
+
+
+def test_a_sixth_of_the_words_are_permuted_targets_in_an_order_of_their_own():
+    torch.manual_seed(0)
+    order = built("permuted")[1].draw_order(batch_of(["film " * 100] * 300))
+
+    assert (order > 0).sum() / 30_000 == pytest.approx(1 / 6, abs=0.01)
+    rises = torch.cat([row[row > 0].diff() for row in order])
+    assert (rises != 0).all() and (rises > 0).float().mean() == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("shape", [{"mixer": "lstm"}, {"causal": True}, {"reversible": True}], ids=str)
+def test_the_permuted_loss_refuses_a_student_that_cannot_hide_tokens_in_any_order(shape):
+    with pytest.raises(decoct.DecoctError, match="permuted loss"):
+        built("permuted", shape)
 
 
 def test_a_generators_right_guess_counts_as_the_original():
