@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -119,7 +120,7 @@ def _prepare_data(recipe: Recipe, inputs: Inputs, backbone: Backbone, device: to
 def _assisted(assistant: Teacher, folder: Path, data: PreparedData) -> AssistedTeacher:
     """Returns the teacher that the assistant in `folder` learnt from, with its stored and given answers."""
     metrics = Finetuned.load(folder)
-    asking = metrics.asking | {"assistant_score": metrics.score}
+    asking: dict[str, Any] = metrics.asking | {"assistant_score": metrics.score}
     answers = {text: each.answer for text, each in load_answers(asking["fingerprints"]).items()}
     answers |= given_answers(data.inputs.tables, data.task.labels, data.settings.label_map)
     return AssistedTeacher(assistant, answers, asking)
