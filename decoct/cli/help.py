@@ -9,16 +9,16 @@ _COMMANDS = {
     "Make a model": "distill finetune pretrain prune",
     "Compare many": "search sweep",
     "Use a model": "predict serve evaluate inspect bench export",
-    "Data, runs and the cache": "data ui sync cache",
+    "Data, runs and the cache": "data ui sync cache answers",
 }
 # Any other flag is listed under "Options".
 _FLAGS = {
     "Data": "data val test sheet encoding text-column pair-column label-column ignore-labels",
-    "Budgets": "min-params max-params min-size max-size max-latency minutes",
+    "Budgets": "min-params max-params min-size max-size max-latency minutes max-calls",
     "Task": "task metric prefix labels dimensions beams max-new-tokens",
     "Untrusted rows": "fallback fallback-timeout log",
     "Pruning": "keep importance factorise tie",
-    "Training": "revision student method baseline recipe plugin seed",
+    "Training": "from revision student method baseline recipe plugin seed",
     "Tracking": "experiment name tag",
 }
 _EXAMPLE = "\n\nExample: "
