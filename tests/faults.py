@@ -16,9 +16,10 @@ from distill.teachers import labelling
 from distill.training import trainer
 
 
-def distil(home, arguments, fault):
+def distil(home, stderr, arguments, fault):
     """`fault` is a function, the number of its call, and a signal to raise before that or "full"."""
     place, number, kind = fault
+    os.dup2(stderr.fileno(), 2)
     os.environ["DECOCT_HOME"] = home
     trainer.CHECKPOINT_EVERY_SECONDS = labelling.SAVE_EVERY_SECONDS = 0
     latency.TURN_MS = 5

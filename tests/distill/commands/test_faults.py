@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from multiprocessing.connection import Connection
 
 import numpy as np
 import pytest
@@ -43,8 +44,12 @@ def arguments(distilled, teacher_folder, files, tmp_path, fresh_home):
 
 
 def exit_code(*fault):
-    child = forks.context().Process(target=faults.distil, args=(os.environ["DECOCT_HOME"], *fault))
-    child.start()
+    # A child would otherwise write to the stderr of whichever test started the fork server.
+    with Connection(os.dup(2)) as stderr:
+        child = forks.context().Process(
+            target=faults.distil, args=(os.environ["DECOCT_HOME"], stderr, *fault)
+        )
+        child.start()
     child.join()
     return child.exitcode
 
