@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from compress.model.config import NO_STACK, FeedForwardConfig, MixerConfig, StudentConfig
+from compress.model.config import FULL_ATTENTION, NO_STACK, FeedForwardConfig, MixerConfig, StudentConfig
 from compress.task import SINGLE_LABEL
 
 Precision = Literal["int8", "int4", "float16", "float32"]
@@ -115,8 +115,10 @@ def _linears(mixer: MixerConfig, hidden: int) -> list[tuple[int, int]]:
     half = width // mixer.directions
     gates = half * (4 if mixer.kind == "lstm" else 3)
     recurrent = [(hidden, gates), (half, gates)] * mixer.directions + [(half * mixer.directions, hidden)]
+    attention = [(hidden, width)] * 3 + [(width, hidden)]
     return {
-        "attention": [(hidden, width)] * 3 + [(width, hidden)],
+        "attention": attention,
+        "conv-attention": [(mixer.kernel, hidden), *attention],
         "lsh": [(hidden, width)] * 2 + [(width, hidden)],
         "lstm": recurrent,
         "gru": recurrent,
@@ -134,7 +136,7 @@ def _ffn(ffn: FeedForwardConfig, hidden: int) -> list[tuple[int, int]]:
 def _attention_products(mixer: MixerConfig, length: int) -> int:
     """Counts the multiply-adds between tokens, which only attention and LSH have."""
     if mixer.kind != "lsh":
-        return 2 * length * length * mixer.width if mixer.kind == "attention" else 0
+        return 2 * length * length * mixer.width if mixer.kind in FULL_ATTENTION else 0
     chunk = min(mixer.chunk, length)
     return mixer.rounds * (length + -length % chunk) * mixer.width * (4 * chunk + mixer.buckets // 2)
 

@@ -14,6 +14,7 @@ from compress.export import mixers
 from compress.export.student import IDS, MASK, after, before, embed, encode, feed_forward
 from compress.export.writer import TO_THE_END, Axes, GraphWriter
 from compress.model.mixers.attention import SelfAttention
+from compress.model.mixers.conv_attention import ConvAttention
 from compress.model.mixers.convolution import Convolution
 from compress.model.student import Student
 from compress.runtime.decoding import NEW_IDS, PAST, PRESENT, START
@@ -69,6 +70,8 @@ class _Step:
 
     def mix(self, mixer: nn.Module, states: str) -> str:
         graph, add, constant = self.graph, self.graph.add, self.graph.constant
+        if isinstance(mixer, ConvAttention):
+            states = add("Add", states, self.mix(mixer.local, states))
         if isinstance(mixer, SelfAttention):
             both = zip(self.keys_and_values(mixer, states, "written"), (3, 2), strict=True)
             key, value = (self.keep(old, add("Concat", old, new, axis=axis)) for (new, old), axis in both)

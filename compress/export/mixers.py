@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from compress.export.writer import TO_THE_END, GraphWriter
 from compress.model.mixers.attention import MASKED, LearnedBias, SelfAttention
-from compress.model.mixers.convolution import Convolution, Gated, Separable
+from compress.model.mixers.conv_attention import ConvAttention
+from compress.model.mixers.convolution import Convolution, Depthwise, Gated, Separable
 from compress.model.mixers.hashed import SELF_PENALTY, HashedAttention
 from compress.model.mixers.recurrent import Recurrent
 from compress.quantization import RUNTIME_DOMAIN
@@ -20,6 +21,9 @@ def write_mixer(
 ) -> str:
     """Writes any mixer's forward pass, and returns the change to the states."""
     match mixer:
+        case ConvAttention():
+            local = write_mixer(mixer.local, graph, states, mask, None)
+            return _attention(mixer, graph, graph.add("Add", states, local), mask, learned)
         case SelfAttention():
             return _attention(mixer, graph, states, mask, learned)
         case HashedAttention():
@@ -135,11 +139,13 @@ def convolve(mixer: Convolution, graph: GraphWriter, padded: str) -> str:
     """Writes a convolution over states that are already `padded` as far as its taps reach."""
     add, first, last = graph.add, mixer.offsets[0], mixer.offsets[-1]
     taps = [graph.slice(padded, n - first, n - last or TO_THE_END, axis=1) for n in mixer.offsets]
-    if isinstance(mixer, Separable):
+    if isinstance(mixer, Depthwise):
         columns = graph.once("Transpose", graph.weight(mixer.depthwise.weight))
         weights = (graph.once("Gather", columns, graph.constant(tap)) for tap in range(len(taps)))
         products = [add("Mul", *pair) for pair in zip(taps, weights, strict=True)]
         inputs = add("Add", add("Sum", *products), graph.weight(mixer.depthwise.bias))
+        if not isinstance(mixer, Separable):
+            return inputs
     else:
         inputs = add("Concat", *taps, axis=2)
     filtered = graph.layer(mixer.get_submodule("filters"), inputs)

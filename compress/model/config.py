@@ -6,7 +6,20 @@ from typing import Literal
 from compress.task import SINGLE_LABEL, TaskSpec
 
 Activation = Literal["gelu", "gelu_tanh", "relu"]
-MixerKind = Literal["attention", "lsh", "lstm", "gru", "gated-conv", "dilated-conv", "separable-conv", "none"]
+MixerKind = Literal[
+    "attention",
+    "conv-attention",
+    "lsh",
+    "lstm",
+    "gru",
+    "gated-conv",
+    "dilated-conv",
+    "separable-conv",
+    "none",
+]
+# The mixers that score every pair of tokens, and those that pruning can cut.
+FULL_ATTENTION: tuple[MixerKind, ...] = ("attention", "conv-attention")
+PRUNABLE: tuple[MixerKind, ...] = (*FULL_ATTENTION, "lstm", "gru")
 # Which tokens a token may see: all, only earlier ones, or only later ones.
 Side = Literal["both", "back", "ahead"]
 Norm = Literal["pre", "post"]
@@ -51,6 +64,11 @@ class MixerConfig:
     @property
     def is_plain(self) -> bool:
         return self.kind == "attention" and not self.causal
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether it scores each token against every other, which an attention loss or map needs."""
+        return self.kind in FULL_ATTENTION and not self.causal
 
 
 @dataclass(frozen=True)
@@ -119,9 +137,15 @@ class StudentConfig:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is a BERT-like encoder, which can be pruned and whose blocks can be inherited."""
+        """Whether it is a BERT-like encoder, whose blocks can be inherited."""
+        return self.is_prunable and all(mixer.is_plain for mixer in self.encoder.mixers)
+
+    @property
+    def is_prunable(self) -> bool:
         unusual = self.reversible or self.ffn_chunk or self.decoder.passes
-        return not unusual and all(mixer.is_plain for mixer in self.encoder.mixers)
+        return not unusual and all(
+            mixer.kind in PRUNABLE and not mixer.causal for mixer in self.encoder.mixers
+        )
 
     @property
     def encoder(self) -> StackConfig:

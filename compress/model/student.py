@@ -130,7 +130,7 @@ class Student(nn.Module):
         """The sizes of the outputs. A generator exposes no layers."""
         stack = NO_STACK if self.config.task.generates else self.config.encoder
         mixers = [stack.mixers[step.mixer] for step in stack.passes]
-        heads = tuple(mixer.heads if mixer.is_plain and not self.config.reversible else 0 for mixer in mixers)
+        heads = tuple(each.heads if each.has_scores and not self.config.reversible else 0 for each in mixers)
         sizes = tuple(mixer.head_size for mixer in mixers)
         return Dimensions(self.config.hidden_size, heads, sizes, self.config.outputs, self.config.task)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from compress.model.config import MixerConfig, MixerKind
 from compress.model.mixers.attention import SelfAttention
+from compress.model.mixers.conv_attention import ConvAttention
 from compress.model.mixers.convolution import Dilated, Gated, Separable
 from compress.model.mixers.hashed import HashedAttention
 from compress.model.mixers.recurrent import Recurrent
@@ -20,6 +21,7 @@ from compress.model.mixers.recurrent import Recurrent
 # `none` has no module: its passes are their FFNs alone.
 MIXERS: dict[MixerKind, Callable[[MixerConfig, int, float], Any]] = {
     "attention": SelfAttention,
+    "conv-attention": ConvAttention,
     "lsh": HashedAttention,
     "lstm": Recurrent,
     "gru": Recurrent,

@@ -63,18 +63,28 @@ class Dilated(Convolution):
         return self.output(self.filters(torch.cat(taps, -1)).relu())
 
 
-class Separable(Convolution):
-    """A depthwise convolution, then a pointwise one (SliceNet, Kaiser et al., 2017)."""
+class Depthwise(Convolution):
+    """A depthwise convolution, which filters each channel on its own. It is a part of other mixers."""
 
-    def __init__(self, config: MixerConfig, hidden_size: int, dropout: float) -> None:
+    def __init__(self, config: MixerConfig, hidden_size: int) -> None:
         super().__init__(config)
         # Row h is the filter of channel h.
         self.depthwise = nn.Linear(config.kernel, hidden_size)
-        self.filters = nn.Linear(hidden_size, config.width)
-        self.output = nn.Linear(config.width, hidden_size)
 
     def mix(self, taps: list[Tensor]) -> Tensor:
         filtered: Tensor = self.depthwise.bias
         for tap, weights in zip(taps, self.depthwise.weight.T.contiguous(), strict=True):
             filtered = filtered.addcmul(tap, weights)
-        return self.output(self.filters(filtered).relu())
+        return filtered
+
+
+class Separable(Depthwise):
+    """A depthwise convolution, then a pointwise one (SliceNet, Kaiser et al., 2017)."""
+
+    def __init__(self, config: MixerConfig, hidden_size: int, dropout: float) -> None:
+        super().__init__(config, hidden_size)
+        self.filters = nn.Linear(hidden_size, config.width)
+        self.output = nn.Linear(config.width, hidden_size)
+
+    def mix(self, taps: list[Tensor]) -> Tensor:
+        return self.output(self.filters(super().mix(taps)).relu())
