@@ -83,6 +83,8 @@ class TaskSpec:
     similarity: str = ""
     # A model that has none says nothing of `familiarity` or `trusted`.
     trust: Trust | None = None
+    # Whether a tagger gives the likeliest legal sequence of tags, and not each word's likeliest tag.
+    constrained: bool = False
 
     def __post_init__(self) -> None:
         if self.name not in TASK_TABLE:

@@ -11,11 +11,11 @@ from compress.runtime import folder
 from compress.settings import plain_data
 from compress.task import SINGLE_LABEL
 
-# The keys that formats 3 to 6 added, with the values that earlier formats imply. config.json omits those.
+# The keys that formats 3 to 7 added, with the values that earlier formats imply. config.json omits those.
 _DEFAULTS: dict[str, Any] = {"causal": False, "kernel": 0, "dilation": 1, "rounds": 0, "chunk": 0}
 _DEFAULTS |= {"buckets": 0, "reversible": False, "ffn_chunk": 0, "cross": None, "crosses": [], "distances": 0}
 _DEFAULTS |= {"farthest": 0, "gated": False, "bare": False, "untied": False, "opening": [], "end": ""}
-_DEFAULTS |= {"no_repeat": 0, "sigmoid": False, "similarity": "", "prototypes": 0}
+_DEFAULTS |= {"no_repeat": 0, "sigmoid": False, "similarity": "", "prototypes": 0, "constrained": False}
 
 
 def config_and_tokenizer_bytes(config: StudentConfig, labels: Sequence[str], tokenizer: Tokenizer) -> int:
@@ -62,6 +62,9 @@ def _without_defaults(data: Any) -> Any:
 
 def _first_format(config: StudentConfig) -> int:
     """Returns the earliest format version that can hold the model, so that older releases can read it."""
+    kinds = {mixer.kind for stack in config.stacks.values() for mixer in stack.mixers}
+    if config.task.constrained or "conv-attention" in kinds:
+        return 7
     if config.prototypes:
         return 6
     if config.task.sigmoid or config.task.similarity:

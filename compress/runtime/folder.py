@@ -11,9 +11,9 @@ from compress.errors import DecoctError
 from compress.task import TASK_TABLE, TaskSpec, Trust
 
 MODEL_TYPE = "decoct"
-# Format 2 has more tasks, 3 every mixer, 4 generators, 5 a score's sigmoid or similarity, and 6 trust.
-# A model is written in the first that can hold it.
-FORMAT_VERSION = 6
+# Format 2 has more tasks, 3 more mixers, 4 generators, 5 a score's sigmoid or similarity, 6 trust, and
+# 7 conv-attention and constrained decoding. A model is written in the first that can hold it.
+FORMAT_VERSION = 7
 
 CONFIG, GRAPH, TOKENIZER = "config.json", "model.onnx", "tokenizer.json"
 WEIGHTS, RECIPE, METRICS, CARD = "model.safetensors", "recipe.yaml", "metrics.json", "README.md"
@@ -51,7 +51,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def stored_task(config: dict[str, Any]) -> TaskSpec:
     """Returns the task that a model folder's config describes."""
-    flags = ("pairs", "normalised", "abstains", "sigmoid")
+    flags = ("pairs", "normalised", "abstains", "sigmoid", "constrained")
     options: dict[str, Any] = {key: bool(config.get(key)) for key in flags}
     options |= {key: config.get(key, "") for key in ("end", "similarity")}
     options |= {key: tuple(config.get(key, ())) for key in ("thresholds", "opening")}

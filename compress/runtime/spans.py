@@ -4,20 +4,22 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import groupby, takewhile, tee
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from compress.runtime.predictor import Prediction, Predictor, Run, softmax
+from compress.runtime.tags import OUTSIDE, TagGrammar, entity_of_each
 from compress.runtime.tokenizing import Span, Window
 from compress.task import Input
 
 # A question answerer's outputs, and the most tokens in its answer.
 LABELS = ("start", "end")
 _LONGEST_ANSWER = 30
-OUTSIDE = "O"
-_TAG = re.compile(r"([BIESLU])[-_](.+)")
+# Constrained decoding leaves a word as O if it is this likely to be, so it works on short runs of words.
+_SURELY_OUTSIDE = 0.999
 # Each character of these is a word: ASCII's marks, and the scripts that have no spaces.
 _ALONE = r"!-/:-@\[-`{-~\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\s{_ALONE}]+|\S")
@@ -42,12 +44,16 @@ class SpanPredictor(Predictor):
 
 
 class _Tagged(NamedTuple):
-    """A token or a word: its place in characters, its tag, and the tag's probability."""
+    """A token or a word: its place in characters, its tag, that tag's probability, and those of all tags.
+
+    A word that came to no token has none of the last.
+    """
 
     start: int
     end: int
     tag: str
     score: float
+    probabilities: np.ndarray | None = None
 
 
 class Tagger(SpanPredictor, tasks=["tagging"]):
@@ -65,8 +71,9 @@ class Tagger(SpanPredictor, tasks=["tagging"]):
     def _decode(self, row: Any, windows: Iterator[tuple[Window, np.ndarray]]) -> Prediction:
         text = str(self._as_input(row))
         spans = spans_of(row) if _is_words(row) else words_of(text)
-        words, ahead = tee(_tagged_words(spans, self._tagged_tokens(windows)))
-        marked = zip(_entity_of_each(word.tag for word in ahead), words, strict=True)
+        tagged = _tagged_words(spans, self._tagged_tokens(windows))
+        words, ahead = tee(self._in_legal_order(tagged) if self.task.constrained else tagged)
+        marked = zip(entity_of_each(word.tag for word in ahead), words, strict=True)
         found = []
         for entity, group in groupby(marked, key=lambda each: each[0]):
             if entity is None:
@@ -81,6 +88,21 @@ class Tagger(SpanPredictor, tasks=["tagging"]):
             found.append({"label": entity[0], **span, "score": round(total / count, 6)})
         return {"entities": found}
 
+    def _in_legal_order(self, words: Iterator[_Tagged]) -> Iterator[_Tagged]:
+        """Yields the words with the likeliest sequence of tags that the model's scheme allows."""
+        for is_outside, group in groupby(words, lambda w: w.tag == OUTSIDE and w.score >= _SURELY_OUTSIDE):
+            if is_outside:
+                yield from group
+                continue
+            run: list[Any] = list(group)
+            path = self._grammar.best_path(np.stack([word.probabilities for word in run]))
+            for word, tag in zip(run, path, strict=True):
+                yield word._replace(tag=self.labels[tag], score=float(word.probabilities[tag]))
+
+    @cached_property
+    def _grammar(self) -> TagGrammar:
+        return TagGrammar(self.labels)
+
     def _tagged_tokens(self, windows: Iterator[tuple[Window, np.ndarray]]) -> Iterator[_Tagged]:
         """Yields each token once, tagged. Of an overlap, each window gives the half nearer its middle."""
         waiting: list[_Tagged] = []
@@ -91,33 +113,11 @@ class Tagger(SpanPredictor, tasks=["tagging"]):
             yield from waiting[: len(waiting) - (overlap - skipped)]
             probabilities = softmax(logits[window.lead + skipped : window.lead + len(window.spans)])
             tags = [self.labels[best] for best in probabilities.argmax(1).tolist()]
-            tokens = zip(window.spans[skipped:], tags, probabilities.max(1).tolist(), strict=True)
-            waiting = [_Tagged(*span, tag, score) for span, tag, score in tokens]
+            scores = probabilities.max(1).tolist()
+            tokens = zip(window.spans[skipped:], tags, scores, probabilities, strict=True)
+            waiting = [_Tagged(*span, *rest) for span, *rest in tokens]
             done = window.start + len(window.spans)
         yield from waiting
-
-
-def parts(tag: str) -> tuple[str, str]:
-    """Splits a tag into its prefix (B, I, E, S or O) and its kind. NOUN, say, is a one-word entity."""
-    if found := _TAG.fullmatch(tag):
-        return {"L": "E", "U": "S"}.get(found[1], found[1]), found[2]
-    return (OUTSIDE, "") if tag == OUTSIDE else ("S", tag)
-
-
-def entities(tags: Sequence[str]) -> list[tuple[str, int, int]]:
-    """Returns each entity's kind, first word and the word after its last. IOB1, BIO and BIOES read alike."""
-    groups = groupby(_entity_of_each(tags))
-    return [(*entity, entity[1] + len(list(words))) for entity, words in groups if entity]
-
-
-def _entity_of_each(tags: Iterable[str]) -> Iterator[tuple[str, int] | None]:
-    """Yields, for each word, the kind and the first word of the entity that it is in, or None."""
-    entity, open_kind = None, None
-    for number, (prefix, kind) in enumerate(map(parts, tags)):
-        if not (prefix in "IE" and kind == open_kind):
-            entity = None if prefix == OUTSIDE else (kind, number)
-        yield entity
-        open_kind = kind if prefix in "BI" else None
 
 
 def _tagged_words(words: Iterable[Span], tokens: Iterator[_Tagged]) -> Iterator[_Tagged]:
@@ -134,7 +134,7 @@ def _tagged_words(words: Iterable[Span], tokens: Iterator[_Tagged]) -> Iterator[
             continue
         if last:
             yield last
-        last = _Tagged(start, end, piece.tag, piece.score) if piece else _Tagged(start, end, OUTSIDE, 1.0)
+        last = piece._replace(start=start, end=end) if piece else _Tagged(start, end, OUTSIDE, 1.0)
         last_piece = piece
     if last:
         yield last

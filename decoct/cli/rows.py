@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from compress.runtime.spans import entities
+from compress.runtime.tags import entities
 from compress.task import sides
 from distill.host.formatting import printable
 from distill.readers.examples import Example

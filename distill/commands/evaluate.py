@@ -9,7 +9,7 @@ import numpy as np
 
 from compress.errors import DecoctError
 from compress.runtime.predictor import Predictor
-from compress.runtime.spans import parts
+from compress.runtime.tags import parts
 from distill.data.rows import Rows, has_gold
 from distill.readers.examples import Columns, Example
 from distill.readers.labels import label_key

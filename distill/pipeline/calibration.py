@@ -1,4 +1,4 @@
-"""Calibrates a trained student's scores, and fits what says whether to trust them. No label changes."""
+"""Calibrates a trained student's scores, and fits its decision rule and what says whether to trust it."""
 
 from dataclasses import replace
 from typing import Any
@@ -31,6 +31,7 @@ _TEMPERATURES = (0.2, 20.0)
 _PROTOTYPE_FLOPS, _PROTOTYPE_TOKENS = 1e11, (20_000, 150_000)
 _COUNTED_ROWS, _QUANTILES = 200_000, 41
 _MOST_WORDS_LEFT_OUT = 0.1
+_NOISE_IN_F1 = 0.01
 
 
 @torch.no_grad()
@@ -67,6 +68,8 @@ def calibrate(
             "temperature": temperature,
             "note": note,
         }
+    if task.spec.output == "tags" and rescale and judged:
+        _choose_decoding(student, tokenizer, data, judged)
     if task.spec.has_classes:
         spec = student.config.task
         if spec.output == "labels" and judged:
@@ -149,6 +152,21 @@ def _fit_temperature(student: Student, tokenizer: Tokenizer, data: PreparedData,
     last.weight /= temperature
     last.bias.div_(temperature).add_(round(offset, 2))
     return temperature
+
+
+def _choose_decoding(student: Student, tokenizer: Tokenizer, data: PreparedData, rows: Rows) -> None:
+    """Has a tagger forbid illegal tag sequences, unless that clearly lowers its score on the rows.
+
+    It does for a model of IOB1, whose labels look like BIO's though its entities begin with I.
+    """
+    task, free = data.task, student.config
+    scores = []
+    for constrained in (False, True):
+        student.config = replace(free, task=replace(free.task, constrained=constrained))
+        decisions = task.decisions(torch_predictor(student, tokenizer, task.labels), rows)
+        scores.append(task.measure(decisions, rows.labels, task.agreement_metric))
+    if scores[1] < scores[0] - _NOISE_IN_F1:
+        student.config = free
 
 
 def _fit_familiarity(student: Student, tokenizer: Tokenizer, data: PreparedData, held_out: Rows) -> Trust:

@@ -9,7 +9,8 @@ from tokenizers import Encoding, Tokenizer
 
 from compress.errors import DecoctError
 from compress.runtime.predictor import Prediction, Predictor
-from compress.runtime.spans import OUTSIDE, entities, first_pieces, parts, spans_of
+from compress.runtime.spans import first_pieces, spans_of
+from compress.runtime.tags import OUTSIDE, entities, parts
 from compress.task import Input
 from compress.vocabulary.tokens import plain
 from distill.data.passages import pieces

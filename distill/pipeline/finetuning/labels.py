@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from compress.errors import DecoctError, first_few
-from compress.runtime.spans import LABELS, OUTSIDE, parts
+from compress.runtime.spans import LABELS
+from compress.runtime.tags import OUTSIDE, parts
 from compress.task import TaskName, TaskSpec
 from distill.host.progress import note
 from distill.readers.examples import Example
