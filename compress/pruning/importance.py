@@ -31,9 +31,10 @@ class Moments:
     def add(self, vectors: Tensor, weights: Tensor, outer: bool) -> None:
         vectors, weights = vectors.flatten(0, -2), weights.reshape(-1, 1)
         weighted = vectors * weights
-        self.total = self.total + weights.sum()
-        self.first = self.first + weighted.sum(0)
-        self.second = self.second + (weighted.T @ vectors if outer else (weighted * vectors).sum(0))
+        # In place: new sums for each batch, scattered among its activations, would fragment the heap.
+        self.total += weights.sum()
+        self.first += weighted.sum(0)
+        self.second += weighted.T @ vectors if outer else (weighted * vectors).sum(0)
 
     def means(self) -> tuple[Tensor, Tensor]:
         total = torch.as_tensor(self.total).clamp(min=1e-30)
@@ -51,11 +52,12 @@ class UnitStatistics:
 
 
 def input_sites(student: Student) -> dict[str, Site]:
-    """Returns the name of every linear layer and norm, with the site that its inputs belong to."""
+    """Returns the name of every linear layer, recurrent cell and norm, with the site of its inputs."""
     found = {}
     table = EMBEDDING if student.config.factorised else HIDDEN
     for name, module in student.named_modules():
-        if not isinstance(module, nn.Linear | nn.LayerNorm):
+        # A depthwise filter only keeps its weights in a linear layer.
+        if not isinstance(module, nn.Linear | nn.RNNBase | nn.LayerNorm) or name.endswith("depthwise"):
             continue
         match name.split("."):
             case ["embeddings", "norm" | "projection"]:
@@ -71,6 +73,12 @@ def input_sites(student: Student) -> dict[str, Site]:
     return found
 
 
+def input_weights(module: nn.Module) -> tuple[Tensor, Tensor]:
+    """Returns the weight and the bias that a module of `input_sites` applies to its inputs."""
+    suffix = "_ih_l0" if isinstance(module, nn.RNNBase) else ""
+    return module.get_parameter(f"weight{suffix}").data, module.get_parameter(f"bias{suffix}").data
+
+
 def measure_units(
     student: Student, batches: Iterable[Sequence[Any]], temperature: float = 1.0
 ) -> UnitStatistics:
@@ -83,7 +91,7 @@ def measure_units(
     found, rows = UnitStatistics(), 0
     trainable = [weight for weight in student.parameters() if weight.requires_grad]
     training = student.training
-    student.eval().requires_grad_(False)
+    student.requires_grad_(False).eval_for_gradients()
     try:
         for ids, mask, *segments in batches:
             with torch.enable_grad():
@@ -114,7 +122,7 @@ class _Probe:
             for name, site in input_sites(student).items():
                 module = student.get_submodule(name)
                 watch = self._norm if isinstance(module, nn.LayerNorm) else self._linear
-                if isinstance(module, nn.Linear):
+                if not isinstance(module, nn.LayerNorm):
                     hooks.enter_context(module.register_forward_pre_hook(partial(self._gated, site)))
                 hooks.enter_context(module.register_forward_hook(partial(watch, name, site)))
             hooks.enter_context(student.encoder.norm.register_forward_pre_hook(lambda _, x: last.extend(x)))
@@ -141,8 +149,9 @@ class _Probe:
     def _gated(self, site: Site, _: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
         return torch.addcmul(inputs[0], self._gate(site, inputs[0]), self._centred(inputs[0]))
 
-    def _linear(self, name: str, _site: Site, _: nn.Module, inputs: tuple[Tensor, ...], out: Tensor) -> None:
-        self._record(name, inputs[0].detach(), out, outer=True)
+    def _linear(self, name: str, _site: Site, _: nn.Module, inputs: tuple[Tensor, ...], out: Any) -> None:
+        # A recurrent cell also returns its last state.
+        self._record(name, inputs[0].detach(), out[0] if isinstance(out, tuple) else out, outer=True)
 
     def _norm(
         self, name: str, site: Site, norm: nn.LayerNorm, inputs: tuple[Tensor, ...], out: Tensor
@@ -193,18 +202,20 @@ def magnitudes(student: Student, statistics: UnitStatistics) -> dict[Site, Tenso
     they fire.
     """
     counts = sites(student.config)
+    # A recurrent mixer has no heads to lose, but counts as one towards its layer.
+    counts = {Site("heads", block): 1 for block in range(len(student.encoder.mixers))} | counts
     sizes = {site: torch.zeros(count) for site, count in counts.items()}
     for name, site in input_sites(student).items():
-        if site in counts and isinstance(module := student.get_submodule(name), nn.Linear):
+        if site in counts and not isinstance(module := student.get_submodule(name), nn.LayerNorm):
             mean, second = statistics.moments[name].means()
             units, channels = counts[site], len(mean) // counts[site]
             covariance = (second - mean.outer(mean)).view(units, channels, units, channels)
             own = covariance.diagonal(dim1=0, dim2=2).permute(2, 0, 1)
-            weights = module.weight.T.reshape(units, channels, -1)
+            weights = input_weights(module)[0].T.reshape(units, channels, -1)
             sizes[site] += (own @ weights * weights).sum((1, 2)).clamp(min=0).cpu()
     blocks = [(Site("heads", step.mixer), Site("ffn", step.ffn)) for step in student.config.encoder.passes]
     sizes[LAYERS] = torch.stack([sizes[heads].sum() + sizes[ffn].sum() for heads, ffn in blocks])
-    return sizes
+    return {site: sizes[site] for site in sites(student.config)}
 
 
 def _ranks(values: dict[Site, Tensor]) -> dict[Site, Tensor]:

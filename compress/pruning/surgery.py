@@ -7,7 +7,9 @@ import copy
 import re
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch_pruning
@@ -16,8 +18,10 @@ from torch import Tensor, nn
 from compress.errors import DecoctError
 from compress.inherit import imitate_embeddings, ridge
 from compress.model.config import Pass, StudentConfig
+from compress.model.mixers.convolution import Depthwise
+from compress.model.mixers.recurrent import Recurrent
 from compress.model.student import Student
-from compress.pruning.importance import POOLED, Moments, UnitStatistics, input_sites
+from compress.pruning.importance import POOLED, Moments, UnitStatistics, input_sites, input_weights
 from compress.pruning.units import HIDDEN, LAYERS, Removal, Site, after_removing, tied_config, used_blocks
 
 _BLOCK = re.compile(r"encoder\.(mixers|ffns)\.(\d+)\.(.*)")
@@ -75,11 +79,40 @@ def _root(model: Student, site: Site) -> nn.Module:
     return model.embeddings.tokens
 
 
+class _MixerPruner(torch_pruning.BasePruningFunc):
+    """Removes hidden channels from a recurrent or depthwise mixer, which reads and writes the same ones."""
+
+    def prune_out_channels(self, layer: Any, idxs: Sequence[int]) -> nn.Module:
+        stay = [channel for channel in range(self.get_out_channels(layer)) if channel not in idxs]
+        for cell in layer.cells if isinstance(layer, Recurrent) else ():
+            cell.weight_ih_l0 = nn.Parameter(cell.get_parameter("weight_ih_l0")[:, stay])
+        torch_pruning.prune_linear_out_channels(self._writer(layer), idxs)
+        return layer
+
+    def get_out_channels(self, layer: Any) -> int:
+        return self._writer(layer).out_features
+
+    prune_in_channels, get_in_channels = prune_out_channels, get_out_channels
+
+    def _writer(self, layer: Any) -> nn.Linear:
+        return layer.output if isinstance(layer, Recurrent) else layer.depthwise
+
+
 def _dependencies(model: Student) -> torch_pruning.DependencyGraph:
     ids = torch.zeros((2, 3), dtype=torch.int64)
-    with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+    pruners = dict.fromkeys((Recurrent, Depthwise), _MixerPruner())
+    with torch.enable_grad(), warnings.catch_warnings(action="ignore"), ExitStack() as hooks:
+        for module in model.modules():
+            # The trace would take their slices and joins along the tokens for ones along the channels.
+            if type(module) in pruners:
+                hooks.enter_context(
+                    module.register_forward_hook(lambda _, inputs, out: (inputs[0] * 1, None))
+                )
         return torch_pruning.DependencyGraph().build_dependency(
-            model, (ids, ids == 0), forward_fn=lambda model, inputs: model(*inputs).logits
+            model,
+            (ids, ids == 0),
+            forward_fn=lambda model, inputs: model(*inputs).logits,
+            customized_pruners=pruners,
         )
 
 
@@ -88,7 +121,7 @@ def _compensate(module: nn.Module, gone: list[int], moments: Moments) -> None:
     """Refits the weights of the inputs that stay, so that the output is on average what it was."""
     mean, second = (each.cpu().double() for each in moments.means())
     stay = torch.ones(len(mean), dtype=torch.bool).index_fill(0, torch.tensor(gone), False)
-    weight, bias = module.get_parameter("weight").data, module.get_parameter("bias").data
+    weight, bias = input_weights(module)
     if isinstance(module, nn.LayerNorm):
         shift = mean[stay].mean()
         bias += weight * shift

@@ -50,7 +50,7 @@ def sites(config: StudentConfig, kinds: Collection[Kind] = get_args(Kind)) -> di
     """Returns how many units each site has. The vocabulary is no site: it is trimmed before any training."""
     stack = config.encoder
     found = {Site("ffn", block): ffn.width for block, ffn in enumerate(stack.ffns)}
-    found |= {Site("heads", block): mixer.heads for block, mixer in enumerate(stack.mixers)}
+    found |= {Site("heads", n): each.heads for n, each in enumerate(stack.mixers) if each.has_scores}
     found |= {LAYERS: len(stack.passes), HIDDEN: config.hidden_size}
     if config.factorised:
         found[EMBEDDING] = config.embedding_size

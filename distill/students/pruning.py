@@ -41,7 +41,7 @@ def plan_pruning(
     With `prune.keep` that share decides the blocks, and a size budget only trims the vocabulary. A budget
     that pruning cannot reach is refused, in a message that calls the model `name`.
     """
-    if not config.is_plain:
+    if not config.is_prunable:
         raise DecoctError(NOT_PRUNABLE)
     kinds = prunable_kinds(prune, format)
     config = replace(config, vocab_size=min(config.vocab_size, fitter.vocabulary.largest))

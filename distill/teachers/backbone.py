@@ -124,7 +124,7 @@ class Backbone:
     @property
     def can_be_a_student(self) -> bool:
         if isinstance(self.network, Student):
-            return self.network.config.is_plain
+            return self.network.config.is_prunable
         head = self.network.head
         return not (
             self.is_zero_shot

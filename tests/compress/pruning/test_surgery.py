@@ -24,6 +24,8 @@ SHAPES = {
     "unshared": replace(BASE, sharing="none", pooling="max"),
     "half shared": replace(BASE, sharing="attention", embedding_size=32, pooler="tanh"),
     "sinusoidal": replace(BASE, positions="sinusoidal", depth=4, groups=2),
+    "hybrid": replace(BASE, mixer=("conv-attention", "lstm", "conv-attention"), sharing="none"),
+    "shared hybrid": replace(BASE, mixer=("conv-attention", "gru", "gru")),
 }
 FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "electra", "albert")
 BATCH = toys.padded_ids(250, (9, 4, 1, 7, 12, 12, 3, 8))
@@ -79,14 +81,18 @@ def test_removing_a_layer_and_embedding_columns_of_zeros_changes_no_output():
     assert (len(smaller.encoder.ffns), smaller.token_table.shape) == (2, (250, 10))
 
 
-def test_removing_hidden_channels_of_zeros_changes_no_output():
+@pytest.mark.parametrize("name", ["unshared", "hybrid"])
+def test_removing_hidden_channels_of_zeros_changes_no_output(name):
     """A norm subtracts the mean over all channels, so this is exact only where that mean is zero."""
-    student, gone = build("unshared"), [3, 4, 20, 31]
+    student, gone = build(name), [3, 4, 20, 31]
     stay = [channel for channel in range(32) if channel not in gone]
     writers = [student.embeddings.projection, *(mixer.layer.output for mixer in student.encoder.mixers)]
     for layer in [*writers, *(ffn.layer.down for ffn in student.encoder.ffns)]:
         for weight in (layer.weight.data, layer.bias.data):
             weight[gone], weight[stay] = 0, weight[stay] - weight[stay].mean(0)
+    for mixer in student.encoder.mixers:
+        # A convolution would make a constant differ at the ends of a row.
+        mixer.norm.bias.data[gone] = 0
 
     smaller = remove(student, {HIDDEN: gone}, measure_units(student, BATCHES))
 
