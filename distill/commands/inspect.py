@@ -24,10 +24,13 @@ FEWEST_TOKENS = 3
 
 @dataclass(frozen=True)
 class Activations:
-    """A model's activations on one text. For each layer: attention [A, L, L] and hidden states [L, H]."""
+    """A model's activations on one text. Attention is [A, L, L], by the number of each layer that has it.
+
+    `hidden` has every layer's states, [L, H].
+    """
 
     tokens: list[str]
-    attention: list[np.ndarray]
+    attention: dict[int, np.ndarray]
     hidden: list[np.ndarray]
 
 
@@ -37,10 +40,8 @@ def open_model(name: str, text: Input) -> Backbone:
     if task in GENERATIVE:
         raise DecoctError(f"{name} is a generator, whose attention inspect does not draw.")
     model = load_backbone(name, task or "embedding")
-    if not all(model.dimensions.heads):
-        raise DecoctError(
-            f"{name} has layers that are not plain attention, so there is none to draw for them."
-        )
+    if not any(model.dimensions.heads):
+        raise DecoctError(f"{name} has no layer of plain attention, so there is none to draw.")
     if isinstance(model.network, Student) and bool(pairs) == isinstance(text, str):
         fix = "pairs of texts. Give a second one" if pairs else "one text at a time. Give one, in quotes"
         raise DecoctError(f"{name} reads {fix}.")
@@ -69,17 +70,22 @@ def read(model: Backbone, text: Input) -> Activations:
     segments = None if isinstance(text, str) else torch.tensor([encoding.type_ids])
     if isinstance(model.network, Student):
         layers = tuple(range(1, model.dimensions.depth + 1))
-        outputs = model.network(ids, torch.ones_like(ids), Signals(hidden=layers, attention=layers), segments)
-        attention = [outputs.attention[layer].scores().softmax(-1) for layer in layers]
+        signals = Signals(hidden=layers, attention=tuple(n for n in layers if model.dimensions.heads[n - 1]))
+        outputs = model.network(ids, torch.ones_like(ids), signals, segments)
+        attention = {layer: each.scores().softmax(-1) for layer, each in outputs.attention.items()}
         hidden = [outputs.hidden[layer] for layer in layers]
     else:
-        attention, hidden = _run_eagerly(model.network, ids, segments)
-    if not attention or any(layer is None or layer.shape[2:] != (len(encoding),) * 2 for layer in attention):
+        maps, hidden = _run_eagerly(model.network, ids, segments)
+        attention = dict(enumerate(maps or (), 1))
+    square = (len(encoding),) * 2
+    if not attention or any(each is None or each.shape[2:] != square for each in attention.values()):
         raise DecoctError(
             f"{model.name} does not give attention from each token to each. Give another model."
         )
     return Activations(
-        _readable_tokens(encoding, text), [a[0].numpy() for a in attention], [h[0].numpy() for h in hidden]
+        _readable_tokens(encoding, text),
+        {layer: each[0].numpy() for layer, each in attention.items()},
+        [states[0].numpy() for states in hidden],
     )
 
 

@@ -4,7 +4,7 @@ All is placed in inches from the top left, so that a token has the same room how
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,11 +31,11 @@ _CJK = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Microsoft 
 
 @dataclass(frozen=True)
 class Heads:
-    """A model's name, its tokens, and for each layer the probabilities [A, L, L]."""
+    """A model's name, its tokens, and the probabilities [A, L, L] by the number of their layer."""
 
     name: str
     tokens: Sequence[str]
-    layers: Sequence[np.ndarray]
+    layers: Mapping[int, np.ndarray]
 
     @property
     def side(self) -> float:
@@ -43,7 +43,7 @@ class Heads:
 
     @property
     def columns(self) -> int:
-        return max(map(len, self.layers))
+        return max(map(len, self.layers.values()))
 
     @property
     def size(self) -> tuple[float, float]:
@@ -127,9 +127,9 @@ def _draw_heads(canvas: _Canvas, model: Heads, role: str, colour: str, x: float)
         for offset, token in labels:
             canvas.write(start + offset, top - 0.04, token, size, rotation=90, ha="center", va="bottom")
             canvas.write(start + offset, bottom + 0.04, token, size, rotation=90, ha="center", va="top")
-    for layer, heads in enumerate(model.layers):
-        start = top + layer * step
-        canvas.write(x, start + side / 2, f"layer {layer + 1}", 10, INK, rotation=90)
+    for row, (layer, heads) in enumerate(model.layers.items()):
+        start = top + row * step
+        canvas.write(x, start + side / 2, f"layer {layer}", 10, INK, rotation=90)
         for offset, token in labels:
             canvas.write(left - 0.04, start + offset, token, size, ha="right")
         for head, probabilities in enumerate(heads):

@@ -57,7 +57,7 @@ def test_attention_is_transformers_own(family, tmp_path):
     found = inspection.read(inspection.open_model(folder, TEXT), TEXT)
 
     expected = expected.encoder_attentions if family == "bart" else expected.attentions
-    assert np.allclose(found.attention, torch.cat(expected), atol=1e-5)
+    assert np.allclose([*found.attention.values()], torch.cat(expected), atol=1e-5)
     assert np.shape(found.hidden) == (2, len(found.tokens), 32)
 
 
