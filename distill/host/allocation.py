@@ -1,8 +1,10 @@
 """Process-wide settings for memory and threads, and the test for running out of memory. Imports no torch."""
 
 import atexit
+import ctypes
 import gc
 import os
+import platform
 import re
 from pathlib import Path
 
@@ -34,6 +36,15 @@ def limit_thread_spinning() -> None:
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+
+
+def release_free_memory() -> None:
+    """Returns the heap's free pages to the system, which glibc does by itself only for those at its end.
+
+    A model that changes its shape leaves gigabytes of holes that its new tensors do not fit.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_out_of_memory(error: Exception) -> bool:

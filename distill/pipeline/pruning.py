@@ -21,6 +21,7 @@ from compress.task import flat
 from distill.config.recipe import Recipe
 from distill.data.batches import BatchSampler
 from distill.data.tokens import encode
+from distill.host.allocation import release_free_memory
 from distill.host.formatting import count
 from distill.host.progress import note
 from distill.losses.objective import Objective
@@ -36,7 +37,8 @@ from distill.training.trainer import Trainer
 _LEAD, _SPAN = 0.3, 0.5
 # Units are scored on the tokens that these FLOPs buy, within limits, and at most a share of training's.
 _SCORING_FLOPS, _SCORING_TOKENS, _SCORING_SHARE = 1.2e12, (2_000, 64_000), 0.25
-_BATCH_TOKENS, _FITTING_BATCHES = 1024, 8
+# Scoring keeps several copies of every activation, so its batches are small.
+_BATCH_TOKENS, _FITTING_BATCHES = 512, 16
 # On one row, the fixed cost of a pass's operators is about that of so many FLOPs.
 _FLOPS_A_PASS = 3e6
 _LAST_TRIES = 6
@@ -123,7 +125,9 @@ class Pruner:
             limits = self._limits(student)
             if not any(limit.excess(student.config) > 0 for limit in limits):
                 break
+            release_free_memory()
             found = measure_units(student, map(dataset.inputs, rows), temperature)
+            release_free_memory()
             worth = {
                 site: s for site, s in scores(student, importance, found).items() if site.kind in self._kinds
             }
@@ -134,6 +138,7 @@ class Pruner:
         objective.replace(student)
         signals = objective.teacher_signals()
         objective.fit_projections([dataset.batch(each, signals) for each in rows[:_FITTING_BATCHES]])
+        release_free_memory()
         note(f"Pruned to {describe_shape(student.config)}.")
         return {"prune/params": cost.parameters(student.config), "prune/kept": self._kept(student.config)}
 
@@ -146,7 +151,7 @@ class Pruner:
         tokenizer = len(self._built.tokenizer.to_str().encode())
 
         def file_bytes(config: StudentConfig) -> int:
-            graph = cost.graph_bytes(config, self._recipe.export.precision)
+            graph = cost.graph_bytes(config, self._recipe.export.weights)
             return graph + tokenizer + len(config_json(config, labels))
 
         pairs = (
@@ -204,7 +209,7 @@ class Pruner:
 
 def describe_shape(config: StudentConfig) -> str:
     stack = config.encoder
-    heads = ", ".join(str(mixer.heads) for mixer in stack.mixers)
+    heads = ", ".join(str(mixer.heads) for mixer in stack.mixers if mixer.has_scores) or "none"
     widths = ", ".join(str(ffn.width) for ffn in stack.ffns)
     return (
         f"{count(cost.parameters(config))} parameters: embedding {config.embedding_size}, hidden "

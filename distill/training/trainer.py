@@ -92,6 +92,9 @@ class Trainer:
                 optimiser = self.optimiser(saved_state if start < step < start + stage.steps else {})
                 while step < start + stage.steps:
                     if stage.cut and step - start in stage.pruning_steps:
+                        # Its state and the gradients are thrice the size of the model that is to be replaced.
+                        optimiser.zero_grad()
+                        optimiser.state.clear()
                         if not self.group.rank:
                             log(
                                 stage.cut(len(stage.pruning_steps) - stage.pruning_steps.index(step - start)),
