@@ -98,9 +98,13 @@ def open_runtime(name: RuntimeName, teacher: Backbone, device: torch.device) -> 
 def int8_graph(teacher: Backbone) -> onnx.ModelProto:
     """Exports the teacher as an int8 ONNX graph that also gives every hidden state."""
     note("Converting the teacher to int8 ONNX, once.")
-    network = teacher.network.cpu()
+    network, layers = teacher.network.cpu(), range(teacher.dimensions.depth + 1)
+    # Converting draws random numbers, which a run that finds the graph in the cache would not.
+    with torch.random.fork_rng([]):
+        # Writing a student's graph takes a quarter of the time of torch's exporter.
+        network = teacher.as_student() or network
     with network.attention_by("eager") if isinstance(network, Adapter) else nullcontext():
-        model = trace(network, range(teacher.dimensions.depth + 1))
+        model = trace(network, layers)
     quantise_graph(
         model, dict.fromkeys(multiplied(model.graph).values(), Storage(8, native=True)), fused=True
     )
