@@ -19,6 +19,7 @@ from distill.data.splits import overlapping
 from distill.data.tokens import Ragged, encode
 from distill.transfer.augment import BATCH_ROWS, Augmenter, augmenter_for
 from distill.transfer.corpus import Corpus
+from distill.transfer.entities import EntityAugmenter, Mention
 
 # Unless told a count, augmentation fills the set to this size, with at most so many copies of the text.
 TARGET_TOKENS, MOST_COPIES = 1_550_000, 20
@@ -109,12 +110,15 @@ def build_transfer_set(
     cost: PerRow | None = None,
     task: TaskSpec = SINGLE_LABEL,
     weigh: PerRow | None = None,
+    find_mentions: Callable[[list[str]], list[list[Mention]]] | None = None,
     target_tokens: int = TARGET_TOKENS,
+    spare: float = 0.0,
 ) -> TransferSet:
     """Builds the transfer set. `tokenizer` and `table` are the backbone's, and `words` are the student's.
 
-    Under a time limit, `cost` gives the share of the time that each row takes. `weigh` says how often each
-    of the user's rows is to be the source of a new one.
+    Under a time limit, `cost` gives the share of the time that each row takes, and the augmented rows may
+    take a `spare` share more than there is. `weigh` says how often each of the user's rows is to be the
+    source of a new one, and `find_mentions` gives a tagger's entities.
     """
     cost = cost or (lambda rows: np.zeros(len(rows)))
     evaluation = corpus.val.texts + corpus.test.texts
@@ -136,13 +140,21 @@ def build_transfer_set(
     made_up = probes
     tokens = min(target_tokens - own.ids.tokens - probes.ids.tokens, MOST_COPIES * own.ids.tokens)
     if (tokens if settings.augmented is None else settings.augmented) > 0 and left > _LEAST_SHARE:
-        weights = weigh(own.encoded) if weigh else None
-        augmenter = augmenter_for(task)(own.rows.texts, own.ids, tokenizer, table, seed, weights)
+        augmenter: Augmenter
+        if find_mentions and settings.entity_rate:
+            texts = list(map(flat, own.rows.texts))
+            mentions = find_mentions(texts)
+            augmenter = EntityAugmenter(
+                texts, own.ids, tokenizer, table, seed, mentions, settings.entity_rate
+            )
+        else:
+            weights = weigh(own.encoded) if weigh else None
+            augmenter = augmenter_for(task)(own.rows.texts, own.ids, tokenizer, table, seed, weights)
         batches = _new_rows(augmenter, settings, {*own.rows.texts, *probes.texts}, evaluation)
 
         def shares(rows: EncodedRows) -> np.ndarray:
             wanted = rows.lengths / tokens if settings.augmented is None else 1 / settings.augmented
-            return np.stack(np.broadcast_arrays(wanted, cost(rows) / left))
+            return np.stack(np.broadcast_arrays(wanted, cost(rows) / (left + spare)))
 
         made_up = probes.followed_by(*_within_limits(batches, tokenizer, shares))
 
