@@ -83,10 +83,14 @@ class BudgetFitter:
     def choose(self, ladder: Sequence[StudentConfig], share: float = _LEAST_VOCABULARY) -> int:
         """Returns the index of the last config that fits with this share of its vocabulary, or else 0."""
         for index, config in reversed(list(enumerate(ladder))):
-            least = min(round(config.vocab_size * share), self.vocabulary.largest)
-            if not self._excess(replace(config, vocab_size=max(least, self.vocabulary.smallest))):
+            if self.fits(config, share):
                 return index
         return 0
+
+    def fits(self, config: StudentConfig, share: float = _LEAST_VOCABULARY) -> bool:
+        """Whether the config is within the budget, with this share of its vocabulary."""
+        least = min(round(config.vocab_size * share), self.vocabulary.largest)
+        return not self._excess(replace(config, vocab_size=max(least, self.vocabulary.smallest)))
 
     def trim(self, config: StudentConfig, name: str) -> StudentConfig:
         """Returns the config with as much of its vocabulary as fits. `name` describes it in the error."""

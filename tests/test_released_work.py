@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import decoct
+from compress.export.folder import read_shape
 from distill.report.result import Result
 from tests.places import RELEASED
 
@@ -23,6 +24,19 @@ def test_a_distillation_resumes(capsys):
     result = decoct.distill("teacher", "rows.csv", "run", recipe="recipe.yaml")
 
     assert "Resuming from step 30 " in capsys.readouterr().err
+    assert result.score > 0.9
+
+
+def test_a_run_of_the_default_student_resumes_as_the_transformer_that_it_was(capsys):
+    shutil.copytree(RELEASED / "default.partial", "default.partial")
+    settings = {"transfer.augmented": 100, "training.epochs": 2, "tracking.enabled": False}
+
+    result = decoct.distill(
+        "teacher", "rows.csv", "default", max_params="33k", settings=settings, device="cpu"
+    )
+
+    assert "Resuming from step 30 " in capsys.readouterr().err
+    assert read_shape(result.folder).is_plain and result.precision == "int8"
     assert result.score > 0.9
 
 

@@ -12,8 +12,10 @@ Format = Literal["onnx", "transformers"]
 
 @dataclass(frozen=True)
 class ExportSettings:
-    # How the weights are stored. Under `int4`, only the token table has 4 bits.
-    precision: Precision = "int8"
+    # How the weights are stored. Under `int4`, only the token table has 4 bits. `auto` is `int4` where that
+    # lets a hybrid preset keep more under `--max-size`, or where the student starts from a model in `int4`;
+    # and else `int8`.
+    precision: Literal["auto"] | Precision = "auto"
     # The share of probability that quantising may move between labels, on average.
     tolerance: Share = 0.005
     # How int8 weights are multiplied. `auto` times both ways, for a wide model.
@@ -24,5 +26,10 @@ class ExportSettings:
     format: Format = "onnx"
 
     def __post_init__(self) -> None:
-        if self.arithmetic == "int8" and self.precision not in ("int8", "int4"):
+        if self.arithmetic == "int8" and self.weights not in ("int8", "int4"):
             raise DecoctError(f"export.arithmetic=int8 needs int8 weights, and these are {self.precision}.")
+
+    @property
+    def weights(self) -> Precision:
+        """The precision of the weights, where no student's builder has resolved `auto`."""
+        return "int8" if self.precision == "auto" else self.precision

@@ -131,7 +131,7 @@ class Quantiser:
 
     def _initial_forms(self, most_bytes: float) -> Forms:
         """Returns each matrix's format at the requested precision, with the faster arithmetic."""
-        precision, arithmetic = self._settings.precision, self._settings.arithmetic
+        precision, arithmetic = self._settings.weights, self._settings.arithmetic
         bits = {"float32": 32, "float16": 16}.get(precision, 8)
         stored = dict.fromkeys(self._graphs.matrices, Storage(bits))
         if precision == "int4":

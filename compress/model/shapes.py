@@ -1,4 +1,4 @@
-"""`Shape`, the few settings by which a user describes a student, and the preset shapes."""
+"""`Shape`, the few settings by which a user describes a student."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
@@ -7,6 +7,7 @@ from annotated_types import Ge, MinLen
 
 from compress.errors import DecoctError
 from compress.model.config import (
+    FULL_ATTENTION,
     Activation,
     DistanceBias,
     FeedForwardConfig,
@@ -21,7 +22,7 @@ from compress.model.config import (
     StudentConfig,
 )
 from compress.settings import Dropout, Size
-from compress.task import GENERATIVE, SINGLE_LABEL, TaskName, TaskSpec
+from compress.task import SINGLE_LABEL, TaskSpec
 
 # The word before, the word after, recent words, everything.
 _BIASES = (DistanceBias(1.5, -1), DistanceBias(1.5, 1), DistanceBias(0.25, ahead=4.0), DistanceBias(0.05))
@@ -199,15 +200,15 @@ class Shape:
         )
 
     def _mixer(self, kind: MixerKind, dilation: int, heads: int, most_heads: int, length: int) -> MixerConfig:
-        if kind not in ("attention", "lsh"):
-            kernel = self.kernel if kind.endswith("conv") else 0
+        kernel = self.kernel if "conv" in kind else 0
+        if kind not in (*FULL_ATTENTION, "lsh"):
             return MixerConfig(1, self.hidden_size, (), kind, self.causal, kernel, dilation)
         head_size = self.head_size or self.hidden_size // most_heads
         if not head_size:
             raise DecoctError(f"{most_heads} heads do not fit a student.hidden_size of {self.hidden_size}.")
         biases = distance_biases(heads) if self.positions == "relative" else ()
-        mixer = MixerConfig(heads, head_size, biases, kind, self.causal)
-        if kind == "attention":
+        mixer = MixerConfig(heads, head_size, biases, kind, self.causal, kernel)
+        if kind != "lsh":
             return mixer
         # As in the paper, a bucket of the longest row is half a chunk. One bucket is one chunk.
         buckets = self.hash_buckets or 2 * max(1, length // self.hash_chunk)
@@ -233,67 +234,3 @@ def distance_biases(heads: int) -> tuple[DistanceBias, ...]:
         return _BIASES[-heads:]
     rounds = (divmod(head, len(_BIASES)) for head in range(heads))
     return tuple(replace(_BIASES[kind], slope=_BIASES[kind].slope / 2**turn) for turn, kind in rounds)
-
-
-_BERT_SHAPE = Shape(
-    vocab_size=30_522,
-    heads=12,
-    sharing="none",
-    positions="learned",
-    norm="post",
-    pooling="first",
-    pooler="tanh",
-    dropout=0.1,
-)
-
-PRESETS = {
-    "nano": Shape(vocab_size=8_000, embedding_size=8, hidden_size=32, ffn_size=64),
-    "micro": Shape(vocab_size=12_000, embedding_size=12, hidden_size=64, ffn_size=128),
-    "mini": Shape(vocab_size=16_000, embedding_size=24),
-    "tiny": Shape(),
-    "small": Shape(vocab_size=30_000, embedding_size=64, hidden_size=128, ffn_size=384, depth=4, groups=2),
-    "medium": Shape(
-        vocab_size=30_000, embedding_size=96, hidden_size=192, heads=8, ffn_size=768, depth=4, sharing="none"
-    ),
-    "tinybert-4": replace(_BERT_SHAPE, embedding_size=312, hidden_size=312, ffn_size=1200, depth=4),
-    "tinybert-6": replace(_BERT_SHAPE, embedding_size=768, hidden_size=768, ffn_size=3072, depth=6),
-    "albert": replace(
-        _BERT_SHAPE,
-        vocab_size=30_000,
-        embedding_size=128,
-        hidden_size=768,
-        ffn_size=3072,
-        depth=12,
-        sharing="all",
-        activation="gelu_tanh",
-        dropout=0.0,
-        embedding_dropout=0.0,
-    ),
-}
-_SIZES = ("nano", "micro", "mini", "tiny", "small", "medium")
-PRESETS |= {
-    f"albert-{size}": replace(PRESETS[size], positions="learned", norm="post", pooling="first", pooler="tanh")
-    for size in _SIZES
-}
-# Every generated token costs a product with the whole table, so it is smaller than a classifier's.
-_GENERATORS = {
-    "gen-nano": Shape(vocab_size=3_000, embedding_size=24, hidden_size=64, ffn_size=128),
-    "gen-tiny": Shape(vocab_size=6_000, embedding_size=48, hidden_size=128, ffn_size=256, depth=3),
-    "gen-small": Shape(vocab_size=8_000, embedding_size=96, hidden_size=192, ffn_size=512, depth=4, groups=2),
-    "gen-medium": Shape(
-        vocab_size=16_000, embedding_size=128, hidden_size=256, heads=8, ffn_size=1024, depth=6, groups=3
-    ),
-}
-PRESETS |= _GENERATORS
-# For each family: the student without a budget, and what a budget chooses from, smallest first.
-DEFAULT_PRESETS = {"onnx": "tiny", "transformers": "albert-tiny", "generator": "gen-small"}
-LADDERS = {
-    "onnx": _SIZES,
-    "transformers": tuple(f"albert-{size}" for size in _SIZES),
-    "generator": tuple(_GENERATORS),
-}
-
-
-def family(task: TaskName | None, export_format: str) -> str:
-    """Returns the family of presets for a task and a format: a key of `DEFAULT_PRESETS` and `LADDERS`."""
-    return "generator" if task in GENERATIVE else export_format

@@ -71,7 +71,7 @@ def precisions() -> list[str]:
 
 
 def _presets(incomplete: str) -> list[str]:
-    from compress.model.shapes import PRESETS
+    from compress.model.presets import PRESETS
 
     return [*PRESETS, *_paths(incomplete)]
 

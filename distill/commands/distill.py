@@ -16,11 +16,11 @@ from distill.host.workspace import Workspace, holds
 from distill.losses.base import Loss
 from distill.pipeline.certification import check_student
 from distill.pipeline.context import load_context
-from distill.pipeline.defaults import FEW_ROWS, with_default_start
 from distill.pipeline.destination import RUN_ID, Destination, find_destination
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.job import Job
 from distill.pipeline.latency import fit_latency
+from distill.pipeline.route import FEW_ROWS, with_default_family, with_default_start
 from distill.pipeline.run import run_pipeline
 from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock
@@ -43,12 +43,14 @@ def distil(
     only_to_prune: bool = False,
     function: TeacherFunction | None = None,
     old: EarlierModel | None = None,
+    hybrids: bool = True,
 ) -> Result:
     """Distils a student into `workspace`, first making an assistant or a teacher if it needs one.
 
     `started` is the command's start, on the monotonic clock, and `parent` an MLflow run to nest under.
     With `only_to_prune`, a model that needs no pruning is not trained either. `function` is the teacher,
     if that is a Python function. `old` is a model that the student updates, and is compared with.
+    Without `hybrids`, a budget chooses among the Transformers.
     """
     _check_pruning(asked, workspace, has_baseline=baseline is not None)
     clock, with_teacher, tfidf_score = Clock(started), asked, None
@@ -65,7 +67,7 @@ def distil(
     recipe = with_teacher if baseline else with_default_start(with_teacher, context.backbone, task, rows)
     if task.spec.has_source and not recipe.student.checkpoint and rows < FEW_ROWS:
         note("A new student learns little from so few rows. Add sources, or give the teacher as --student.")
-    job = student_job(recipe, context, clock)
+    job = student_job(recipe, with_default_family(context, recipe) if hybrids else context, clock)
     destination = find_destination(job, workspace)
     if earlier := destination.earlier_split(job.plan.data):
         context = load_context(replace(with_teacher, data=earlier), inputs, clock, context.backbone)

@@ -10,7 +10,7 @@ from annotated_types import Gt, Lt
 from compress.errors import DecoctError, suggestion
 from compress.settings import Count, NonNegative, Positive, Size
 
-LayerMap = Literal["halves", "uniform", "top", "bottom"] | dict[Size, Size]
+LayerMap = Literal["halves", "sixths", "uniform", "top", "bottom"] | dict[Size, Size]
 MaskUnit = Literal["piece", "word", "span"]
 Rate = Annotated[float, Gt(0), Lt(1)]
 
@@ -37,8 +37,8 @@ class SoftLabelSettings(LossSettings):
 
 @dataclass(frozen=True)
 class HiddenStateSettings(LossSettings):
-    # Which teacher layer each pass learns from.
-    layers: LayerMap = "halves"
+    # Which teacher layers each pass learns from. `auto` is `sixths` for a hybrid preset, and else `halves`.
+    layers: Literal["auto"] | LayerMap = "auto"
 
 
 @dataclass(frozen=True)

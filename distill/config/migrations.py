@@ -22,6 +22,8 @@ FORMAT_1_DEFAULTS: dict[str, dict[str, Any]] = {
     "transfer": {"splice_rate": 0.0},
     "training": {"optimiser": "adamw"},
 }
+# The fixed defaults in a recipe that was stored with no fingerprint, where a rule now resolves the key.
+_FIXED_DEFAULTS = {"export.precision": "int8", "losses.hidden.layers": "halves", "teacher.components": 64}
 
 
 def migrate(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,6 +89,10 @@ def is_plan_of(stored: "Recipe", asked: "Recipe", planned: "Recipe") -> bool:
             return given.get(key) is None or (theirs.get(key) or 0) <= given[key]
         if key == "data.val_rows":
             return given[key] is None and theirs[key] is None
+        if key in _FIXED_DEFAULTS and key not in stored.settled:
+            return given.get(key) in (None, "auto") and theirs.get(key) == _FIXED_DEFAULTS[key]
+        if key == "transfer.entity_rate":
+            return given[key] is None
         if key.startswith("finetune."):
             return ours.get(key) in (None, "auto")
         return key in stored.settled and (given.get(key) in (None, "auto") or given[key] is True)

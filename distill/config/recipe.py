@@ -10,7 +10,9 @@ import yaml
 from compress.budget import Budget, parse_bytes, parse_count, parse_milliseconds
 from compress.errors import DecoctError, suggestion
 from compress.export.settings import ExportSettings
-from compress.model.shapes import PRESETS, Shape
+from compress.model.config import FULL_ATTENTION, PRUNABLE
+from compress.model.presets import PRESETS
+from compress.model.shapes import Shape
 from compress.pruning.units import PruneSettings
 from compress.settings import InheritSettings, check_keys, keys, parse, plain_data, section
 from compress.task import GENERATIVE, TaskName, TaskSpec, task_name
@@ -45,8 +47,8 @@ ROLES = ("train", "val", "test")
 CHANGEABLE_IN_A_CHECKPOINT = ("vocab_size", "max_length", "dropout", "embedding_dropout")
 _CHANGEABLE_IN_A_GENERATOR = (*CHANGEABLE_IN_A_CHECKPOINT, "depth", "decoder_depth", "ffn_size")
 NOT_PRUNABLE = (
-    "Only plain attention can be pruned: no other mixer, and no causal, reversible or chunked layers. "
-    "Distil a smaller student instead."
+    "Only attention, conv-attention, lstm and gru can be pruned, and no causal, reversible or chunked "
+    "layers. Distil a smaller student instead."
 )
 
 
@@ -334,7 +336,7 @@ def _check_student(recipe: Recipe) -> None:
     for name, settings in recipe.losses.items():
         if isinstance(settings, SelfSupervisedSettings):
             settings.check_student(name, mixers, shape.causal)
-        if name in ("attention", "relations") and not ("attention" in kinds and is_plain):
+        if name in ("attention", "relations") and not (kinds & {*FULL_ATTENTION} and is_plain):
             raise no_attention(name)
-    if recipe.prunes and (kinds != {"attention"} or shape.ffn_chunk or not is_plain):
+    if recipe.prunes and (kinds - {*PRUNABLE} or shape.ffn_chunk or not is_plain):
         raise DecoctError(NOT_PRUNABLE)

@@ -99,9 +99,9 @@ class TeacherSettings:
     name: str | None = None
     # How the teacher runs to label the transfer set. `auto` goes by the device and the teacher's size.
     runtime: Literal["auto"] | RuntimeName = "auto"
-    # How many principal components of a hidden state are cached. With 0, whole states are computed in each
-    # step.
-    components: Count = 64
+    # How many principal components of a hidden state are cached: by default 32 for a hybrid preset, and else
+    # 64. With 0, whole states are computed in each step.
+    components: Count | None = None
     # `--labels`: those that an LLM, a function or a zero-shot (NLI) teacher chooses among.
     labels: tuple[str, ...] = ()
     # The sentence in which an NLI teacher tries each label.
@@ -169,8 +169,11 @@ class TransferSettings:
     # The share of the augmented rows that are one row up to a token, and another from that token on.
     splice_rate: Share = 0.6
     # Whether to use the rows that lie inside longer ones, as phrases of a sentence do. By default they are
-    # left out if they are most of the text and `--minutes` is short.
+    # left out under `--minutes`, if they are most of the text.
     fragments: bool | None = None
+    # The share of a tagger's entities that are swapped for others of their kind, in place of joining and
+    # splicing rows. By default 0.7 for a hybrid preset, and else 0.
+    entity_rate: Share | None = None
 
 
 @dataclass(frozen=True)

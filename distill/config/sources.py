@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from compress.errors import DecoctError, suggestion
-from compress.model.shapes import PRESETS
+from compress.model.presets import PRESETS
 from compress.paths import PathName, expanded
 from compress.pretrained.files import hub_parts, pinned
 from compress.runtime.folder import is_model_folder

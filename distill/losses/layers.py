@@ -16,11 +16,12 @@ from distill.data.batches import Batch
 from distill.losses.base import Loss
 
 
-def layer_pairs(layers: config.LayerMap, student: int, teacher: int) -> dict[int, int]:
-    """Maps student layers to the teacher layers that they learn from, given both depths.
+def layer_pairs(layers: config.LayerMap, student: int, teacher: int) -> list[tuple[int, int]]:
+    """Pairs student layers with the teacher layers that they learn from, given both depths.
 
-    `uniform`, `top` and `bottom` are TinyBERT's. `halves` joins the middles and the ends, so that students
-    of every depth share two cached layers.
+    `uniform`, `top` and `bottom` are TinyBERT's. `halves` joins the middles and the ends. `sixths` takes the
+    teacher's layer at each sixth of its depth but the first, so a pass may learn from several. Under those
+    two, students of every depth share the same cached layers.
     """
     if isinstance(layers, dict):
         if not layers or max(layers) > student or max(layers.values()) > teacher:
@@ -28,7 +29,10 @@ def layer_pairs(layers: config.LayerMap, student: int, teacher: int) -> dict[int
                 f"The layer map {layers} must take student layers 1 to {student} to teacher layers "
                 f"1 to {teacher}."
             )
-        return layers
+        return list(layers.items())
+    if layers == "sixths":
+        targets = sorted({math.ceil(sixth * teacher / 6) for sixth in range(2, 7)})
+        return [(math.ceil(target * student / teacher), target) for target in targets]
     own = range(1, student + 1)
     pairs = {
         "halves": {student // 2: teacher // 2, student: teacher},
@@ -36,7 +40,7 @@ def layer_pairs(layers: config.LayerMap, student: int, teacher: int) -> dict[int
         "top": {layer: layer + teacher - student for layer in own},
         "bottom": {layer: layer for layer in own},
     }[layers]
-    return {layer: target for layer, target in pairs.items() if layer >= 1 and 1 <= target <= teacher}
+    return [(layer, target) for layer, target in pairs.items() if layer >= 1 and 1 <= target <= teacher]
 
 
 def masked_mse(student: Tensor, teacher: Tensor, mask: Tensor) -> Tensor:
@@ -58,22 +62,23 @@ class HiddenStates(Loss):
         super().__init__(settings, student, teacher)
         self.pairs = self._pairs(student, teacher)
         self.projections = nn.ModuleList(nn.Linear(student.width, teacher.width) for _ in self.pairs)
-        self.student_signals = Signals(hidden=tuple(self.pairs))
-        self.teacher_signals = Signals(hidden=tuple(self.pairs.values()))
+        self.student_signals = Signals(hidden=tuple(layer for layer, _ in self.pairs))
+        self.teacher_signals = Signals(hidden=tuple(target for _, target in self.pairs))
 
-    def _pairs(self, student: Dimensions, teacher: Dimensions) -> dict[int, int]:
-        return layer_pairs(self.settings.layers, student.depth, teacher.depth)
+    def _pairs(self, student: Dimensions, teacher: Dimensions) -> list[tuple[int, int]]:
+        layers: config.LayerMap = "halves" if self.settings.layers == "auto" else self.settings.layers
+        return layer_pairs(layers, student.depth, teacher.depth)
 
     def forward(self, student: Outputs, teacher: Outputs, batch: Batch) -> Tensor:
         terms = [
             masked_mse(project(student.hidden[layer]), teacher.hidden[target], batch.mask[..., None])
-            for project, (layer, target) in zip(self.projections, self.pairs.items(), strict=True)
+            for project, (layer, target) in zip(self.projections, self.pairs, strict=True)
         ]
         return torch.stack(terms).sum()
 
     def fit(self, examples: Sequence[tuple[Outputs, Outputs, Batch]]) -> None:
         """Sets the projections by ridge regression, on (student outputs, teacher outputs, batch)."""
-        for project, (layer, target) in zip(self.projections, self.pairs.items(), strict=True):
+        for project, (layer, target) in zip(self.projections, self.pairs, strict=True):
             inputs = torch.cat([student.hidden[layer][b.mask] for student, _, b in examples])
             targets = torch.cat([teacher.hidden[target][b.mask] for _, teacher, b in examples]).float()
             centred = inputs - inputs.mean(0)
@@ -86,8 +91,8 @@ class EmbeddingStates(HiddenStates):
 
     Settings = config.LossSettings  # type: ignore[assignment]
 
-    def _pairs(self, student: Dimensions, teacher: Dimensions) -> dict[int, int]:
-        return {0: 0}
+    def _pairs(self, student: Dimensions, teacher: Dimensions) -> list[tuple[int, int]]:
+        return [(0, 0)]
 
 
 class AttentionScores(Loss):
@@ -102,24 +107,24 @@ class AttentionScores(Loss):
     def __init__(self, settings: Any, student: Dimensions, teacher: Dimensions) -> None:
         super().__init__(settings, student, teacher)
         pairs = layer_pairs(settings.layers, student.depth, teacher.depth)
-        self.pairs = {layer: target for layer, target in pairs.items() if student.heads[layer - 1]}
+        self.pairs = [(layer, target) for layer, target in pairs if student.heads[layer - 1]]
         if not self.pairs:
             raise config.no_attention("attention")
-        for layer, target in self.pairs.items():
+        for layer, target in self.pairs:
             have, need = student.heads[layer - 1], teacher.heads[target - 1]
             if need not in (0, have):
                 raise DecoctError(
                     f"The attention loss compares head with head, but the student has {have} and the teacher "
                     f"{need}. Use --set student.heads={need}, or the relations loss, which needs no match."
                 )
-        self.student_signals = Signals(attention=tuple(self.pairs))
-        self.teacher_signals = Signals(attention=tuple(self.pairs.values()))
+        self.student_signals = Signals(attention=tuple(layer for layer, _ in self.pairs))
+        self.teacher_signals = Signals(attention=tuple(target for _, target in self.pairs))
 
     def forward(self, student: Outputs, teacher: Outputs, batch: Batch) -> Tensor:
         real = batch.mask[:, None, :, None] & batch.mask[:, None, None, :]
         terms = [
             masked_mse(student.attention[layer].scores(), teacher.attention[target].scores(), real)
-            for layer, target in self.pairs.items()
+            for layer, target in self.pairs
         ]
         return torch.stack(terms).sum()
 

@@ -1,4 +1,4 @@
-"""A student's defaults: where it starts, and its epochs, learning rate, batch size and optimiser."""
+"""A student's defaults: its precision, layer map, epochs, learning rate, batch size and optimiser."""
 
 import math
 from dataclasses import replace
@@ -7,16 +7,14 @@ import numpy as np
 
 from compress import cost
 from compress.model.config import StudentConfig
+from compress.model.presets import LADDERS
 from compress.paths import expanded
-from distill.config.recipe import Recipe, StudentSettings
+from distill.config.losses import HiddenStateSettings
 from distill.config.sections import OptimiserName
-from distill.host.progress import note
-from distill.losses.self_supervised import SelfSupervised
 from distill.pipeline.plan import Plan
 from distill.pipeline.time_budget import PLANNED_EPOCHS
 from distill.report.origin import saved_recipe
-from distill.tasks.base import Task
-from distill.teachers.backbone import Backbone
+from distill.students.builder import BuiltStudent
 
 TRAINING_TOKENS, EPOCHS = 6_200_000, (2, 30)
 # On gold labels alone, a student only overfits after this.
@@ -27,12 +25,25 @@ BATCH_TOKENS, STEPS_PER_EPOCH = (128, 2048), 32
 # The learning rate times the hidden size. Inherited weights need less, and so does a post-norm stack.
 _RATE_TIMES_WIDTH = {"pre": 0.5, "post": 0.1, "pretrained": 0.04, "general": 0.25, "t5": 0.3}
 _HIGHEST_RATE = 0.008
-# Under this share of the teacher, too little of it would be left to be worth starting from.
-_LEAST_SHARE = 0.12
-_LEAST_TEACHER, _KEPT_WITHOUT_A_BUDGET = 5_000_000, 0.33
-# A generator keeps its attention, and so needs more. With fewer rows, a new one learns no language.
-_LEAST_GENERATOR_SHARE, FEW_ROWS = 0.35, 5_000
-_BYTES_A_WEIGHT = {"int4": 1, "int8": 1, "float16": 2, "float32": 4}
+# A hybrid learns from five of the teacher's layers and not two, and needs less of each.
+_COMPONENTS, _HYBRID_COMPONENTS = 64, 32
+_ENTITY_RATE = 0.7
+# A new student does best if training has this share of the time that labelling has, up to so many epochs.
+_TRAINING_OVER_LABELLING, _MOST_PLANNED_EPOCHS = 0.6, 8
+
+
+def resolve_for_student(plan: Plan, built: BuiltStudent) -> Plan:
+    """Fills the open keys that depend on the student alone. A hybrid's were measured for it."""
+    is_hybrid = built.settings.preset in LADDERS["hybrid"]
+    teacher, transfer, losses = plan.teacher, plan.transfer, dict(plan.losses)
+    if isinstance(hidden := losses.get("hidden"), HiddenStateSettings) and hidden.layers == "auto":
+        losses["hidden"] = replace(hidden, layers="sixths" if is_hybrid else "halves")
+    if teacher.components is None:
+        teacher = replace(teacher, components=_HYBRID_COMPONENTS if is_hybrid else _COMPONENTS)
+    if transfer.entity_rate is None and is_hybrid and built.student.config.task.output == "tags":
+        transfer = replace(transfer, entity_rate=_ENTITY_RATE)
+    export = replace(plan.export, precision=built.precision)
+    return replace(plan, teacher=teacher, transfer=transfer, losses=losses, export=export)
 
 
 def resolve_training(plan: Plan, student: StudentConfig, tokens: int, spare_epochs: float = 0.0) -> Plan:
@@ -80,10 +91,16 @@ def learning_rate(student: StudentConfig, checkpoint: str | None, inherits_block
     return float(f"{min(_RATE_TIMES_WIDTH[kind] / student.hidden_size, _HIGHEST_RATE):.2g}")
 
 
-def epochs_to_allow_for(plan: Plan, student: StudentConfig) -> float:
-    """The epochs that `--minutes` leaves time for. A large trained model gains more from new rows."""
-    is_large = RECOVERY_FLOPS / cost.flops(student, 1) < TRAINING_TOKENS
-    return 1 if is_large and plan.student.checkpoint else PLANNED_EPOCHS
+def epochs_to_allow_for(plan: Plan, student: StudentConfig, labelling_cost: float) -> float:
+    """The epochs that `--minutes` leaves time for, where labelling a row costs so many epochs on it.
+
+    A large trained model gains more from new rows.
+    """
+    if plan.student.checkpoint:
+        return 1 if RECOVERY_FLOPS / cost.flops(student, 1) < TRAINING_TOKENS else PLANNED_EPOCHS
+    if student.task.generates:
+        return PLANNED_EPOCHS
+    return float(np.clip(_TRAINING_OVER_LABELLING * labelling_cost, PLANNED_EPOCHS, _MOST_PLANNED_EPOCHS))
 
 
 def _optimiser(plan: Plan, student: StudentConfig) -> OptimiserName:
@@ -98,42 +115,3 @@ def _recovery_tokens(plan: Plan, student: StudentConfig) -> float:
     if plan.student.checkpoint and (plan.prunes or student.task.generates):
         return RECOVERY_FLOPS / cost.flops(student, 1)
     return math.inf
-
-
-def with_default_start(recipe: Recipe, backbone: Backbone, task: Task, rows: int) -> Recipe:
-    """Returns the recipe with the backbone as its student's start, where that does better than a preset."""
-    inherit, budget = recipe.inherit, recipe.budget
-    if recipe.student != StudentSettings() or inherit.vectors or inherit.embeddings == "random":
-        return recipe
-    if task.spec.generates:
-        return _with_generator_start(recipe, backbone, rows)
-    is_self_supervised = any(isinstance(each, SelfSupervised.Settings) for each in recipe.losses.values())
-    if recipe.prunes or recipe.general or is_self_supervised or not task.needs_pretraining:
-        return recipe
-    most = _most_parameters(recipe) or backbone.parameters
-    is_large_enough = most >= _LEAST_SHARE * backbone.parameters and backbone.parameters >= _LEAST_TEACHER
-    if not (is_large_enough and backbone.can_be_a_student):
-        return recipe
-    note("For this task the student starts as the teacher, and is pruned. To start afresh, give --student.")
-    if not (budget.limits_size or budget.max_latency):
-        recipe = replace(recipe, prune=replace(recipe.prune, keep=_KEPT_WITHOUT_A_BUDGET))
-    return replace(recipe, student=StudentSettings(checkpoint=backbone.name)).with_pruning_stage()
-
-
-def _with_generator_start(recipe: Recipe, backbone: Backbone, rows: int) -> Recipe:
-    budget = recipe.budget
-    if budget.max_latency:
-        return recipe
-    if not budget.limits_size and backbone.task.has_source and rows < FEW_ROWS:
-        budget = replace(budget, max_params=backbone.parameters // 2)
-    most = _most_parameters(replace(recipe, budget=budget)) or 0
-    if most < _LEAST_GENERATOR_SHARE * backbone.parameters or backbone.parameters < _LEAST_TEACHER:
-        return recipe
-    note("The student starts as the teacher, cut down to the budget. To start afresh, give --student.")
-    return replace(recipe, student=StudentSettings(checkpoint=backbone.name), budget=budget)
-
-
-def _most_parameters(recipe: Recipe) -> float | None:
-    """Returns roughly the most parameters that the size budgets allow."""
-    params, size = recipe.budget.max_params, recipe.budget.max_size
-    return min(filter(None, (params, size and size / _BYTES_A_WEIGHT[recipe.export.precision])), default=None)

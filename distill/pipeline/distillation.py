@@ -32,7 +32,13 @@ from distill.pipeline.job import Learner
 from distill.pipeline.latency import check_latency, log_gpu_latency
 from distill.pipeline.plan import Plan
 from distill.pipeline.pruning import Pruner
-from distill.pipeline.selection import describe, label_within_budget, oversamples, select_transfer_set
+from distill.pipeline.selection import (
+    describe,
+    label_within_budget,
+    oversamples,
+    select_transfer_set,
+    without_spare_rows,
+)
 from distill.pipeline.speed import export_seconds, training_speed
 from distill.pipeline.time_budget import Costs, TimeBudget, check_scoring_fits
 from distill.report.card import model_card
@@ -62,12 +68,13 @@ class Distillation(Learner):
 
     def __init__(self, recipe: Recipe, context: Context, plan: Plan) -> None:
         built = _build_student(recipe, context, plan)
-        check_exportable(built.student.config, recipe.export, recipe.budget, built.prune)
+        plan = defaults.resolve_for_student(plan, built)
+        check_exportable(built.student.config, plan.export, recipe.budget, built.prune)
         inherited = inherit_weights(built, context.backbone, recipe.inherit)
         dimensions = context.backbone.dimensions
-        components = min(recipe.teacher.components, dimensions.width)
+        components = min(plan.teacher.components or 0, dimensions.width)
         cached_dimensions = replace(dimensions, width=components or dimensions.width)
-        self.objective = Objective(built.student, recipe.losses, cached_dimensions)
+        self.objective = Objective(built.student, plan.losses, cached_dimensions)
         self.objective.attach(built.tokenizer)
 
         if not self.teacher_signals():
@@ -137,25 +144,24 @@ class Distillation(Learner):
 
         check_scoring_fits(plan.minutes, scoring(), len(data.corpus.scored))
         exporting = export_seconds(self.built.student.config, teacher_speed)
-        return Costs(
-            self._step_speed(student_speed),
-            lambda: exporting + scoring(),
-            teacher.labelling_speed() if teacher else np.inf,
-            defaults.epochs_to_allow_for(plan, self.built.student.config),
-            self._step_cost,
-        )
+        training = self._step_speed(student_speed)
+        labelling = teacher.labelling_speed() if teacher else np.inf
+        epochs = defaults.epochs_to_allow_for(plan, self.built.student.config, training / labelling)
+        return Costs(training, lambda: exporting + scoring(), labelling, epochs, self._step_cost)
 
     def select_rows(self, plan: Plan, budget: TimeBudget) -> tuple[TransferSet, TimeBudget]:
         data, group = self.context.data, process_group()
         if not group.rank:
             self.evaluator.check_teacher(taught=bool(self.teacher_signals()))
-        planned = select_transfer_set(plan.transfer, self.context, self.built.words, budget)
+        plans_again = bool(budget.minutes and budget.teacher and group.size == 1)
+        most = select_transfer_set(plan.transfer, self.context, self.built.words, budget, spare=plans_again)
+        planned = without_spare_rows(most, budget) if plans_again else most
         note(f"Transfer set: {describe(planned, data)}.")
         budget.announce(planned.encoded, self.resolve_training(plan, planned, budget).epochs)
-        if not (budget.minutes and budget.teacher and group.size == 1):
+        if not plans_again:
             return planned, budget
-        rows, budget = label_within_budget(planned, data, plan.transfer.rows, budget, self._step_speed_now)
-        if rows is not planned:
+        rows, budget = label_within_budget(most, data, plan.transfer.rows, budget, self._step_speed_now)
+        if rows.settings != planned.settings:
             note(f"At the machine's real speed, the transfer set is {describe(rows, data)}.")
         return rows, budget
 
@@ -221,7 +227,7 @@ class Distillation(Learner):
             budget=self.recipe.budget,
             texts=data.tuning_texts(),
         )
-        if not (self._quantisation and plan.export.precision.startswith("int")):
+        if not (self._quantisation and plan.export.weights.startswith("int")):
             return plan
         return replace(plan, export=replace(plan.export, arithmetic=self._quantisation.arithmetic))
 
@@ -233,7 +239,7 @@ class Distillation(Learner):
         return Result(
             **facts,
             **self.evaluator.metrics(folder, self.built.student, self.built.tokenizer),
-            precision=plan.export.precision,
+            precision=plan.export.weights,
             quantisation=asdict(self._quantisation),
             calibration=self._calibration,
             transfer_rows=len(rows.rows),

@@ -50,9 +50,7 @@ def export_student(
     rows = [row.tolist() for row in ids]
     segments = None if ids.segments is None else [row.tolist() for row in ids.segment_rows]
     # The rows that earn a token more bits are not the ones on which that is checked.
-    others = encode(
-        tokenizer, texts[len(rows) // 2 :][:_COUNTED_ROWS] if settings.precision == "int4" else []
-    )
+    others = encode(tokenizer, texts[len(rows) // 2 :][:_COUNTED_ROWS] if settings.weights == "int4" else [])
     counts = np.bincount(others.values, minlength=student.config.vocab_size)
     rows = rows[: max(1, len(rows) // 2)] if len(others) else rows
     beside = config_and_tokenizer_bytes(student.config, labels, tokenizer)
@@ -75,14 +73,14 @@ def check_exportable(
     config: StudentConfig, settings: ExportSettings, budget: Budget, prune: PruneSettings | None = None
 ) -> None:
     """Refuses a student that would be too large for a model folder, even after the pruning in `prune`."""
-    size: float = cost.graph_bytes(config, settings.precision)
+    size: float = cost.graph_bytes(config, settings.weights)
     # Under a latency limit, the student is exported and timed before its first cut.
     if prune and not budget.max_latency:
         parameters = cost.parameters(config)
         removed = (1 - (prune.keep or 1)) * cost.block_parameters(config)
         left = min(parameters - removed, budget.max_params or math.inf)
         size = min(size * left / parameters, budget.max_size or math.inf)
-    check_graph_size(size, settings.precision)
+    check_graph_size(size, settings.weights)
 
 
 def _generated(
@@ -121,7 +119,7 @@ def _report(tuning: QuantisationReport, settings: ExportSettings) -> None:
         named = [f"{name} ({form})" for name, form in tuning.widened.items()]
         rest = f", and {len(named) - _NAMED} more in metrics.json" if len(named) > _NAMED else ""
         note(
-            f"In {settings.precision} throughout, the outputs moved by {tuning.first_drift:.2%}, and "
+            f"In {settings.weights} throughout, the outputs moved by {tuning.first_drift:.2%}, and "
             f"{settings.tolerance:.2%} is allowed. These keep more bits: {', '.join(named[:_NAMED])}{rest}."
         )
     if tuning.drift > settings.tolerance:

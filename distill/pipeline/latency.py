@@ -18,7 +18,7 @@ from compress.budget import Budget
 from compress.errors import DecoctError
 from compress.export.folder import load_student
 from compress.export.settings import ExportSettings
-from compress.model.shapes import LADDERS, family
+from compress.model.presets import LADDERS, family
 from compress.runtime.folder import read_config
 from compress.runtime.generator import Generator
 from compress.runtime.loading import load_predictor, load_tokenizer
@@ -83,6 +83,7 @@ class Stopwatch:
     @contextmanager
     def exported(self, built: BuiltStudent, settings: ExportSettings) -> Iterator[Path]:
         """Exports the student as it is now, unchecked, to a temporary model folder."""
+        settings = replace(settings, precision=built.precision)
         with tempfile.TemporaryDirectory(prefix="decoct-") as name:
             with torch.random.fork_rng([]):
                 model = copy.deepcopy(built.student), built.tokenizer, self._context.backbone.labels
@@ -181,17 +182,21 @@ def fit_latency(recipe: Recipe, context: Context) -> StudentSettings:
 
 
 def _from_slow_to_quick(recipe: Recipe, context: Context) -> list[BuiltStudent]:
-    """Builds the student of the size budgets, then quicker presets, then the last with one pass."""
-    asked, ladder = recipe.student, LADDERS[family(recipe.task, recipe.export.format)]
+    """Builds the student of the size budgets, then quicker presets, then one with a single pass."""
+    asked = recipe.student
     students = [context.builder.build(asked, recipe.budget, recipe.export)]
     if asked.preset or asked.checkpoint:
         return students
     # Only a generator's vocabulary costs time, so any other smaller body keeps the first student's.
     first = students[0].settings
+    [ladder] = [names for names in LADDERS.values() if first.preset in names]
     kept = () if context.backbone.task.generates else ("vocab_size", "embedding_size")
     words = {key: first.shape[key] for key in kept} | asked.shape
     smaller = [StudentSettings(name, None, words) for name in ladder[: ladder.index(str(first.preset))]]
-    for settings in [*reversed(smaller), StudentSettings(ladder[0], None, {"depth": 1} | words)]:
+    # The smallest Transformer is quicker than any hybrid.
+    quickest = LADDERS[family(recipe.task, recipe.export.format)][0]
+    last = [StudentSettings(quickest, None, passes | words) for passes in ({}, {"depth": 1})]
+    for settings in [*reversed(smaller), *last]:
         try:
             built = context.builder.build(settings, recipe.budget, recipe.export)
         except DecoctError:

@@ -3,45 +3,56 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import harmonic_mean
 
 import numpy as np
 
+from compress.runtime.predictor import Tokens
 from distill.config.sections import TransferSettings
+from distill.data.tokens import Ragged
 from distill.host.formatting import count
 from distill.host.progress import progress, silence
 from distill.pipeline.context import Context
 from distill.pipeline.data import PreparedData
 from distill.pipeline.time_budget import TimeBudget
 from distill.tasks.base import Task
+from distill.teachers.backbone import Backbone
+from distill.teachers.base import Teacher
 from distill.transfer.balance import BALANCED_METRICS, class_rarity
 from distill.transfer.building import TARGET_TOKENS, EncodedRows, TransferSet, build_transfer_set, own_rows
+from distill.transfer.entities import Mention
 
 # A zero-shot teacher reads each row once for each label, so it gets this many times fewer.
 _ZERO_SHOT_COST = 20
 # Augmentation stops where a generator, in float, has spent this many FLOPs on the transfer set.
 _GENERATION_FLOPS = 6e13
-# Fragments crowd out new rows if the user's rows would take over this share of the time.
-_CROWDING_SHARE = 0.5
 # Labelling goes in slices of this share of the time left, within these seconds. Short ones batch badly.
 _SLICE_SHARE, _SLICE_SECONDS = 0.1, (1.0, 30.0)
+# Speeds that are timed for a moment can be too low by this share.
+_SPARE_SHARE = 0.4
 
 
 def select_transfer_set(
-    settings: TransferSettings, context: Context, words: Sequence[str], budget: TimeBudget
+    settings: TransferSettings,
+    context: Context,
+    words: Sequence[str],
+    budget: TimeBudget,
+    spare: bool = False,
 ) -> TransferSet:
-    """Returns the user's rows, probes and augmented rows that fit the budget. `words` are the student's."""
+    """Returns the user's rows, probes and augmented rows that fit the budget. `words` are the student's.
+
+    With `spare` it has more augmented rows than fit, in case the machine proves quicker than it seemed.
+    """
     data, backbone, teacher = context.data, context.backbone, budget.teacher
     if data.is_sampled:
         # No made-up row takes the time of one of the user's.
         settings = replace(settings, probes=settings.probes or 0, augmented=settings.augmented or 0)
     if settings.probe_vocabulary:
         words = context.builder.words(settings.probe_vocabulary)
-    if (
-        budget.minutes
-        and settings.fragments is None
-        and _fragments_crowd_out_new_rows(data, settings, budget)
-    ):
+    may_drop = budget.minutes and teacher and data.task.spec.has_classes and not data.is_sampled
+    if may_drop and settings.fragments is None and data.corpus.is_mostly_fragments:
+        # Whole rows hold every word of their fragments, and single words and augmented rows teach more.
         settings = replace(settings, fragments=False)
     sizes = (len(data.corpus.train), len(words))
     if (settings, *sizes) in data.transfer_sets:
@@ -55,6 +66,7 @@ def select_transfer_set(
         assert teacher is not None
         return class_rarity(teacher.label(rows).logits, backbone.task)
 
+    is_tagger = backbone.task.output == "tags"
     transfer = build_transfer_set(
         settings,
         data.corpus,
@@ -65,22 +77,24 @@ def select_transfer_set(
         cost=budget.row_shares(_by_priority(data, settings)) if budget.minutes else None,
         task=backbone.task,
         weigh=weights if teacher and oversamples(data.task, settings) else None,
+        find_mentions=partial(_mentions, teacher, backbone) if teacher and is_tagger else None,
         target_tokens=round(budget.growth() * target),
+        spare=_SPARE_SHARE if spare else 0.0,
     )
     data.transfer_sets.clear()
     data.transfer_sets[transfer.settings, *sizes] = transfer
     return transfer
 
 
-def _fragments_crowd_out_new_rows(data: PreparedData, settings: TransferSettings, budget: TimeBudget) -> bool:
-    """Whether the user's rows would take most of the time, and mostly repeat parts of each other.
+def _mentions(teacher: Teacher, backbone: Backbone, texts: list[str]) -> list[list[Mention]]:
+    """Returns the teacher's entities in each text, from the same cached outputs that the student learns."""
 
-    Whole rows hold every word of their fragments, and single words and augmented rows then teach more.
-    """
-    if not (budget.teacher and data.task.spec.has_classes) or data.is_sampled:
-        return False
-    own = _by_priority(data, settings)
-    return bool(budget.row_shares(own)(own).sum() > _CROWDING_SHARE) and data.corpus.is_mostly_fragments
+    def run(tokens: Tokens) -> list[np.ndarray]:
+        ids = Ragged.of(*tokens)
+        return np.split(teacher.label(EncodedRows([""] * len(ids), ids)).logits, ids.bounds[1:-1])
+
+    rows = backbone.predictor().outputs(texts, run)
+    return [[(each["label"], each["start"], each["end"]) for each in row["entities"]] for row in rows]
 
 
 def oversamples(task: Task, settings: TransferSettings) -> bool:
@@ -99,6 +113,14 @@ def describe(transfer: TransferSet, data: PreparedData) -> str:
         f"{transfer.original_rows:,} rows{sample}, {counts.probes:,} single words and "
         f"{counts.augmented:,} augmented rows; {count(transfer.ids.tokens)} tokens"
     )
+
+
+def without_spare_rows(transfer: TransferSet, budget: TimeBudget) -> TransferSet:
+    """Returns the set with the augmented rows that fit the budget at its present speeds."""
+    fitting = budget.rows_that_fit(
+        transfer.ids.lengths, budget.uncached(transfer.encoded), transfer.original_rows
+    )
+    return transfer.first(max(fitting, transfer.probes.stop)) if fitting < len(transfer.rows) else transfer
 
 
 def label_within_budget(

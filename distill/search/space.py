@@ -13,7 +13,8 @@ from compress.budget import Budget
 from compress.errors import DecoctError
 from compress.export.config import config_and_tokenizer_bytes
 from compress.model.config import StudentConfig
-from compress.model.shapes import DEFAULT_PRESETS, LADDERS, PRESETS, Shape, family
+from compress.model.presets import DEFAULT_PRESETS, LADDERS, PRESETS, family
+from compress.model.shapes import Shape
 from compress.pruning.units import estimate_pruned
 from compress.settings import Positive, parse
 from distill.config.recipe import Recipe, StudentSettings
@@ -209,7 +210,7 @@ def size_candidate(
         if prune and prune.keep:
             config = estimate_pruned(config, prune.keep)
         files = config_and_tokenizer_bytes(config, context.backbone.labels, built.tokenizer)
-        params, size = cost.parameters(config), cost.graph_bytes(config, recipe.export.precision) + files
+        params, size = cost.parameters(config), cost.graph_bytes(config, recipe.export.weights) + files
         excess = {"min": math.log(sizes.least / (params if sizes.measure == "params" else size))}
         if base.budget.max_params:
             excess["max_params"] = math.log(params / base.budget.max_params)
@@ -281,7 +282,7 @@ def _extreme_shapes(job: Job[Distillation], sizes: Sizes) -> tuple[Shape, Shape]
     """Returns the ends of the shape axes: half the preset below the range of sizes, and the one above it."""
     names = LADDERS[family(job.recipe.task, job.recipe.export.format)]
     builder = job.learner.context.builder
-    fitter = builder.fitter(job.recipe.budget, job.recipe.export.precision)
+    fitter = builder.fitter(job.recipe.budget, job.recipe.export.weights)
 
     def size(shape: Shape) -> int:
         config = builder.config(replace(shape, vocab_size=min(shape.vocab_size, fitter.vocabulary.largest)))

@@ -13,7 +13,7 @@ from typing import Any
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded, write_atomically
 from compress.pretrained.files import pinned
-from compress.runtime.folder import RECIPE
+from compress.runtime.folder import METRICS, RECIPE, is_model_folder, read_json
 from compress.settings import check_keys, section
 from distill.commands.distill import distil
 from distill.config.migrations import with_format_1_defaults
@@ -23,9 +23,9 @@ from distill.host.collection import MODELS, Collection
 from distill.host.progress import note, silence, warn
 from distill.host.workspace import Workspace
 from distill.pipeline.context import load_context
-from distill.pipeline.defaults import with_default_start
 from distill.pipeline.destination import find_destination
 from distill.pipeline.reading import read_recipe_inputs, say_what_was_read
+from distill.pipeline.route import with_default_family, with_default_start
 from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock
 from distill.report.ablation import Ablation, Row
@@ -139,10 +139,12 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
     """Runs the cells that are not done. `overwrite` replaces only the models whose settings have changed."""
     pin = cache(pinned)
     cells = [replace(cell, recipe=pin_revisions(cell.recipe, pin)) for cell in cells]
-    stored = folder.out.glob(f"{MODELS}/*/*/*/{RECIPE}")
-    if any(saved_recipe(path.parent).get("format_version") == 1 for path in stored):
+    # The runs that join those of an earlier decoct must be trained as those were.
+    stored = [path.parent for path in folder.out.glob(f"{MODELS}/*/*/*/{RECIPE}")]
+    if any(saved_recipe(model).get("format_version") == 1 for model in stored):
         cells = [replace(cell, recipe=with_format_1_defaults(cell.recipe)) for cell in cells]
-    results, todo = _check_cells(cells, folder, overwrite)
+    hybrids = all("fingerprint" in read_json(model / METRICS) for model in stored if is_model_folder(model))
+    results, todo = _check_cells(cells, folder, overwrite, hybrids)
     note(f"{len(cells)} runs, of which {len(results)} are done.")
     first = cells[0].recipe.tracking
     settings = replace(first, name=name, tags={key: v for key, v in first.tags.items() if key not in _TAGS})
@@ -157,8 +159,9 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
                 cell = cells[index]
                 note(f"\nRun {done} of {len(todo)}: {cell.variant} on {cell.data}, seed {cell.seed}.")
                 try:
+                    inputs, started = _inputs(cell.recipe), time.monotonic()
                     results[index] = distil(
-                        cell.recipe, _inputs(cell.recipe), workspace, time.monotonic(), parent=run.key
+                        cell.recipe, inputs, workspace, started, parent=run.key, hybrids=hybrids
                     )
                 except Diverged as error:
                     warn(f"{error.finding} The sweep goes on without this run.")
@@ -176,7 +179,7 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
 
 
 def _check_cells(
-    cells: Sequence[Cell], folder: Collection, overwrite: bool
+    cells: Sequence[Cell], folder: Collection, overwrite: bool, hybrids: bool
 ) -> tuple[dict[int, Result], dict[int, Workspace]]:
     """Makes every check of every cell. Returns, by index, the results that exist and where the others go."""
     results, todo = {}, {}
@@ -197,7 +200,9 @@ def _check_cells(
                     context = context or load_context(cell.recipe, _inputs(cell.recipe), clock)
                     rows = len(context.data.corpus.train)
                     recipe = with_default_start(cell.recipe, context.backbone, context.data.task, rows)
-                    job = student_job(recipe, context, clock)
+                    job = student_job(
+                        recipe, with_default_family(context, recipe) if hybrids else context, clock
+                    )
             except DecoctError as error:
                 raise DecoctError(f"In {cell.variant!r} on {cell.data!r}: {error}") from None
             workspace = Workspace(folder.out / MODELS / cell.folder, overwrite=False)

@@ -1,5 +1,6 @@
 """Builds the student that a run trains, from a preset or a checkpoint, to fit the budget."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,8 +20,10 @@ from compress.export.transformers_format import unsupported_settings
 from compress.inherit import slice_student
 from compress.model.config import StudentConfig
 from compress.model.familiarity import prototype_count
-from compress.model.shapes import DEFAULT_PRESETS, LADDERS, PRESETS, Shape, family
+from compress.model.presets import DEFAULT_PRESETS, LADDERS, PRESETS, BlockLimit, family
+from compress.model.shapes import Shape
 from compress.model.student import Student
+from compress.paths import expanded
 from compress.pruning.units import PruneSettings, estimate_pruned
 from compress.task import Input
 from compress.vocabulary.languages import balanced_counts
@@ -30,6 +33,7 @@ from distill.config.recipe import StudentSettings
 from distill.data.tokens import encode
 from distill.host.formatting import count, size
 from distill.report.card import describe_max_length
+from distill.report.origin import saved_section
 from distill.students.checkpoints import open_checkpoint, order_outputs
 from distill.students.pruning import plan_pruning, restructure
 from distill.teachers.backbone import Backbone
@@ -43,7 +47,7 @@ _KEPT_BY_DEFAULT = 0.5
 
 @dataclass(frozen=True)
 class BuiltStudent:
-    """A student that is ready to train, with its tokenizer and its resolved `settings` and `prune` sections.
+    """A student that is ready to train, with its tokenizer and its resolved settings.
 
     `kept[id]` is a token's id in the source tokenizer; `words` are the whole words, most useful first.
     `trained` says that the student has the teacher's labels already, and `untouched` that it still gives its
@@ -55,6 +59,7 @@ class BuiltStudent:
     kept: Tensor
     words: list[str]
     settings: StudentSettings
+    precision: Precision
     prune: PruneSettings | None = None
     trained: bool = False
     untouched: bool = False
@@ -88,10 +93,17 @@ class StudentBuilder:
         self.general, self.headless = general, headless
         self.outputs = outputs or backbone.dimensions.labels
         thresholds = (0.5,) * self.outputs if backbone.task.output == "labels" else ()
-        self.task = replace(backbone.task, thresholds=thresholds)
+        self.task = replace(backbone.task, thresholds=thresholds, constrained=False)
         # Whether a student gets a familiarity output.
         self.has_familiarity = self.task.has_classes
+        # With this, a student that names no preset is a hybrid, with blocks within the limit.
+        self._hybrid_limit: BlockLimit | None = None
         self._words: dict[int, list[str]] = {}
+
+    def with_hybrids(self, limit: BlockLimit) -> "StudentBuilder":
+        builder = copy.copy(self)
+        builder._hybrid_limit = limit
+        return builder
 
     def build(
         self,
@@ -104,7 +116,7 @@ class StudentBuilder:
         if settings.checkpoint:
             built = self._from_checkpoint(settings, budget, export, prune)
         else:
-            built = self._from_preset(settings, self.fitter(budget, export.precision), export, prune)
+            built = self._from_preset(settings, budget, export, prune)
         if self.headless:
             built.student.head.pass_through()
         if export.format == "transformers" and (found := unsupported_settings(built.student.config)):
@@ -138,27 +150,27 @@ class StudentBuilder:
         return self._rank_vocabulary(without_prompt(self.backbone.tokenizer))
 
     def _from_preset(
-        self,
-        settings: StudentSettings,
-        fitter: BudgetFitter,
-        export: ExportSettings,
-        prune: PruneSettings | None,
+        self, settings: StudentSettings, budget: Budget, export: ExportSettings, prune: PruneSettings | None
     ) -> BuiltStudent:
         if prune and (prune.groups or prune.embedding_size):
             raise DecoctError(
                 "prune.groups and prune.embedding_size are for a trained model. "
                 "For a new student, set student.groups and student.embedding_size."
             )
-        by_budget = settings.preset is None and fitter.budget.limits_size
+        by_budget = settings.preset is None and budget.limits_size
         if prune and settings.preset is None:
             prune = replace(prune, keep=prune.keep or _KEPT_BY_DEFAULT)
-        presets = family(self.task.name, export.format)
+        limit = self._hybrid_limit if self._is_hybrid(settings, budget, export) else None
+        presets = "hybrid" if limit else family(self.task.name, export.format)
         name = settings.preset or DEFAULT_PRESETS[presets]
         shape = PRESETS[name]
+        fitter = self.fitter(budget, _fewest_bits(name, export))
         if by_budget:
             shrink = partial(estimate_pruned, keep=prune.keep) if prune and prune.keep else None
             name = self._largest_preset(replace(fitter, shrink=shrink), settings, LADDERS[presets]) or name
             shape = replace(PRESETS[name], vocab_size=round(PRESETS[name].vocab_size * _MOST_GROWTH))
+        if limit:
+            name, shape = limit.apply(name, shape)
         shape = replace(shape, **settings.shape)
         if self.task.generates and not self.task.has_source:
             shape = replace(shape, causal=True)
@@ -171,7 +183,20 @@ class StudentBuilder:
                 shape = replace(shape, embedding_size=fitter.width_for_labels(config))
                 config = fitter.trim(self.config(shape), described)
         resolved = StudentSettings(name, None, vars(replace(shape, vocab_size=config.vocab_size)))
-        return BuiltStudent(Student(config), *trim_tokenizer(fitter.vocabulary, config), resolved, prune)
+        precision = fitter.precision
+        if precision != export.weights and self.fitter(budget, export.weights).fits(config, share=1):
+            precision = export.weights
+        return BuiltStudent(
+            Student(config), *trim_tokenizer(fitter.vocabulary, config), resolved, precision, prune
+        )
+
+    def _is_hybrid(self, settings: StudentSettings, budget: Budget, export: ExportSettings) -> bool:
+        """Whether to choose among the hybrids. Below the smallest, a Transformer has room for more words."""
+        if settings.preset or not self._hybrid_limit:
+            return False
+        name = LADDERS["hybrid"][0]
+        smallest = self.config(replace(PRESETS[name], **settings.shape))
+        return self.fitter(budget, _fewest_bits(name, export)).fits(smallest)
 
     def _largest_preset(
         self, fitter: BudgetFitter, settings: StudentSettings, ladder: Sequence[str]
@@ -192,9 +217,10 @@ class StudentBuilder:
         prompt = self.backbone.prefix if name == self.backbone.name else None
         source, tokenizer, labels = open_checkpoint(name, task=self.task.name, prompt=prompt)
         config = self._adapt_config(source.config, settings, export, prunes=prune is not None)
-        fitter = BudgetFitter(
-            budget, self._rank_vocabulary(tokenizer), self.backbone.labels, export.precision
-        )
+        precision = export.weights
+        if export.precision == "auto" and saved_section(expanded(name), "export").get("precision") == "int4":
+            precision = "int4"
+        fitter = BudgetFitter(budget, self._rank_vocabulary(tokenizer), self.backbone.labels, precision)
         if prune:
             config, prune = plan_pruning(config, fitter, prune, export.format, "this model", settings)
         else:
@@ -211,7 +237,9 @@ class StudentBuilder:
         parts = ("stacks", "embedding_size", "pooler")
         same_shape = all(getattr(student.config, part) == getattr(source.config, part) for part in parts)
         untouched = same_labels and same_shape and config.vocab_size >= fitter.vocabulary.largest
-        return BuiltStudent(student, tokenizer, kept, words, resolved, prune, same_labels, untouched)
+        return BuiltStudent(
+            student, tokenizer, kept, words, resolved, precision, prune, same_labels, untouched
+        )
 
     def _adapt_config(
         self, config: StudentConfig, settings: StudentSettings, export: ExportSettings, prunes: bool
@@ -234,6 +262,10 @@ class StudentBuilder:
     def _rank_vocabulary(self, tokenizer: Tokenizer) -> Vocabulary:
         rows = encode(plain(tokenizer, self.max_length), self.texts[:_COUNTED_ROWS])
         return Vocabulary(tokenizer, balanced_counts(tokenizer, rows.values, rows.lengths))
+
+
+def _fewest_bits(preset: str, export: ExportSettings) -> Precision:
+    return "int4" if export.precision == "auto" and preset in LADDERS["hybrid"] else export.weights
 
 
 def trim_tokenizer(vocabulary: Vocabulary, config: StudentConfig) -> tuple[Tokenizer, Tensor, list[str]]:

@@ -81,7 +81,7 @@ class GeneratorBuilder(StudentBuilder):
     ) -> BuiltStudent:
         start = self._open(str(settings.checkpoint))
         assert isinstance(start.network, Student)
-        fitter = BudgetFitter(budget, self._rank_vocabulary(start.tokenizer), (), export.precision)
+        fitter = BudgetFitter(budget, self._rank_vocabulary(start.tokenizer), (), export.weights)
         asked = dict(settings.shape)
         first = "encoder" if self.task.has_source else "decoder"
         depths = {first: asked.pop("depth", None)}
@@ -102,7 +102,7 @@ class GeneratorBuilder(StudentBuilder):
             shape["decoder_depth"] = len(config.decoder.passes)
         shape["ffn_size"] = _widest(config)
         student = self._cut_down(start.network, config, tokenizer, kept)
-        return BuiltStudent(student, tokenizer, kept, words, replace(settings, shape=shape))
+        return BuiltStudent(student, tokenizer, kept, words, replace(settings, shape=shape), export.weights)
 
     def _cut_down(
         self, start: Student, config: StudentConfig, tokenizer: Tokenizer, kept: torch.Tensor

@@ -19,12 +19,12 @@ from distill.teachers.labelling import CachedOutputs
 from distill.transfer.building import TransferSet
 
 
-def cacheable(signals: Signals, components: int) -> Signals:
+def cacheable(signals: Signals, components: int | None) -> Signals:
     """Returns the signals that are cached, where hidden states are reduced to `components`."""
     return Signals(signals.logits, signals.hidden if components else ())
 
 
-def uncached(signals: Signals, components: int) -> Signals:
+def uncached(signals: Signals, components: int | None) -> Signals:
     """Returns the signals that the backbone must compute in each training step."""
     return Signals(False, () if components else signals.hidden, signals.attention)
 

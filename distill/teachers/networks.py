@@ -88,7 +88,9 @@ class EncoderTeacher(NetworkTeacher):
         drift = f", within {checked.drift:.3f} of torch's outputs" if name != "torch" else ""
         note(f"Teacher: {count(self._backbone.parameters)} parameters, on {name}{drift}.")
         started = copy.copy(self)
-        started._labeller = Labeller(self._backbone, checked.runtime, signals.hidden, settings.components)
+        started._labeller = Labeller(
+            self._backbone, checked.runtime, signals.hidden, settings.components or 0
+        )
         started._labelling_speed = checked.speed
         return started, replace(settings, runtime=name)
 

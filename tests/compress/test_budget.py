@@ -12,7 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from compress import cost
 from compress.budget import Budget, BudgetFitter, parse_bytes, parse_count
 from compress.errors import DecoctError
-from compress.model.shapes import LADDERS, PRESETS, Shape
+from compress.model.presets import LADDERS, PRESETS
+from compress.model.shapes import Shape
 from compress.model.student import Student
 from compress.vocabulary.trimming import Vocabulary
 from tests import toys

@@ -6,7 +6,8 @@ from sklearn.decomposition import PCA
 
 from compress import cost, inherit
 from compress.model.outputs import Signals
-from compress.model.shapes import PRESETS, Shape
+from compress.model.presets import PRESETS
+from compress.model.shapes import Shape
 from compress.model.student import Student
 from compress.pretrained import encoders
 from compress.settings import InheritSettings

@@ -72,7 +72,7 @@ def export_model(
     `settings` come from `fit_precision`. `sources` has the `data` to check on and the `test` rows to score.
     Under a `guarantee`, `data` certifies the export instead. With `keeps_files`, nothing is quantised again.
     """
-    files = model.transformers_files(settings.precision) if settings.format == "transformers" else None
+    files = model.transformers_files(settings.weights) if settings.format == "transformers" else None
     test = _test_rows(model, sources["test"], columns)
     certification, to_check_on = None, sources["data"]
     if guarantee.is_asked:
@@ -116,7 +116,7 @@ def export_model(
         result = Export(
             folder=workspace.out,
             format=settings.format,
-            precision=settings.precision,
+            precision=settings.weights,
             params=cost.parameters(config),
             bytes=size,
             quantisation=check,
@@ -124,7 +124,7 @@ def export_model(
             task=model.spec.name,
             guarantee=promised,
             learnt_from=sorted({*learnt_digests(expanded(model.name)), *(table.digest for table in tables)}),
-            scored_as=settings.precision if test else "float32",
+            scored_as=settings.weights if test else "float32",
             **(_test_score(model.task, exported, test) if test else _stored_score(model)),
         )
         result.save(folder)
@@ -184,9 +184,9 @@ def _check_agreement(
     )
     moved, agreed = differences(model.spec, expected, actual)
     drift = float(moved.mean())
-    if not drift <= (_FLOAT32_TOLERANCE if settings.precision == "float32" else settings.tolerance):
+    if not drift <= (_FLOAT32_TOLERANCE if settings.weights == "float32" else settings.tolerance):
         raise DecoctError(
-            f"In transformers, in {settings.precision}, this model moves {drift:.2%} of probability. "
+            f"In transformers, in {settings.weights}, this model moves {drift:.2%} of probability. "
             "Use --precision float32, or --format onnx."
         )
     agreement = float(agreed.float().mean())

@@ -12,7 +12,7 @@ from compress.export.config import config_and_tokenizer_bytes
 from compress.export.files import MAX_FILE_BYTES
 from compress.export.settings import ExportSettings
 from compress.export.tuning import CheckRows, Quantiser
-from compress.model.shapes import DEFAULT_PRESETS
+from compress.model.presets import DEFAULT_PRESETS
 from distill.commands.export.model import Model
 from distill.pipeline.export import check_exportable
 
@@ -27,7 +27,7 @@ def fit_precision(
     """Returns `settings`, with the precision lowered until the model fits `most_bytes`, unless `fixed`."""
     config = model.student.config
     for_transformers = settings.format == "transformers"
-    if model.spec.generates and (for_transformers or settings.precision == "int4"):
+    if model.spec.generates and (for_transformers or settings.weights == "int4"):
         raise DecoctError("A generator is exported for ONNX Runtime only, in int8, float16 or float32.")
     lowest: cost.Precision = "int8" if model.spec.generates else "int4"
     if for_transformers:
@@ -38,10 +38,10 @@ def fit_precision(
             check_exportable(config, settings, Budget())
         return settings
     if fixed:
-        lowest = settings.precision
+        lowest = settings.weights
     sizes = {}
     beside = config_and_tokenizer_bytes(config, model.labels, model.tokenizer)
-    for precision in _PRECISIONS[_PRECISIONS.index(settings.precision) : _PRECISIONS.index(lowest) + 1]:
+    for precision in _PRECISIONS[_PRECISIONS.index(settings.weights) : _PRECISIONS.index(lowest) + 1]:
         settings = replace(settings, precision=precision)
         if for_transformers:
             sizes[precision] = sum(map(len, model.transformers_files(precision).values()))
@@ -69,8 +69,8 @@ def _graph_size(model: Model, settings: ExportSettings) -> int:
 
 
 def _check_transformers_format(model: Model, settings: ExportSettings) -> None:
-    if settings.precision not in ("float32", "float16"):
-        raise DecoctError(f"--format transformers stores float32 or float16, not {settings.precision}.")
+    if settings.weights not in ("float32", "float16"):
+        raise DecoctError(f"--format transformers stores float32 or float16, not {settings.weights}.")
     if found := transformers_format.unsupported_settings(model.student.config):
         raise DecoctError(
             f"Neither BERT nor ALBERT in transformers can express {', '.join(found)}.\n"

@@ -13,7 +13,8 @@ from compress.budget import Budget
 from compress.export import files, tuning
 from compress.export.graph import GraphBuilder, trace
 from compress.export.settings import ExportSettings
-from compress.model.shapes import PRESETS, Shape
+from compress.model.presets import PRESETS
+from compress.model.shapes import Shape
 from compress.model.student import Student
 from compress.pruning.units import PruneSettings
 from compress.runtime.session import feed, open_session

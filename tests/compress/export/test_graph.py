@@ -12,7 +12,8 @@ from compress.errors import DecoctError
 from compress.export.folder import load_student, save_student
 from compress.export.settings import ExportSettings
 from compress.export.tuning import CheckRows, Quantiser
-from compress.model.shapes import PRESETS, Shape
+from compress.model.presets import PRESETS
+from compress.model.shapes import Shape
 from compress.model.student import Student
 from compress.runtime.loading import load_predictor
 from compress.runtime.session import open_session

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from compress.export import transformers_format
-from compress.model.shapes import LADDERS, PRESETS
+from compress.model.presets import LADDERS, PRESETS
 from compress.model.student import Student
 from compress.pretrained import encoders
 from tests import toys

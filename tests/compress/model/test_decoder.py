@@ -1,6 +1,7 @@
 """The contract of every decoder: causal, the same with a cache and in ONNX, and of its computed size."""
 
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 from compress import cost
 from compress.errors import DecoctError
 from compress.export.graph import GraphBuilder
+from compress.model.config import MixerKind
 from compress.model.forward import TorchSteps
 from compress.model.shapes import Shape
 from compress.model.student import Student
@@ -21,7 +23,7 @@ from tests import toys
 pytestmark = pytest.mark.slow
 
 SMALL = Shape(vocab_size=60, embedding_size=8, hidden_size=16, ffn_size=24, decoder_depth=2)
-KINDS = ("attention", "lstm", "gru", "gated-conv", "dilated-conv", "separable-conv", "none")
+KINDS = [kind for kind in get_args(MixerKind) if kind != "lsh"]
 SHAPES = {kind: replace(SMALL, decoder_mixer=kind) for kind in KINDS} | {
     "unshared": replace(SMALL, sharing="none", norm="post", positions="sinusoidal", embedding_size=16),
     "mixed": replace(SMALL, mixer="lstm", decoder_mixer=("gated-conv", "attention"), kernel=1),

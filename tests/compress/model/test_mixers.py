@@ -86,6 +86,19 @@ def test_the_convolutions_are_torchs_own():
     torch.testing.assert_close(mixed(separable, states), separable.output(separable.filters(alone).relu()))
 
 
+def test_conv_attention_is_torchs_convolution_and_then_its_attention():
+    ours, states = mixer(mixer="conv-attention", positions="learned"), torch.randn(2, 12, 16)
+    own, parts = ours.local.depthwise, (ours.query, ours.key, ours.value)
+    theirs = nn.MultiheadAttention(16, 2, batch_first=True)
+    theirs.out_proj.load_state_dict(ours.output.state_dict())
+    theirs.in_proj_weight.data = torch.cat([each.weight for each in parts])
+    theirs.in_proj_bias.data = torch.cat([each.bias for each in parts])
+
+    local = states + functional.conv1d(states.mT, own.weight[:, None], own.bias, padding="same", groups=16).mT
+
+    torch.testing.assert_close(mixed(ours, states), theirs(local, local, local)[0])
+
+
 def shared_qk(layer, states, seen):
     """Dense attention, in which each query counts each key `seen` times."""
     query, value = (each(states).unflatten(-1, (2, 8)).transpose(1, 2) for each in (layer.query, layer.value))

@@ -8,7 +8,8 @@ import torch
 from compress.errors import DecoctError
 from compress.model.heads import pool
 from compress.model.outputs import Signals
-from compress.model.shapes import PRESETS, Shape, distance_biases
+from compress.model.presets import PRESETS
+from compress.model.shapes import Shape, distance_biases
 from compress.model.student import Student, sinusoids
 from tests import toys
 

@@ -1,5 +1,6 @@
 """`--minutes` on a machine that turns slow after the plan is made. Its delays are added to the clock."""
 
+import re
 import time
 
 import pytest
@@ -80,6 +81,20 @@ def test_a_run_that_was_cut_in_two_stages_resumes_to_what_its_recipe_gives(
 
     assert result.cut_by_minutes["epochs"][0] < 1.6
     assert weights(repeated(decoct.distill, result.folder)) == weights(result.folder)
+
+
+def test_a_teacher_that_is_quicker_than_it_seemed_reads_more_rows(
+    teacher_folder, files, tmp_path, monkeypatch, fresh_home, capsys
+):
+    monkeypatch.setattr("distill.teachers.labelling.measure_speed", lambda *_: 12.0)
+    monkeypatch.setattr("distill.pipeline.run.TIMING_SHARE", 0)
+    settings = toys.quick({"training.epochs": 0.1, "transfer.augmented": 5000})
+    result = decoct.distill(
+        teacher_folder, files / "train.csv", tmp_path / "tiny", settings=settings, minutes=MINUTES
+    )
+
+    planned = re.search(r"Transfer set: .* and ([\d,]+) augmented rows", capsys.readouterr().err)[1]
+    assert result.augmented_rows > 1.3 * int(planned.replace(",", "")) > 0
 
 
 @pytest.mark.parametrize(("seconds_a_token", "all_rows"), [(0.12, True), (0.3, False)])

@@ -89,11 +89,11 @@ def test_another_mixer_is_distilled_exported_and_can_teach(teacher_folder, files
     small = decoct.export(result.folder, tmp_path / "b", precision="int4").folder
     assert decoct.evaluate(small, files / "test.csv", teacher=result.folder).score > 0.9
     assert json.loads((small / "config.json").read_bytes())["format_version"] == 6
-    with pytest.raises(decoct.DecoctError, match="Only plain attention can be pruned"):
+    with pytest.raises(decoct.DecoctError, match="lstm and gru can be pruned"):
         decoct.prune(small, files / "train.csv", tmp_path / "c", keep=0.5)
     with pytest.raises(decoct.DecoctError, match="any mixer but plain attention"):
         decoct.export(small, tmp_path / "c", format="transformers")
-    with pytest.raises(decoct.DecoctError, match="not plain attention"):
+    with pytest.raises(decoct.DecoctError, match="no layer of plain attention"):
         decoct.inspect(small, "the film", tmp_path / "c.png")
 
 
@@ -133,7 +133,7 @@ def test_word_vectors_seed_the_table_with_their_own_distances(teacher_folder, fi
         ({"student.causal": True, "losses.next-word.direction": "both"}, "both directions"),
         ({"student.mixer": "none", "losses.masked.weight": 1}, r"losses\.masked\.window"),
         ({"student.mixer": "none", "student.pooling": "first"}, "one token"),
-        ({"student.mixer": "gru", "prune.keep": 0.5}, "Only plain attention"),
+        ({"student.mixer": "gated-conv", "prune.keep": 0.5}, "can be pruned"),
         ({"student.mixer": "[gru, lstm, none]", "student.depth": 2}, "more mixers"),
         ({"student.mixer": "conv"}, "gated-conv"),
         ({"losses.masked.weight": 1, "prune.keep": 0.5}, "pruning would lose"),

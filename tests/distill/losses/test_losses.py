@@ -137,7 +137,13 @@ def test_relations_scale_by_each_models_own_head_size():
     ],
 )
 def test_layer_maps(layers, student, teacher, pairs):
-    assert layer_pairs(layers, student, teacher) == pairs
+    assert layer_pairs(layers, student, teacher) == list(pairs.items())
+
+
+def test_under_sixths_a_pass_learns_from_several_layers_and_any_depth_from_the_same_ones():
+    assert layer_pairs("sixths", 3, 6) == [(1, 2), (2, 3), (2, 4), (3, 5), (3, 6)]
+    assert layer_pairs("sixths", 2, 12) == [(1, 4), (1, 6), (2, 8), (2, 10), (2, 12)]
+    assert layer_pairs("sixths", 3, 1) == [(3, 1)]
 
 
 @pytest.mark.parametrize(

@@ -14,20 +14,20 @@ PHRASES = [" ".join(text.split()[start : start + 4]) for text in WHOLE for start
 
 
 @pytest.mark.parametrize(
-    ("rows", "share", "kept"),
-    [(WHOLE + PHRASES, 0.9, WHOLE), (WHOLE + PHRASES, 0.2, None), (WHOLE + PHRASES[:60], 0.9, None)],
-    ids=["short of time", "time to spare", "few fragments"],
+    ("rows", "minutes", "kept"),
+    [(WHOLE + PHRASES, 2, WHOLE), (WHOLE + PHRASES, None, None), (WHOLE + PHRASES[:60], 2, None)],
+    ids=["a time limit", "no limit", "few fragments"],
 )
-def test_they_give_way_to_new_rows_only_if_they_are_most_of_the_text_and_time_is_short(
-    rows, share, kept, teacher_folder, monkeypatch
+def test_they_give_way_to_new_rows_only_if_they_are_most_of_the_text_and_time_is_limited(
+    rows, minutes, kept, teacher_folder, monkeypatch
 ):
     recipe = compose(None, None, {"teacher.name": teacher_folder, "transfer.augmented": 50}, {})
     context = load_context(recipe, Inputs.read(recipe.data, [rows], [["the film is good"]], []), Clock())
     tokens = sum(len(context.data.tokenizer.encode(text)) for text in rows)
     monkeypatch.setattr(TimeBudget, "available", lambda self: 100.0)
     monkeypatch.setattr(TimeBudget, "uncached", lambda self, rows: np.zeros(len(rows), bool))
-    costs = Costs(training_speed=4 * tokens / (100 * share), finishing=lambda: 0.0)
-    budget = TimeBudget(Clock(), 2, context.teacher, costs, fills=False)
+    costs = Costs(training_speed=tokens, finishing=lambda: 0.0)
+    budget = TimeBudget(Clock(), minutes, context.teacher, costs, fills=False)
 
     transfer = select_transfer_set(recipe.transfer, context, [], budget)
 
