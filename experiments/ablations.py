@@ -17,9 +17,12 @@ import yaml
 
 import decoct
 from experiments.commands import data_parser, figures, once, versions
+from experiments.distance import distance
 from experiments.workshop import Workshop
 
 SWEEPS = Path(__file__).parent / "sweeps"
+# SST-2's teacher was trained on the whole training file, and dev must steer no choice.
+_UNSEEN_REVIEWS = SWEEPS / "model-written-reviews.txt"
 
 
 def cells() -> dict[tuple[str, str, int], dict[str, Any]]:
@@ -38,11 +41,18 @@ def file_name(set_: str, variant: str) -> str:
 
 
 def measure(sweep: dict[str, Any], out: Path, shop: Workshop) -> dict[str, Any]:
-    shop.teacher(*sweep["data"])
+    [(set_, files)] = sweep["data"].items()
+    teacher = shop.teacher(files.get("teacher", set_).removesuffix("-teacher"))
     with chdir(shop.work):
         [row] = decoct.sweep(sweep, out, overwrite=True).rows
     [run] = row.results
-    return {"threads": torch.get_num_threads(), "versions": versions(), **figures(run.folder, shop.work)}
+    held_out = _UNSEEN_REVIEWS if set_ == "sst2" else shop.work / files["test"]
+    return {
+        "distance": distance(run.folder, teacher, [row.text for row in decoct.data(held_out).examples]),
+        "threads": torch.get_num_threads(),
+        "versions": versions(),
+        **figures(run.folder, shop.work),
+    }
 
 
 def main() -> None:

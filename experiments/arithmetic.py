@@ -17,7 +17,7 @@ from compress import cost
 from compress.bench.hardware import hardware
 from compress.bench.latency import compare
 from compress.export.graph import GraphBuilder
-from compress.model.shapes import PRESETS
+from compress.model.presets import PRESETS
 from compress.model.student import Student
 from compress.quantization import Storage
 from compress.runtime.session import Session, open_session, runtime_version

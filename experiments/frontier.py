@@ -18,16 +18,16 @@ from compress.export.folder import read_shape
 from experiments.commands import TEACHER, data_parser, figures, once, timed
 from experiments.workshop import Workshop
 
-_BUDGETS = {
+_TRANSFORMER = "--set student.mixer=attention"
+RUNS = {
     "1MB-30min": "--max-size 1MB --minutes 30",
     "1MB-5min": "--max-size 1MB --minutes 5",
-    "200k-30min": "--max-params 200k --minutes 30",
-}
-RUNS = {
-    **_BUDGETS,
-    **{f"{name}-lstm": f"{flags} --set student.mixer=lstm" for name, flags in _BUDGETS.items()},
+    "400kB-30min": "--max-size 400kB --minutes 30",
+    "13M-60min": "--max-params 13M --minutes 60",
+    "1MB-30min-transformer": f"--max-size 1MB --minutes 30 {_TRANSFORMER}",
+    "1MB-5min-transformer": f"--max-size 1MB --minutes 5 {_TRANSFORMER}",
+    "200k-30min-transformer": f"--max-params 200k --minutes 30 {_TRANSFORMER}",
     "13M-pruned": "--max-params 13M --minutes 50",
-    "13M": "--max-params 13M --student albert/albert-base-v2 --minutes 50",
 }
 
 

@@ -22,7 +22,7 @@ from compress.bench.hardware import hardware
 from compress.bench.latency import compare
 from compress.clock import usable_cores
 from compress.export.graph import GraphBuilder
-from compress.model.shapes import PRESETS
+from compress.model.presets import PRESETS
 from compress.model.student import Student
 from compress.quantization import Storage
 from compress.runtime.session import Session, feed, open_session, runtime_version

@@ -23,7 +23,8 @@ from compress.bench.hardware import hardware
 from compress.export.student import student_graph
 from compress.model.config import MixerKind, StudentConfig
 from compress.model.outputs import Outputs, Signals
-from compress.model.shapes import PRESETS, Shape
+from compress.model.presets import PRESETS
+from compress.model.shapes import Shape
 from compress.model.student import Student
 from compress.runtime.session import feed, open_session
 from distill.config.sections import TrainingSettings
@@ -34,7 +35,8 @@ from distill.losses.objective import Objective
 from distill.training.trainer import Stage, Trainer
 from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
 
-KINDS: tuple[MixerKind, ...] = get_args(MixerKind)
+# Each of these is one way to mix. The ablations measure conv-attention, which joins two.
+KINDS: tuple[MixerKind, ...] = tuple(kind for kind in get_args(MixerKind) if kind != "conv-attention")
 # For the agreement task.
 HEADS = {"attention": (1, 2, 4, 8), "lsh": (1, 4)}
 _AGREEMENT_LENGTH, _AGREEMENT_STEPS, _DISTANCES = 48, 1000, ((2, 3), (4, 7), (8, 23), (24, 47))

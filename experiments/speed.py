@@ -20,7 +20,7 @@ from onnx import TensorProto, helper, numpy_helper
 import decoct
 from compress import cost
 from compress.bench.hardware import hardware
-from compress.model.shapes import PRESETS
+from compress.model.presets import PRESETS
 from compress.runtime.session import open_session
 from distill.data.tokens import encode
 from distill.host.devices import parallel_map, trains_in_bf16
@@ -33,7 +33,7 @@ from experiments.mixers import Agreement, trainer_of
 from experiments.speed_ups import speed_ups
 from experiments.workshop import Workshop
 
-STUDENTS = ("1MB-30min", "1MB-30min-lstm", "200k-30min")
+STUDENTS = ("1MB-5min", "1MB-30min", "1MB-30min-transformer", "200k-30min-transformer")
 _SIDE, _ROUNDS, _BATCH_TOKENS, _ROW_TOKENS = 2048, 7, 2048, 32
 # Does some work, and returns its FLOPs.
 Work = Callable[[], float]

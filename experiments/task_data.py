@@ -10,7 +10,7 @@ from pathlib import Path
 import decoct
 
 _LITTLE_ROWS, _TAIL, _COMMONEST = 1500, 30, 150
-_HELD_OUT_PARAGRAPHS = 400
+_HELD_OUT_PARAGRAPHS, _HELD_OUT_ROWS = 400, 2000
 
 
 def prepare(data: Path, folder: Path) -> None:
@@ -40,6 +40,16 @@ def split_waimai(data: Path, train: Path, test: Path) -> None:
     reviews = _rows(data / "waimai" / "reviews.csv")
     _write(train, (row for number, row in enumerate(reviews) if number % 5 != 4))
     _write(test, reviews[4::5])
+
+
+def hold_out(train: Path, rows: int | None = None) -> None:
+    """Splits a training file into `held-out.csv`, a `part.csv` of so many rows, and a tenth of that."""
+    shuffled = _rows(train)
+    random.Random(0).shuffle(shuffled)
+    part = shuffled[_HELD_OUT_ROWS:][:rows]
+    _write(train.with_name("held-out.csv"), shuffled[:_HELD_OUT_ROWS])
+    _write(train.with_name("part.csv"), part)
+    _write(train.with_name("few.csv"), part[: len(part) // 10])
 
 
 def _thinned(rows: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -32,6 +32,7 @@ RUNS = {
     "banking-teacher": f"finetune {MINILM} {_INTENTS}",
     "banking": f"distill {{work}}/banking-teacher {_INTENTS} --max-params 1M",
     "banking-features": f"distill {MINILM} {_INTENTS} --max-params 1M",
+    "banking-1MB": f"distill {_INTENTS} --max-size 1MB",
     "banking-long": f"distill {MINILM} {_INTENTS} --max-params 1M "
     "--set transfer.augmented=130000 --set training.epochs=6",
     "rare": f"distill {MINILM} {_THINNED} --metric macro_f1 --max-params 1M",
@@ -40,6 +41,8 @@ RUNS = {
     "pairs": f"distill {{work}}/pairs-teacher {_STSB} --max-params 8M --minutes 12",
     "tagging": f"distill {TAGGER} {_WIKIPEDIA} --data {{data}}/wnut17/train.conll --ignore-labels "
     "--test {made}/wikipedia-test.txt --max-params 5M --minutes 60",
+    "tagging-2MB": f"distill {TAGGER} {_WIKIPEDIA} --data {{data}}/wnut17/train.conll --ignore-labels "
+    "--test {made}/wikipedia-test.txt --max-size 2MB --minutes 30",
     "questions": "distill distilbert/distilbert-base-cased-distilled-squad --data {made}/xquad-train.json "
     f"{_WIKIPEDIA} --test {{made}}/xquad-test.json --max-params 32.5M --minutes 50",
     "embedding": f"distill {MINILM} --task embedding {_STSB} --max-params 4.5M --minutes 12",

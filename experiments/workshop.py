@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from experiments.commands import MINILM, TEACHER, timed
-from experiments.task_data import split_waimai
+from experiments.task_data import hold_out, split_waimai
 
 FILES = {
     "sst2": ("sst2/train.tsv", "sst2/dev.tsv"),
@@ -16,6 +16,7 @@ FILES = {
 }
 # These get a head on their frozen features, which takes minutes and scores about what fine-tuning does.
 _BASES = {"banking77": MINILM, "waimai": "google-bert/bert-base-chinese"}
+_WAIMAI_PART_ROWS = 2500
 
 
 class Workshop:
@@ -29,6 +30,8 @@ class Workshop:
                 for name in ("sst2", "banking77"):
                     shutil.copytree(data / name, self.work / name, dirs_exist_ok=True)
                 split_waimai(data, *self.files("waimai"))
+                hold_out(self.files("banking77")[0])
+                hold_out(self.files("waimai")[0], _WAIMAI_PART_ROWS)
 
     def files(self, set_: str) -> list[Path]:
         return [self.work / name for name in FILES[set_]]
@@ -37,12 +40,14 @@ class Workshop:
         train, test = self.files(set_)
         return ["--data", train, "--test", test]
 
-    def teacher(self, set_: str) -> str:
-        """It is made when first asked for."""
+    def teacher(self, name: str) -> str:
+        """Returns a set's teacher, made when first asked for. That of `SET-FILE` learns from that file."""
+        set_, _, file = name.partition("-")
         if set_ not in _BASES:
             return TEACHER
-        out, method = self.work / f"{set_}-teacher", ["--set", "finetune.method=features"]
+        out, method = self.work / f"{name}-teacher", ["--set", "finetune.method=features"]
+        data = ["--data", self.work / set_ / f"{file}.csv"] if file else self.flags(set_)
         with FileLock(out.with_suffix(".lock")):
             if not out.exists():
-                timed(["finetune", _BASES[set_], *self.flags(set_), *method, "--out", out], self.home)
+                timed(["finetune", _BASES[set_], *data, *method, "--out", out], self.home)
         return str(out)

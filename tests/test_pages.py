@@ -36,7 +36,7 @@ def test_a_table_follows_its_result_files(tmp_path, monkeypatch):
 
     page = filled("before\n<!-- frontier.scores -->\nstale\n<!-- end -->\nafter")
 
-    assert "| `--max-size 1MB --minutes 5` | Transformer | 52.00% ± 2.00 |" in page
+    assert "| `--max-size 1MB --minutes 5` | the default | 52.00% ± 2.00 |" in page
     assert (page[:7], page[-6:], "stale" in page) == ("before\n", "\nafter", False)
 
 

@@ -1,11 +1,13 @@
 """The tables of `experiments.ablations`."""
 
 from collections.abc import Iterator
-from statistics import mean
+from statistics import mean, stdev
 
-from distill.host.formatting import count
+from distill.host.formatting import duration
 from experiments.ablations import cells, file_name
 from experiments.pages.cells import Result, Rows, metric, seeds, spread
+
+_COLUMNS = ("distance", "agreement", "accuracy", "training", "seeds")
 
 
 def _variants(set_: str) -> Iterator[tuple[str, list[Result]]]:
@@ -14,19 +16,26 @@ def _variants(set_: str) -> Iterator[tuple[str, list[Result]]]:
 
 
 def _cells(runs: list[Result]) -> tuple[str, ...]:
-    return spread(metric(runs, "score")), spread(metric(runs, "agreement")), str(len(runs))
+    distances = [run["distance"] for run in runs]
+    distance = f"{mean(distances):.2f}" + (f" ± {stdev(distances):.2f}" if len(runs) > 1 else "")
+    training = duration(mean(run["metrics"]["phase_seconds"]["training"] for run in runs))
+    return (
+        distance,
+        spread(metric(runs, "agreement")),
+        spread(metric(runs, "score")),
+        training,
+        str(len(runs)),
+    )
 
 
 def sst2() -> Rows:
-    yield "variant", "SST-2 dev", "agreement", "seeds", "against the default", "parameters"
-    variants = dict(_variants("sst2"))
-    for name, runs in variants.items():
-        change = 100 * (mean(metric(runs, "score")) - mean(metric(variants["default"], "score")))
-        yield name, *_cells(runs), f"{change:+.1f}" * (name != "default"), count(runs[0]["metrics"]["params"])
+    yield "variant", *_COLUMNS
+    for name, runs in _variants("sst2"):
+        yield name, *_cells(runs)
 
 
 def other_sets() -> Rows:
-    yield "data", "variant", "accuracy", "agreement", "seeds", "teacher"
-    for set_ in ("banking77", "waimai"):
+    yield "data", "teacher", "variant", *_COLUMNS
+    for set_ in dict.fromkeys(each for each, _, _ in cells() if each != "sst2"):
         for name, runs in _variants(set_):
-            yield f"`{set_}`", name, *_cells(runs), spread(metric(runs, "teacher_score")[:1])
+            yield f"`{set_}`", spread(metric(runs, "teacher_score")[:1]), name, *_cells(runs)

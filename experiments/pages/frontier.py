@@ -26,7 +26,7 @@ PUBLISHED = (
 )
 
 
-_HEADLINES = ("1MB-30min", "1MB-5min", "200k-30min", "1MB-30min-lstm", "1MB-5min-lstm", "13M-pruned")
+_HEADLINES = ("1MB-30min", "1MB-5min", "400kB-30min", "13M-60min", "1MB-30min-transformer")
 
 
 def measured() -> Iterator[tuple[str, list[Result]]]:
@@ -35,14 +35,13 @@ def measured() -> Iterator[tuple[str, list[Result]]]:
 
 
 def student(cold: Result) -> str:
-    start, mixer = cold["metrics"]["started_from"], cold["recipe"]["student"].get("mixer")
-    if start == cold["recipe"]["teacher"]["name"]:
+    if cold["metrics"]["started_from"]:
         return "the teacher, pruned"
-    return f"from `{start}`" if start else {"attention": "Transformer", "lstm": "LSTM"}[mixer]
+    return "Transformer" if cold["recipe"]["student"]["mixer"] == "attention" else "the default"
 
 
 def _budget(name: str) -> str:
-    return f"`{RUNS[name].split(' --set')[0].split(' --student')[0]}`"
+    return f"`{RUNS[name].split(' --set')[0]}`"
 
 
 def _time(cold: Result) -> str:

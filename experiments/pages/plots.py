@@ -20,7 +20,7 @@ _COSTS: dict[str, tuple[Callable[[Result], float], Callable[[float], str]]] = {
     "Latency, over the teacher's": (lambda found: 1 / peers.speed_up(found), "{:g}".format),
     "Seconds to make": (lambda found: found["seconds"], "{:,g}".format),
 }
-_STUDENTS = {"Transformer": ("o", BLUE), "LSTM": ("s", GOLD), "the teacher, pruned": ("D", BLUE)}
+_STUDENTS = {"the default": ("o", BLUE), "Transformer": ("s", GOLD), "the teacher, pruned": ("D", GOLD)}
 _MARKS = (
     ("*", BLUE),
     ("D", TEACHER),
@@ -42,12 +42,11 @@ def _published() -> Figure:
     _style(axes, "Parameters", count)
     axes.set_title("Accuracy on SST-2 dev", loc="left", color=INK, weight="bold")
     labelled = set[str]()
-    for name, runs in frontier.measured():
-        cold, kind = runs[0], frontier.student(runs[0]).replace("`", "")
-        marker, colour = _STUDENTS.get(kind, ("X", BLUE))
+    for _, runs in frontier.measured():
+        cold, kind = runs[0], frontier.student(runs[0])
+        marker, colour = _STUDENTS[kind]
         place = cold["metrics"]["params"], mean(metric(runs, "score"))
-        # The two LSTMs are of one size, and may score alike.
-        side = 1 if name == "1MB-30min-lstm" else -1
+        side = 1 if kind == "the default" else -1
         axes.plot(*place, marker, color=colour, ms=8, label=None if kind in labelled else f"decoct, {kind}")
         _note(axes, f"{cold['wall_seconds'] / 60:.0f} min", place, side)
         labelled.add(kind)
