@@ -1,8 +1,10 @@
 """The learner that is a student: it is built to a budget, learns from a teacher, and is exported to ONNX."""
 
 import copy
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,8 @@ from distill.config.sections import FinetuneSettings
 from distill.data.batches import BatchSampler
 from distill.data.tokens import align, encode
 from distill.host.devices import has_bf16
-from distill.host.processes import ProcessGroup, process_group
-from distill.host.progress import note
+from distill.host.processes import SINGLE_PROCESS, ProcessGroup, process_group
+from distill.host.progress import note, silence
 from distill.losses.labels import SoftLabels, auto_temperature
 from distill.losses.objective import Objective
 from distill.pipeline import defaults
@@ -55,7 +57,10 @@ from distill.tracking import Run
 from distill.training.schedule import Stage
 from distill.training.trainer import Trainer
 from distill.transfer.balance import oversampling_counts
-from distill.transfer.building import TransferSet
+from distill.transfer.building import TransferSet, own_rows
+
+# The tokens of the rows on which whole steps are timed while the teacher labels.
+_TIMED_TOKENS = 12_000
 
 
 class Distillation(Learner):
@@ -160,7 +165,10 @@ class Distillation(Learner):
         budget.announce(planned.encoded, self.resolve_training(plan, planned, budget).epochs)
         if not plans_again:
             return planned, budget
-        rows, budget = label_within_budget(most, data, plan.transfer.rows, budget, self._step_speed_now)
+        # The random state is kept, so that a repeat with no time limit has the same.
+        with torch.random.fork_rng([self.context.device] if self.context.device.type == "cuda" else []):
+            step_speed = self._step_timer(plan, planned, budget)
+            rows, budget = label_within_budget(most, data, plan.transfer.rows, budget, step_speed)
         if rows.settings != planned.settings:
             note(f"At the machine's real speed, the transfer set is {describe(rows, data)}.")
         return rows, budget
@@ -275,11 +283,29 @@ class Distillation(Learner):
             student_speed = 1 / (1 / student_speed + 1 / self.context.teacher.scoring_speed())
         return student_speed / self._step_cost
 
-    def _step_speed_now(self) -> float:
-        """Measures it again. The random state is kept, so that a repeat with no time limit has the same."""
-        device = self.context.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            return self._step_speed(self._student_speed())
+    def _step_timer(self, plan: Plan, planned: TransferSet, budget: TimeBudget) -> Callable[[], float]:
+        """Returns a function that measures `_step_speed` again.
+
+        Half of a small new student's step can go on its losses, its embedding network and the optimiser, so
+        whole steps are timed, on a copy and the first rows. A checkpoint is too large to keep a copy of.
+        """
+        if self.built.settings.checkpoint:
+            return lambda: self._step_speed(self._student_speed())
+
+        @cache
+        def trainer() -> Trainer:
+            assert budget.teacher is not None
+            data, trial = self.context.data, copy.copy(self)
+            trial.objective = copy.deepcopy(self.objective)
+            trial.built = replace(self.built, student=trial.objective.student)
+            count = min(planned.original_rows, max(1, planned.ids.prefix_within(_TIMED_TOKENS)))
+            rows = own_rows(data.corpus, data.tokenizer, replace(planned.settings, rows=count))
+            with silence():
+                outputs = budget.teacher.label(rows.encoded)
+            resolved = self.resolve_training(plan, planned, budget)
+            return trial.build_trainer(resolved, rows, budget.teacher, outputs, SINGLE_PROCESS)[1]
+
+        return lambda: trainer().measure_speed() / self._step_cost
 
     def _scored_tokens(self) -> int:
         """How many tokens the student reads after training."""

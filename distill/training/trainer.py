@@ -206,6 +206,16 @@ class Trainer:
                 seconds.append(time.perf_counter() - started)
         return float(np.mean(seconds[1:]))
 
+    def measure_speed(self) -> float:
+        """Returns the tokens a second of a few steps with every loss. It changes the random state."""
+        losses, optimiser, tokens = list(self.objective.train().terms), self.optimiser({}), 0
+        self.step(0, losses, optimiser, 0.0).cpu()
+        started = time.perf_counter()
+        for number in range(1, 4):
+            self.step(number, losses, optimiser, 0.0).cpu()
+            tokens += int(self.batches.lengths[self.batches.rows(number)].sum())
+        return tokens / (time.perf_counter() - started)
+
 
 @dataclass
 class _Monitor:
