@@ -25,6 +25,7 @@ from distill.teachers.runtimes import int8_graph
 from experiments.commands import data_parser, once, timed, versions
 from experiments.peers import berts, shallow
 from experiments.peers.contest import Contest, Made, Rows, opened
+from experiments.peers.few_shot import setfit
 from experiments.speed_ups import speed_ups
 from experiments.workshop import FILES, Workshop
 
@@ -56,13 +57,16 @@ def _int8_teacher(contest: Contest) -> Made:
 PEERS: dict[str, Callable[[Contest], Made] | str] = {
     "teacher-int8": _int8_teacher,
     "tfidf": shallow.tfidf,
+    "fasttext": shallow.fasttext,
     "model2vec": shallow.model2vec,
+    "setfit": setfit,
     "bert-tiny": berts.fine_tuned,
     "trainer": berts.trainer,
     "textbrewer": berts.textbrewer,
     "decoct-quick": "--max-size 1MB --minutes 5",
 }
-_PACKAGES = {"model2vec": "model2vec", "textbrewer": "textbrewer", "tfidf": "scikit-learn"}
+_PACKAGES = {name: name for name in ("fasttext", "model2vec", "setfit", "textbrewer")}
+_PACKAGES["tfidf"] = "scikit-learn"
 
 
 def measure(set_: str, peer: str, shop: Workshop, limit: float) -> dict[str, Any]:

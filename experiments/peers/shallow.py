@@ -1,6 +1,9 @@
-"""The peers with no Transformer: TF-IDF under a linear model, and model2vec's static vectors."""
+"""The peers with no Transformer: TF-IDF under a linear model, fastText, and model2vec's static vectors."""
 
+import itertools
+import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,9 @@ from experiments.commands import MINILM
 from experiments.peers.contest import Contest, Made, Rows
 
 _PENALTIES = (0.1, 0.3, 1.0)
+# fastText's epochs, rates, and longest runs of characters. Its own autotuning is random and has no seed.
+_FASTTEXT_GRID = (5, 25, 100), (0.1, 0.5), (0, 5)
+_FASTTEXT_WIDTH, _FASTTEXT_BUCKETS, _FASTTEXT_KEPT = 32, 200_000, 30_000
 
 
 def _split(rows: Rows) -> tuple[Rows, Rows]:
@@ -45,6 +51,36 @@ def tfidf(contest: Contest) -> Made:
 
     terms = sum(len(term.encode()) + 5 for _, each in features.transformer_list for term in each.vocabulary_)
     return Made(predict, terms + weights.nbytes)
+
+
+def fasttext(contest: Contest) -> Made:
+    """With pairs of words, then pruned and product-quantised to about 1 MB. Its bytes are its `.ftz` file."""
+    from fasttext import train_supervised
+
+    file, saved = contest.folder / "rows.txt", contest.folder / "model.ftz"
+
+    def words(text: str) -> str:
+        # It splits only at spaces, so it is given what its guide's preprocessing gives.
+        return " ".join(re.findall(r"\w+|\S", text.lower()))
+
+    def fit(rows: Rows, epochs: int, rate: float, characters: int) -> Any:
+        order = np.random.default_rng(contest.seed).permutation(len(rows.texts))
+        lines = (f"__label__{rows.labels[row]} {words(rows.texts[row])}\n" for row in order)
+        file.write_text("".join(lines), encoding="utf-8")
+        sizes = {"dim": _FASTTEXT_WIDTH, "bucket": _FASTTEXT_BUCKETS, "wordNgrams": 2}
+        sizes |= {"minn": min(3, characters), "maxn": characters}
+        return train_supervised(str(file), epoch=epochs, lr=rate, thread=1, verbose=0, **sizes)
+
+    def labels(model: Any, texts: Sequence[str]) -> list[int]:
+        return [int(best.removeprefix("__label__")) for [best] in model.predict([*map(words, texts)])[0]]
+
+    train, val = _split(contest.train)
+    grid = itertools.product(*_FASTTEXT_GRID)
+    best = max(grid, key=lambda each: val.accuracy(partial(labels, fit(train, *each))))
+    model = fit(contest.train, *best)
+    model.quantize(str(file), cutoff=_FASTTEXT_KEPT, retrain=True, qnorm=True, thread=1, verbose=0)
+    model.save_model(str(saved))
+    return Made(partial(labels, model), saved.stat().st_size)
 
 
 def model2vec(contest: Contest) -> Made:
