@@ -64,18 +64,25 @@ def graph_bytes(config: StudentConfig, precision: Precision) -> int:
         structure += _TASK_BYTES + len(config.task.thresholds)
     if config.prototypes:
         structure += _TRUST_BYTES
+    return structure + weight_bytes(config, precision) + (_UNPACKING_BYTES if precision == "int4" else 0)
+
+
+def weight_bytes(config: StudentConfig, precision: Precision) -> int:
+    """Returns the size of the weights alone, with their scales."""
+    weights = _weights(config)
+    matrices = weights.tables + weights.linears
     if precision == "float32":
-        return structure + 4 * parameters(config)
+        return 4 * parameters(config)
     if precision == "float16":
-        return structure + 2 * weights.in_matrices + 4 * weights.in_vectors
+        return 2 * weights.in_matrices + 4 * weights.in_vectors
     # An output layer has a scale for each token.
     scales = sum(columns for _, columns in matrices) + (config.vocab_size if config.task.generates else 0)
-    in_int8 = structure + weights.in_matrices + 4 * (scales + weights.in_vectors)
+    in_int8 = weights.in_matrices + 4 * (scales + weights.in_vectors)
     if precision == "int8":
         return in_int8
     rows, width = weights.tables[0]
     table = four_bit_bytes(rows, width, math.ceil(FINE_SHARE * rows))
-    return in_int8 - rows * width + table + _UNPACKING_BYTES
+    return in_int8 - rows * width + table
 
 
 def four_bit_bytes(rows: int, width: int, fine_rows: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -72,6 +72,42 @@ def quantise(matrix: np.ndarray, levels: int, axis: int) -> tuple[np.ndarray, np
     return np.rint(matrix / scales).astype(np.int8), scales.astype(np.float32)
 
 
+class FourBitTable(NamedTuple):
+    """A table whose numbers are `(coarse - 7.5 + (rest - 7.5) / 16) * row scale * column scale`.
+
+    Only its fine rows have a `rest`. A row's first half is in the high bits of its bytes, and its second half
+    in the low ones.
+    """
+
+    coarse: np.ndarray
+    rest: np.ndarray
+    row_scales: np.ndarray
+    column_scales: np.ndarray
+
+
+def four_bit_table(table: np.ndarray, fine: list[int]) -> FourBitTable:
+    """Quantises a table to 4 bits, with a scale for each column and a one-byte scale for each row."""
+
+    def packed(numbers: np.ndarray) -> np.ndarray:
+        even = np.pad(numbers, ((0, 0), (0, table.shape[1] % 2)))
+        high, low = np.split(even.astype(np.uint8), 2, axis=1)
+        return high * 16 + low
+
+    columns = np.maximum(np.sqrt(np.square(table).mean(0)), 1e-12)
+    reach = np.abs(table / columns).max(1, keepdims=True) / 8
+    columns = columns * max(reach.max(), 1e-12) / 255
+    rows = np.ceil(np.abs(table / columns).max(1, keepdims=True) / 8).clip(1, 255)
+    exact = table / columns / rows + 8
+    coarse = np.floor(exact).clip(0, 15)
+    rest = np.floor(16 * (exact - coarse)[fine]).clip(0, 15)
+    return FourBitTable(packed(coarse), packed(rest), rows.astype(np.uint8), columns.astype(np.float32))
+
+
+def in_float16(matrix: np.ndarray) -> np.ndarray:
+    limit = np.finfo(np.float16).max
+    return matrix.clip(-limit, limit).astype(np.float16)
+
+
 def replace_nodes(model: onnx.ModelProto, nodes: Iterable[NodeProto]) -> None:
     """Sets the graph's nodes, drops what no output needs any more, and declares the domains in use."""
     graph = model.graph
@@ -133,8 +169,7 @@ class _QuantisedNodes(NodeList):
             self._store_in_nibbles(name, weight, list(form.fine))
             return
         if form.bits == 16:
-            limit = np.finfo(np.float16).max
-            values, scales = weight.clip(-limit, limit).astype(np.float16), np.ones(0)
+            values, scales = in_float16(weight), np.ones(0)
         else:
             values, scales = quantise(weight, _SAFE_LEVELS if form.native else 127, axis=0 if table else 1)
         self.constant(scales.ravel() if form.native else scales, f"{name}.scales")
@@ -181,30 +216,20 @@ class _QuantisedNodes(NodeList):
         return self.add("QuantizeLinear", scaled, self.constant(1.0), self.constant(np.uint8(128))), scale
 
     def _store_in_nibbles(self, name: str, table: np.ndarray, fine: list[int]) -> None:
-        """Stores a table in 4 bits, with a scale for each column and a one-byte scale for each row."""
-        columns = np.maximum(np.sqrt(np.square(table).mean(0)), 1e-12)
-        reach = np.abs(table / columns).max(1, keepdims=True) / 8
-        columns = columns * max(reach.max(), 1e-12) / 255
-        rows = np.ceil(np.abs(table / columns).max(1, keepdims=True) / 8).clip(1, 255)
-        exact = table / columns / rows + 8
-        coarse = np.floor(exact).clip(0, 15)
-        steps = self._nibbles(coarse, f"{name}.stored")
+        stored, width = four_bit_table(table, fine), table.shape[1]
+        steps = self._unpacked(stored.coarse, width, f"{name}.stored")
         if fine:
-            rest = np.floor(16 * (exact - coarse)[fine]).clip(0, 15)
-            moves = self.add("Sub", self._nibbles(rest, f"{name}.rest"), self.constant(7.5))
+            moves = self.add("Sub", self._unpacked(stored.rest, width, f"{name}.rest"), self.constant(7.5))
             indices = self.constant(np.array(fine, np.int32)[:, None], f"{name}.fine")
             indices = self.add("Cast", indices, to=TensorProto.INT64)
             corrections = self.add("Div", moves, self.constant(16.0))
             steps = self.add("ScatterND", steps, indices, corrections, reduction="add")
-        row_scales = self.floats(self.constant(rows.astype(np.uint8), f"{name}.rows"))
+        row_scales = self.floats(self.constant(stored.row_scales, f"{name}.rows"))
         scaled = self.add("Mul", self.add("Sub", steps, self.constant(7.5)), row_scales)
-        self.add("Mul", scaled, self.constant(columns.astype(np.float32), f"{name}.scales"), out=name)
+        self.add("Mul", scaled, self.constant(stored.column_scales, f"{name}.scales"), out=name)
 
-    def _nibbles(self, numbers: np.ndarray, name: str) -> str:
-        """Stores a row's first half in the high bits of its bytes, and its second half in the low ones."""
-        width = numbers.shape[1]
-        high, low = np.split(np.pad(numbers, ((0, 0), (0, width % 2))).astype(np.uint8), 2, axis=1)
-        both, base = self.floats(self.constant(high * 16 + low, name)), self.constant(16.0)
+    def _unpacked(self, nibbles: np.ndarray, width: int, name: str) -> str:
+        both, base = self.floats(self.constant(nibbles, name)), self.constant(16.0)
         first = self.add("Floor", self.add("Div", both, base))
         joined = self.add("Concat", first, self.add("Sub", both, self.add("Mul", first, base)), axis=1)
         return self.add("Slice", joined, self.constant([0]), self.constant([width]), self.constant([1]))

@@ -41,9 +41,9 @@ GENERATIVE = tuple(name for name, traits in TASK_TABLE.items() if traits.output 
 Input: TypeAlias = str | tuple[str, str]
 
 # Spaces, controls, format characters such as the zero-width space, and marks, which need a letter to sit on.
-_BLANK_CATEGORIES = frozenset({"Zs", "Zl", "Zp", "Cc", "Cf", "Mn", "Me"})
+BLANK_CATEGORIES = frozenset({"Zs", "Zl", "Zp", "Cc", "Cf", "Mn", "Me"})
 # Hangul's fillers and the empty Braille cell, which Unicode counts as letters and a symbol.
-_FILLERS = "\u115f\u1160\u3164\uffa0\u2800"
+FILLERS = "\u115f\u1160\u3164\uffa0\u2800"
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def task_name(typed: object) -> TaskName:
 
 def is_blank(text: str) -> bool:
     """Whether a text shows nothing: it is empty, or has only spaces and invisible characters."""
-    return all(unicodedata.category(each) in _BLANK_CATEGORIES or each in _FILLERS for each in text)
+    return all(unicodedata.category(each) in BLANK_CATEGORIES or each in FILLERS for each in text)
 
 
 def sides(text: Input) -> tuple[str, ...]:

@@ -38,7 +38,7 @@ def requirements(text):
 def declared():
     (settings := configparser.ConfigParser(interpolation=None)).read(ROOT / "setup.cfg")
     extras = settings["options.extras_require"]
-    optional = [extras[name] for name in ("datasets", "openai", "peft", "postgres")]
+    optional = [extras[name] for name in ("datasets", "openai", "peft", "postgres", "zig")]
     return requirements("\n".join([settings["options"]["install_requires"], *optional]))
 
 
@@ -46,7 +46,6 @@ def test_the_sdist_and_the_wheel_build_clean_and_hold_all_that_they_need(tmp_pat
     source, others = tmp_path / "source", ("docs", "examples", "experiments", "tests")
     for name in (*PACKAGES, *others):
         shutil.copytree(ROOT / name, source / name, ignore=LEFT_OUT)
-    shutil.rmtree(source / "examples" / "browser" / "model", ignore_errors=True)
     for path in filter(lambda path: path.is_file(), ROOT.iterdir()):
         shutil.copy(path, source)
     command = [sys.executable, "-m", "build", "--outdir", tmp_path, source]

@@ -7,6 +7,7 @@ import decoct
 from distill.config.sources import compose
 from distill.report.result import Result
 from distill.teachers.backbone import load_backbone
+from tests.native_models import nearly
 from tests.places import RELEASED
 
 # Texts, and the logits that each folder gave when it was written. Format 3 has every mixer, reversibly.
@@ -70,3 +71,14 @@ def test_a_recipe_keeps_its_values():
 def test_its_recipe_and_figures_read(name, task, params):
     assert compose(RELEASED / name / "recipe.yaml", None, {}, {}).task == task
     assert Result.load(RELEASED / name).params == params
+
+
+def test_a_native_model_gives_the_answers_that_it_gave():
+    found = decoct.load(RELEASED / "native-1").predict(["the film is good", "The CAFÉ 电影, zzz"])
+
+    assert found == nearly(
+        [
+            {"label": "two", "score": 0.698951, "familiarity": 0.3612, "trusted": True},
+            {"label": "two", "score": 0.51356, "familiarity": 0.3967, "trusted": False},
+        ]
+    )

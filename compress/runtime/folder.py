@@ -1,6 +1,7 @@
 """The model folder's layout, and reading its config. Imports only the standard library."""
 
 import json
+import sys
 import zlib
 from collections.abc import Iterable
 from functools import partial, reduce
@@ -23,6 +24,21 @@ FILES = (*INFERENCE_FILES, WEIGHTS, RECIPE, METRICS, CARD)
 # The files of a folder that is exported in transformers format.
 TOKENIZER_CONFIG = "tokenizer_config.json"
 TRANSFORMERS_FILES = (CONFIG, WEIGHTS, TOKENIZER, TOKENIZER_CONFIG, METRICS, CARD)
+# Where transformers.js looks for its graph: in float, and on WebAssembly quantised.
+WEB_GRAPHS = ("onnx/model.onnx", "onnx/model_quantized.onnx")
+# The native runtime's model, source and library. A folder that was made with `--format native` has them too.
+NATIVE_MODEL, NATIVE_SOURCES = "model.decoct", ("decoct.c", "decoct.h")
+LIBRARIES = {"linux": "libdecoct.so", "darwin": "libdecoct.dylib", "win32": "decoct.dll"}
+LIBRARY = LIBRARIES.get(sys.platform, LIBRARIES["linux"])
+# What runs a native model in JavaScript: the module, its loader and typings, and a page.
+WASM_MODULE, WEB_FILES = "decoct.wasm", ("decoct.mjs", "decoct.d.mts", "index.html")
+# The files without which an export is not whole, by its format.
+EXPORT_FILES = {
+    "onnx": FILES,
+    "transformers": TRANSFORMERS_FILES,
+    "native": (NATIVE_MODEL, *NATIVE_SOURCES, RECIPE, METRICS, CARD),
+    "wasm": (NATIVE_MODEL, WASM_MODULE, *WEB_FILES, METRICS, CARD),
+}
 # Keys of the config. The first has a checksum for each of `CHECKED`.
 CHECKSUMS, LABELS = "crc32", "labels"
 CHECKED = (GRAPH, WEIGHTS, TOKENIZER, LABELS)
@@ -31,6 +47,26 @@ _KEYS = {"format_version": int, "task": str, "labels": list, "shape": dict}
 
 def is_model_folder(folder: Path) -> bool:
     return read_json(folder / CONFIG).get("model_type") == MODEL_TYPE
+
+
+def native_file(model: Path) -> Path | None:
+    """Returns the native model that a path names, or that its folder holds."""
+    file = model if model.suffix == Path(NATIVE_MODEL).suffix and not model.is_dir() else model / NATIVE_MODEL
+    return file if file.is_file() else None
+
+
+def native_files(model: Path) -> list[str]:
+    """Returns the names of a folder's native model and of what came with it, if it has one."""
+    if not (model / NATIVE_MODEL).exists():
+        return []
+    if (model / WASM_MODULE).exists():
+        return [NATIVE_MODEL, WASM_MODULE, *WEB_FILES]
+    return [NATIVE_MODEL, *NATIVE_SOURCES, *LIBRARIES.values()]
+
+
+def is_own(model: Path) -> bool:
+    """Whether decoct made the model, and so runs it without torch."""
+    return is_model_folder(model) or native_file(model) is not None
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -107,6 +143,12 @@ def damaged(path: Path, error: Exception) -> DecoctError:
 
 
 def inference_bytes(folder: Path) -> int:
+    """Returns the size of the files that `decoct.load` opens."""
+    native = native_file(folder)
+    return native.stat().st_size if native else onnx_bytes(folder)
+
+
+def onnx_bytes(folder: Path) -> int:
     return sum((folder / name).stat().st_size for name in INFERENCE_FILES)
 
 

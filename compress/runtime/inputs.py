@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from compress.errors import DecoctError, first_few
-from compress.task import TaskSpec
+from compress.task import Input, TaskSpec, is_blank
 
 # Columns that are about a row, and are never its text.
 _NOT_TEXT = re.compile(r"(.*[ _.-])?(id|idx|index|uid|uuid|guid|key)|labels?|unnamed: \d+", re.IGNORECASE)
@@ -25,6 +25,7 @@ _WORDS = ("tokens", "words")
 _SAMPLE_ROWS = 100
 # Fewer rows may all have the same text, or none, by chance.
 _TELLING_ROWS = 10
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def rows_of(data: Any, task: TaskSpec) -> Iterator[Any]:
@@ -45,6 +46,31 @@ def rows_of(data: Any, task: TaskSpec) -> Iterator[Any]:
     if any(isinstance(row, Mapping) for row in sample):
         return _from_records(chain(sample, rows), task)
     return chain(sample, rows)
+
+
+def as_input(row: Any, task: TaskSpec, either: bool, takes_pairs: bool) -> Input:
+    """Returns a row as a text or a pair, with "" for what is missing. Refuses anything else."""
+    if isinstance(row, str) and (either or not task.pairs or is_blank(row)):
+        return (row, "") if task.pairs and not either else replace_surrogates(row)
+    if is_missing(row):
+        return ("", "") if task.pairs else ""
+    if isinstance(row, tuple | list) and all(isinstance(side, str) or is_missing(side) for side in row):
+        texts = [replace_surrogates(side) if isinstance(side, str) else "" for side in row]
+        if len(texts) == 2 and takes_pairs:
+            return texts[0], texts[1]
+        if len(texts) == 1 and not task.pairs:
+            return texts[0]
+    raise not_text(row, "This model reads pairs of texts" if task.pairs else "A model reads text")
+
+
+def is_words(row: object) -> bool:
+    """Whether a tagger's row is a list of words."""
+    return isinstance(row, list | tuple) and all(isinstance(word, str) for word in row)
+
+
+def replace_surrogates(text: str) -> str:
+    """Replaces unpaired surrogates, left by a terminal or cut-off JSON, which would crash the tokenizer."""
+    return text if text.isascii() else _SURROGATE.sub("?", text)
 
 
 def is_missing(value: object) -> bool:

@@ -1,6 +1,5 @@
 """`Predictor`, the base class that turns texts into answers, and the registry of each task's subclass."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
@@ -13,7 +12,7 @@ from tokenizers import Tokenizer
 
 from compress.errors import DecoctError
 from compress.runtime.ascii_tokenizer import AsciiTokenizer
-from compress.runtime.inputs import is_missing, not_text, rows_of
+from compress.runtime.inputs import as_input, replace_surrogates, rows_of
 from compress.runtime.tokenizing import Window, WindowTokenizer
 from compress.task import Input, TaskName, TaskSpec, is_blank, sides
 
@@ -24,7 +23,6 @@ STREAM_ROWS, _STREAM_CHARACTERS = 1024, 4_000_000
 _TOKENISED_CHARACTERS, WAITING_TOKENS = 200_000, 65_536
 # A row with more characters than this for each token of a window is tokenised in pieces.
 _CHARACTERS_A_TOKEN = 8
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 T = TypeVar("T")
 
@@ -227,18 +225,7 @@ class Predictor:
         return known
 
     def _as_input(self, row: Any) -> Input:
-        """Returns a row as a text or a pair, with "" for what is missing. Refuses anything else."""
-        if isinstance(row, str) and (self.either or not self.task.pairs or is_blank(row)):
-            return (row, "") if self.task.pairs and not self.either else replace_surrogates(row)
-        if is_missing(row):
-            return ("", "") if self.task.pairs else ""
-        if isinstance(row, tuple | list) and all(isinstance(side, str) or is_missing(side) for side in row):
-            texts = [replace_surrogates(side) if isinstance(side, str) else "" for side in row]
-            if len(texts) == 2 and self.takes_pairs:
-                return texts[0], texts[1]
-            if len(texts) == 1 and not self.task.pairs:
-                return texts[0]
-        raise not_text(row, "This model reads pairs of texts" if self.task.pairs else "A model reads text")
+        return as_input(row, self.task, self.either, self.takes_pairs)
 
 
 class TruncatingPredictor(Predictor):
@@ -255,11 +242,6 @@ class TruncatingPredictor(Predictor):
         inputs = [self._as_input(text) for text in texts]
         rows = zip(inputs, self._short_rows(inputs), strict=True)
         return [not (short or self._window_tokenizer.fits(str(text))) for text, short in rows]
-
-
-def replace_surrogates(text: str) -> str:
-    """Replaces unpaired surrogates, left by a terminal or cut-off JSON, which would crash the tokenizer."""
-    return text if text.isascii() else _SURROGATE.sub("?", text)
 
 
 def clean_input(text: Input) -> Input:

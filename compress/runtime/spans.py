@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from compress.runtime.inputs import is_words
 from compress.runtime.predictor import Prediction, Predictor, Run, softmax
 from compress.runtime.tags import OUTSIDE, TagGrammar, entity_of_each
 from compress.runtime.tokenizing import Span, Window
@@ -21,8 +22,8 @@ _LONGEST_ANSWER = 30
 # Constrained decoding leaves a word as O if it is this likely to be, so it works on short runs of words.
 _SURELY_OUTSIDE = 0.999
 # Each character of these is a word: ASCII's marks, and the scripts that have no spaces.
-_ALONE = r"!-/:-@\[-`{-~\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[^\s{_ALONE}]+|\S")
+ALONE = r"!-/:-@\[-`{-~\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[^\s{ALONE}]+|\S")
 
 
 class SpanPredictor(Predictor):
@@ -66,11 +67,11 @@ class Tagger(SpanPredictor, tasks=["tagging"]):
     blank_answer: ClassVar = {"entities": []}
 
     def _as_input(self, row: Any) -> Input:
-        return super()._as_input(" ".join(row) if _is_words(row) else row)
+        return super()._as_input(" ".join(row) if is_words(row) else row)
 
     def _decode(self, row: Any, windows: Iterator[tuple[Window, np.ndarray]]) -> Prediction:
         text = str(self._as_input(row))
-        spans = spans_of(row) if _is_words(row) else words_of(text)
+        spans = spans_of(row) if is_words(row) else words_of(text)
         tagged = _tagged_words(spans, self._tagged_tokens(windows))
         words, ahead = tee(self._in_legal_order(tagged) if self.task.constrained else tagged)
         marked = zip(entity_of_each(word.tag for word in ahead), words, strict=True)
@@ -138,10 +139,6 @@ def _tagged_words(words: Iterable[Span], tokens: Iterator[_Tagged]) -> Iterator[
         last_piece = piece
     if last:
         yield last
-
-
-def _is_words(text: object) -> bool:
-    return isinstance(text, list | tuple) and all(isinstance(word, str) for word in text)
 
 
 class _Candidate(NamedTuple):

@@ -51,14 +51,14 @@ class TagGrammar:
 
         # The last row and column stand for what is before and after the words.
         states = [*tags, (OUTSIDE, "")]
-        self._allowed = np.array([[may_follow(first, second) for second in states] for first in states])
+        self.allowed = np.array([[may_follow(first, second) for second in states] for first in states])
 
     def best_path(self, probabilities: np.ndarray) -> list[int]:
         """Returns the likeliest legal tags of some words, from [words, tags], by Viterbi's algorithm."""
         path = probabilities.argmax(1).tolist()
-        if all(self._allowed[step] for step in pairwise([-1, *path, -1])):
+        if all(self.allowed[step] for step in pairwise([-1, *path, -1])):
             return path
-        penalties = np.where(self._allowed, 0.0, -np.inf)
+        penalties = np.where(self.allowed, 0.0, -np.inf)
         first, *others = np.log(probabilities.clip(min=1e-30))
         totals, best_before = penalties[-1, :-1] + first, []
         for word in others:

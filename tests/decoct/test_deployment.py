@@ -1,4 +1,4 @@
-"""An exported model where people deploy it: without torch, and in a browser. These install packages."""
+"""An exported model where people deploy it: without torch. This installs packages."""
 
 import json
 import os
@@ -10,14 +10,9 @@ import sys
 import pytest
 
 import decoct
-from tests import browser, servers
-from tests.places import EXAMPLES, ROOT
+from tests.places import ROOT
 
 pytestmark = pytest.mark.slow
-
-TEXTS = ["the film is good", "The PLOT is dull , and the café 电影 is awful", "", " \u200b", None]
-# Its windows disagree, so that the way in which they are combined shows in the score.
-TEXTS.append("the film is good , and " * 16 + "the plot is dull , and " * 18)
 
 
 def run(*command, **options):
@@ -76,32 +71,3 @@ with decoct.serve(".", port=0, background=True) as server:
         [*light, "export", ".", "--out", tmp_path / "out"], capture_output=True, text=True, **clean
     )
     assert (refused.returncode, "Install decoct with its dependencies" in refused.stderr) == (2, True)
-
-
-def test_the_example_page_gives_pythons_answers(shipped, tmp_path):
-    if not (npm := shutil.which("npm")):
-        browser.give_up("needs npm")
-    page = shutil.copytree(
-        EXAMPLES / "browser", tmp_path / "page", ignore=shutil.ignore_patterns("*model*", "node_*")
-    )
-    shutil.copytree(shipped, page / "model")
-    run(npm, "install", "--ignore-scripts", "--no-audit", "--no-fund", cwd=page)
-    expected = decoct.load(shipped).predict(TEXTS)
-
-    with (
-        servers.static(page) as address,
-        browser.chromium() as chromium,
-        browser.visit(chromium, address) as tab,
-    ):
-        tab.page.get_by_label("Your text").fill(TEXTS[0])
-        tab.page.get_by_text(f"{expected[0]['label']}, ").wait_for()
-        script = """async (texts) => {
-            const classify = await (await import("./classifier.js")).load("model"), answers = [];
-            for (const text of texts) answers.push(await classify(text));
-            return answers;
-        }"""
-        answers = tab.page.evaluate(script, TEXTS)
-
-    assert [row["label"] for row in answers] == [row["label"] for row in expected]
-    assert [row["score"] for row in answers] == pytest.approx([row["score"] for row in expected], abs=0.003)
-    assert (tab.errors, tab.outside_requests) == ([], [])
