@@ -8,9 +8,10 @@ from decimal import Decimal
 
 from compress import cost
 from compress.errors import DecoctError
-from compress.export.config import config_json
+from compress.export.settings import Format
 from compress.model.config import StudentConfig
 from compress.settings import Positive, Size
+from compress.size import size_bound, tokenizer_bytes
 from compress.vocabulary.trimming import Vocabulary
 
 _COUNTS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
@@ -78,6 +79,7 @@ class BudgetFitter:
     vocabulary: Vocabulary
     labels: Sequence[str]
     precision: cost.Precision
+    format: Format = "onnx"
     shrink: Callable[[StudentConfig], StudentConfig] | None = None
 
     def choose(self, ladder: Sequence[StudentConfig], share: float = _LEAST_VOCABULARY) -> int:
@@ -117,8 +119,12 @@ class BudgetFitter:
 
     def size_bound(self, config: StudentConfig) -> int:
         """Returns an upper bound on the size of the files that inference opens."""
-        tokenizer = self.vocabulary.file_bytes(config.vocab_size, config.max_length)
-        return cost.graph_bytes(config, self.precision) + tokenizer + len(config_json(config, self.labels))
+        return size_bound(config, self.labels, self._tokenizer_bytes(config), self.precision, self.format)
+
+    def _tokenizer_bytes(self, config: StudentConfig) -> int:
+        return tokenizer_bytes(
+            self.vocabulary.trim(config.vocab_size, config.max_length)[0], config, self.format
+        )
 
     def _excess(self, config: StudentConfig) -> str:
         """Says how the config exceeds the budget, or returns "" if it fits."""
@@ -127,9 +133,8 @@ class BudgetFitter:
         if most_params is not None and (params := cost.parameters(config)) > most_params:
             return f"has {params:,} parameters. Raise --max-params from {most_params:,} to at least that."
         if most_bytes is not None and (size := self.size_bound(config)) > most_bytes:
-            tokenizer = self.vocabulary.file_bytes(config.vocab_size, config.max_length)
             return (
-                f"takes {size:,} bytes, {tokenizer:,} of them for the tokenizer. "
+                f"takes {size:,} bytes, {self._tokenizer_bytes(config):,} of them for the tokenizer. "
                 f"Raise --max-size from {most_bytes:,} to {size:,} or more."
             )
         return ""

@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from compress.model.outputs import Signals
     from decoct.benchmarking import attach_bench, bench
     from decoct.exporting import export
-    from decoct.inference import data, evaluate, load, predict
+    from decoct.inference import data, evaluate, predict
     from decoct.inspecting import inspect
+    from decoct.loading import load
+    from decoct.pushing import push
     from decoct.serving import serve
     from decoct.training import distill, finetune, pretrain, prune, search, sweep
     from decoct.upkeep import answers, cache, sync, ui
@@ -38,6 +40,7 @@ __all__ = [
     "predict",
     "pretrain",
     "prune",
+    "push",
     "register_loss",
     "search",
     "serve",
@@ -51,7 +54,9 @@ _NAMES_BY_MODULE = {
     "compress.model.outputs": ("Signals",),
     "decoct.benchmarking": ("attach_bench", "bench"),
     "decoct.exporting": ("export",),
-    "decoct.inference": ("data", "evaluate", "load", "predict"),
+    "decoct.inference": ("data", "evaluate", "predict"),
+    "decoct.loading": ("load",),
+    "decoct.pushing": ("push",),
     "decoct.inspecting": ("inspect",),
     "decoct.serving": ("serve",),
     "decoct.training": ("distill", "finetune", "pretrain", "prune", "search", "sweep"),

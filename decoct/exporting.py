@@ -7,7 +7,7 @@ from typing import Any
 
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded
-from compress.runtime.folder import FILES, TRANSFORMERS_FILES
+from compress.runtime.folder import EXPORT_FILES, FILES
 from compress.task import task_name
 from decoct.arguments import Sources, Teacher
 from distill.host.workspace import Workspace
@@ -40,16 +40,17 @@ def export(
     label_column: str | None = None,
     overwrite: bool = False,
 ) -> Export:
-    """Writes `model` into the folder `out`, for ONNX Runtime or for transformers, and returns its metrics.
+    """Writes `model` into the folder `out`, in a format of your choice, and returns its metrics.
 
     The result is checked against the float model on the text of `data`, and scored on `test`. With
     `min_agreement` or `min_accuracy`, `data` is fresh rows on which that guarantee is certified.
     """
-    workspace = Workspace(out, overwrite, TRANSFORMERS_FILES if format == "transformers" else FILES)
+    workspace = Workspace(out, overwrite, EXPORT_FILES.get(format, FILES))
     workspace.check_apart_from(model)
 
     from compress.budget import parse_bytes
     from compress.export.settings import ExportSettings
+    from compress.native import format as native
     from compress.settings import parse
     from distill.commands.certify import teacher_to_agree_with
     from distill.commands.export.command import export_model
@@ -57,6 +58,7 @@ def export(
     from distill.commands.export.precision import fit_precision
     from distill.config.sections import GuaranteeSettings
     from distill.config.sources import GENERATOR_TOLERANCE
+    from distill.pipeline.native import build_runtime
 
     settings = dict(settings or {})
     targets = {"min_agreement": min_agreement, "min_accuracy": min_accuracy}
@@ -86,14 +88,20 @@ def export(
     columns = Columns(text, label_column, pair=pair_column, sheet=sheet, encoding=encoding)
     opened = Model.open(os.fspath(model), task_name(task) if task else None, prefix)
     opened = opened.with_pairs_from(sources["data"] + sources["test"], columns)
+    if checked.is_native:
+        native.check_shape(opened.student.config)
+        native.check_tokenizer(opened.tokenizer)
+        build_runtime(checked.format)
     if sources["data"] and sources["test"] and (columns.text or columns.pair or columns.label):
         # As in training, the flags name the columns of --data, and --test may have its own.
         first = read_examples(sources["data"][0], replace(opened.columns(columns), ignore_labels=True))
         columns = replace(columns, training_names=tuple(first.names))
     if opened.student.config.task.generates and "tolerance" not in defaults | given:
         checked = replace(checked, tolerance=GENERATOR_TOLERANCE)
-    # A guarantee is of one file, so that file is kept unless another is asked for.
-    keeps_files = (guarantee.is_asked or opened.has_threshold) and opened.is_stored_as(given, most_bytes)
+    # A guarantee is of one file, so that file is kept unless another is asked for. A native model is that
+    # file's twin, unless there is new text to quantise it on.
+    may_keep = guarantee.is_asked or opened.has_threshold or (checked.is_native and not sources["data"])
+    keeps_files = may_keep and opened.is_stored_as(given, most_bytes)
     if not keeps_files:
         checked = fit_precision(opened, checked, "precision" in given, most_bytes)
     reference = teacher_to_agree_with(expanded(model), opened.task, guarantee, teacher, max_calls)

@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from compress.errors import DecoctError
+from compress.native.model import NativeModel
+from compress.native.predictor import as_predictor
 from compress.paths import PathName, expanded
-from compress.runtime.folder import GRAPH, RECIPE, is_model_folder, read_config
+from compress.pretrained.files import own_model
+from compress.runtime.folder import is_own
 from compress.runtime.generator import Generator
 from compress.runtime.inputs import is_missing
-from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Prediction, Predictor
 from compress.task import task_name
 from decoct.arguments import Teacher
+from decoct.loading import check_finished, load
 from distill.commands.evaluate import columns_for, evaluate_model
 from distill.commands.predict import PredictionFilter, check_out, is_spreadsheet, save_lines, save_table
 from distill.host.formatting import printable
@@ -30,60 +33,21 @@ from distill.readers.table import Table
 from distill.report.evaluation import Evaluation
 from distill.report.evaluation_page import as_page
 from distill.report.origin import public_name, saved_recipe, saved_section
-from distill.report.study import STUDY, Study
-from distill.tasks import TASKS
 from distill.teachers.answers.asker import Asker
 from distill.teachers.fallback import TIMEOUT_SECONDS, Answerer, Fallback, check_has_trust
 from distill.teachers.remote import is_address, open_remote
 
 
-def load(
-    model: PathName,
-    threads: int = 1,
-    *,
-    task: str | None = None,
-    prefix: str | None = None,
-    beams: int | None = None,
-    max_new_tokens: int | None = None,
-) -> Predictor:
-    """Loads a model to predict with: a decoct folder in ONNX Runtime, on `threads`; any other in torch.
-
-    A transformers model may need its `task`, and a generator or an embedder its `prefix`. The other arguments
-    are for generators.
-    """
-    if threads < 1:
-        raise DecoctError(f"--threads must be 1 or more, not {threads}.")
-    if is_model_folder(folder := expanded(model)):
-        predictor = load_predictor(folder, threads)
-        if prefix or (task and task_name(task) != predictor.task.name):
-            raise DecoctError(
-                f"{model} is {TASKS[predictor.task.name].model} as it is. Remove --task and --prefix."
-            )
-    else:
-        check_finished(model)
-
-        from distill.teachers.predictors import open_predictor
-
-        predictor = open_predictor(os.fspath(model), task_name(task) if task else None, prefix)
-    if isinstance(predictor, Generator):
-        predictor.set_decoding(beams, max_new_tokens)
-    elif (beams, max_new_tokens) != (None, None):
-        kind = TASKS[predictor.task.name].model
-        raise DecoctError(f"--beams and --max-new-tokens are for generators, and {model} is {kind}.")
-    return predictor
+def load_predictor(model: PathName, threads: int = 1, **options: Any) -> Predictor:
+    """Loads any model as a `Predictor`, which has the raw outputs that these commands need."""
+    loaded = load(model, threads, **options)
+    return as_predictor(loaded) if isinstance(loaded, NativeModel) else loaded
 
 
-def check_finished(model: PathName) -> None:
-    """Refuses a folder of decoct's that is not a model: a damaged one, a study, or an unfinished run."""
-    folder = expanded(model)
-    if all((folder / name).exists() for name in (GRAPH, RECIPE)):
-        read_config(folder)
-    if (folder / STUDY).exists():
-        best = Study.load(folder).recommended
-        hint = f", such as the recommended {Path(model, best.relative_to(folder))}" if best else ""
-        raise DecoctError(f"{model} is a study. Name one of its models{hint}.")
-    if not folder.exists() and Path(f"{folder}.partial").exists():
-        raise DecoctError(f"{model} is not finished. Repeat its decoct distill command to resume it.")
+def folder_of(model: PathName) -> Path:
+    """Returns the folder that has a model's recipe, if it has one: on this machine, or in the hub's cache."""
+    found = own_model(model) or expanded(model)
+    return found.parent if found.is_file() else found
 
 
 def predict(
@@ -118,7 +82,9 @@ def predict(
     path = expanded(out) if out else None
     if path:
         check_out(path, overwrite, sources)
-    predictor = load(model, threads, task=task, prefix=prefix, beams=beams, max_new_tokens=max_new_tokens)
+    predictor = load_predictor(
+        model, threads, task=task, prefix=prefix, beams=beams, max_new_tokens=max_new_tokens
+    )
     answering = PredictionFilter(predictor, top_k, min_score)
     if pairs:
         check_takes_pairs(predictor)
@@ -166,8 +132,8 @@ def load_fallback(
 
     from distill.teachers.answers.for_student import FallbackAnswers, asker_for
 
-    spec, labels = student.task, student.labels
-    if asker := asker_for(expanded(model), spec, labels, name, max_calls, timeout if is_served else None):
+    spec, labels, folder = student.task, student.labels, folder_of(model)
+    if asker := asker_for(folder, spec, labels, name, max_calls, timeout if is_served else None):
         if is_served:
             asker.max_calls = sys.maxsize if max_calls is None and asker.max_calls else asker.max_calls
             note(f"Untrusted rows go to {asker.source.name}, {asker.source.place}.")
@@ -175,7 +141,7 @@ def load_fallback(
     assert not callable(name)
     if expanded(name).resolve() == expanded(model).resolve():
         raise DecoctError("--fallback is the model itself. Name its teacher.")
-    teacher = _load_teacher(student, expanded(model), name, threads, None)
+    teacher = _load_teacher(student, folder, name, threads, None)
     ranked = PredictionFilter(teacher, top_k if teacher.task.output == "class" else None)
     return Fallback(student, Answerer(teacher.task, teacher.labels, ranked.stream))
 
@@ -226,9 +192,11 @@ def evaluate(
         if page.suffix.lower() not in (".html", ".htm"):
             raise DecoctError(f"--out must end in .html, and {page} does not. For JSON, give --json.")
         check_out_file(page, overwrite)
-    folder = expanded(model)
-    own_prefix = None if (teacher or against) and is_model_folder(folder) else prefix
-    predictor = load(model, threads, task=task, prefix=own_prefix, beams=beams, max_new_tokens=max_new_tokens)
+    folder = folder_of(model)
+    own_prefix = None if (teacher or against) and is_own(folder) else prefix
+    predictor = load_predictor(
+        model, threads, task=task, prefix=own_prefix, beams=beams, max_new_tokens=max_new_tokens
+    )
     named = join_column_names(text_column), label_column, ignore_labels, pair_column, by
     columns = columns_for(predictor, Columns(*named, sheet=sheet, encoding=encoding, role="test"))
     tables = [read_examples(source, columns) for source in as_sources(data)]
@@ -254,7 +222,7 @@ def evaluate(
     if any(example.answers == () for table in tables for example in table.examples):
         # A decoct folder says whether it may abstain. Of a transformers model, only the data can.
         for name, each in ((model, predictor), (teacher_name, reference), (against, old)):
-            if name and isinstance(each, Predictor) and not is_model_folder(expanded(name)):
+            if name and isinstance(each, Predictor) and not own_model(name):
                 each.task = replace(each.task, abstains=True)
     metric = metric or saved_recipe(folder).get("metric")
     shows_text = saved_section(folder, "tracking").get("row_text", True) if row_text is None else row_text
@@ -302,8 +270,8 @@ def _load_teacher(
     student: Predictor, folder: Path, teacher: PathName, threads: int, prefix: str | None
 ) -> Predictor:
     """Loads the teacher to compare a student with, set up as it was when it taught."""
-    if is_model_folder(expanded(teacher)):
-        return load(teacher, threads)
+    if own_model(teacher):
+        return load_predictor(teacher, threads)
     check_finished(teacher)
 
     from distill.teachers.predictors import open_as_teacher

@@ -8,7 +8,7 @@ from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.runtime.predictor import clean_input
 from compress.task import Input, sides
-from decoct.inference import check_finished
+from decoct.loading import check_finished
 from distill.host.out_file import check_out_file, write_out_file
 from distill.host.progress import note, warn
 from distill.report.origin import public_name, teaching_network

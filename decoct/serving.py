@@ -9,10 +9,11 @@ from typing import Literal
 import decoct
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded
-from compress.runtime.folder import inference_bytes, is_model_folder
+from compress.pretrained.files import own_model
+from compress.runtime.folder import inference_bytes
 from compress.runtime.predictor import Predictor
 from decoct.arguments import Teacher
-from decoct.inference import load, load_fallback
+from decoct.inference import load_fallback, load_predictor
 from decoct.server.app import create_app
 from decoct.server.guard import Guard, host_name
 from decoct.server.row_log import RowLog
@@ -57,7 +58,9 @@ def serve(
     folder = expanded(model)
     with ExitStack() as on_error:
         listener = on_error.enter_context(listen(host, port))
-        student = load(model, threads, task=task, prefix=prefix, beams=beams, max_new_tokens=max_new_tokens)
+        student = load_predictor(
+            model, threads, task=task, prefix=prefix, beams=beams, max_new_tokens=max_new_tokens
+        )
         row_log = None
         if log:
             check_has_trust(student, "--log")
@@ -67,7 +70,8 @@ def serve(
         )
         on_error.pop_all()
 
-    is_small = is_model_folder(folder) and inference_bytes(folder) <= _SMALL_MODEL_BYTES
+    own = own_model(model)
+    is_small = own is not None and inference_bytes(own) <= _SMALL_MODEL_BYTES
     service = Service(student, is_small and not student.task.generates, teacher, fallback_timeout, row_log)
     info = Info(
         model=folder.resolve().name if folder.exists() else os.fspath(model),

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import decoct
+from decoct.inference import load_predictor
 from distill.commands.certify import teacher_answers
 from distill.data.risk_control import certified_threshold
 from distill.data.rows import Rows
@@ -59,7 +60,7 @@ def with_fallback(
     """Certifies on the whole file with `decoct export`, and lets the teacher answer the untrusted rows."""
     with tempfile.TemporaryDirectory() as work:
         export = decoct.export(model, Path(work, "model"), min_agreement=target, teacher=teacher, data=file)
-        predictor = decoct.load(export.folder)
+        predictor = load_predictor(export.folder)
         trusted = np.array([answer["trusted"] for answer in predictor.predict(rows.texts)])
         task = task_for(predictor.task, predictor.labels)
         of_student = task.decisions(predictor, rows)
@@ -84,7 +85,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=RESULTS / "guarantee/sst2.json")
     given = parser.parse_args()
 
-    predictor = decoct.load(given.model)
+    predictor = load_predictor(given.model)
     task = task_for(predictor.task, predictor.labels)
     examples = read_examples(given.file, Columns(task=task.spec.name, pairs=task.spec.pairs)).examples
     rows = task.rows(examples, saved_section(given.model, "data").get("label_map") or {})

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import decoct
+from decoct.inference import load_predictor
 from distill.report.origin import public_name
 from distill.report.quotes import largest_first
 from distill.tasks import task_for
@@ -50,10 +51,10 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=RESULTS / "label-errors")
     options = parser.parse_args()
 
-    model = decoct.load(options.model)
+    model = load_predictor(options.model)
     task = task_for(model.task, model.labels)
     rows = task.rows(decoct.data(options.file).examples, {})
-    student, teacher = (task.predict(each, rows) for each in (model, decoct.load(options.teacher)))
+    student, teacher = (task.predict(each, rows) for each in (model, load_predictor(options.teacher)))
     figures = {}
     for name, models in (("student", [student]), ("student and teacher", [student, teacher])):
         runs = []

@@ -74,7 +74,7 @@ def test_a_heavy_library_stays_in_one_package(library):
 
 
 PUBLIC = """DecoctError Loss Signals answers attach_bench bench cache data distill evaluate export finetune
-inspect load predict pretrain prune register_loss search serve sweep sync ui"""
+inspect load predict pretrain prune push register_loss search serve sweep sync ui"""
 
 
 def test_the_public_names_are_these_and_each_loads():

@@ -63,7 +63,7 @@ def brief_sweep(file, out, **given):
 @pytest.fixture
 def clone(tmp_path, monkeypatch, teacher_folder):
     """A folder comes before the hub's model of that name, so toys stand in for the real ones."""
-    shutil.copytree(EXAMPLES, tmp_path / "examples", ignore=shutil.ignore_patterns("browser"))
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
     shutil.copytree(teacher_folder, tmp_path / toys.SST2_TEACHER)
     base = toys.transformers_model(head="AutoModel")
     toys.save_pretrained(base, tmp_path / "sentence-transformers" / "all-MiniLM-L6-v2")

@@ -9,9 +9,11 @@ import numpy as np
 
 from compress.bench.timing import Lap, Timer, milliseconds_since
 from compress.clock import CallTimer, Descheduling
+from compress.native.model import NativeModel
 from compress.runtime.decoding import greedy
 from compress.runtime.generator import Generator
 from compress.runtime.session import Session, feed
+from compress.task import Input
 
 # Every generator is timed for so many tokens, whatever it has to say, so that all do the same work.
 NEW_TOKENS = 16
@@ -22,6 +24,8 @@ _QUICK_MS, _ATTEMPTS = 2.0, 4
 class Batch(NamedTuple):
     ids: np.ndarray  # [B, L]
     mask: np.ndarray
+    # The rows as text, for a runner that has its own tokenizer.
+    texts: Sequence[Input] = ()
 
 
 class Runner(Protocol):
@@ -49,6 +53,21 @@ class OnnxRunner(Runner):
         started = time.perf_counter()
         (logits,) = self._session.run(["logits"], inputs)
         return logits, milliseconds_since(started)
+
+
+class NativeRunner(Runner):
+    """Times a native model, a row at a time. On text, its tokenizer counts as a part of the network."""
+
+    def __init__(self, model: NativeModel) -> None:
+        self.model = model
+
+    def run(self, batch: Batch) -> tuple[np.ndarray, float]:
+        rows, answer = (
+            (batch.texts, self.model.answer) if batch.texts else (batch.ids.tolist(), self.model.run)
+        )
+        started = time.perf_counter()
+        list(self.model.map_rows(answer, iter(rows)))
+        return np.zeros(0), milliseconds_since(started)
 
 
 class GenerationRunner(Runner):

@@ -8,10 +8,11 @@ from functools import partial
 import numpy as np
 from tokenizers import Tokenizer
 
-from compress.bench.runners import Batch, Runner, padded
+from compress.bench.runners import Batch, NativeRunner, Runner, padded
 from compress.bench.timing import even_order
+from compress.native.model import NativeModel
 from compress.runtime.ascii_tokenizer import AsciiTokenizer
-from compress.task import Input, flat
+from compress.task import Input, flat, sides
 
 _RANDOM_BATCHES = 8
 
@@ -24,8 +25,11 @@ class Workload:
     length: int | None = None
     texts: Sequence[Input] = ()
 
-    def batches(self, tokenizer: Tokenizer, pad_id: int, runner: Runner) -> list[Callable[[], Batch]]:
+    def batches(self, tokenizer: Tokenizer | None, pad_id: int, runner: Runner) -> list[Callable[[], Batch]]:
         """Returns functions that each make a batch, doing what a server does before the network."""
+        if isinstance(runner, NativeRunner):
+            return [partial(Batch, *batch) for batch in self._native_batches(runner.model)]
+        assert tokenizer is not None
         if self.length is not None:
             # Some families find the padding, or the end of a row, by its id.
             ordinary = np.setdiff1d(np.arange(tokenizer.get_vocab_size(with_added_tokens=False)), [pad_id])
@@ -42,6 +46,20 @@ class Workload:
             return padded([ids(text) for text in texts], runner, pad_id)
 
         return [partial(tokenised, texts) for texts in self._groups()]
+
+    def _native_batches(self, model: NativeModel) -> list[Batch]:
+        """Nothing is padded, so a batch of text has its ids in one row, and only to count them."""
+        if self.length is not None:
+            shape = _RANDOM_BATCHES, self.batch, self.length
+            drawn = np.random.default_rng(0).integers(model.vocab_size, size=shape)
+            return [Batch(ids, np.ones_like(ids)) for ids in drawn]
+        batches = []
+        for texts in self._groups():
+            # A model of pairs is timed on the text twice, where the data has only one.
+            rows = [(text, text) if model.task.pairs and isinstance(text, str) else text for text in texts]
+            count = sum(len(model.token_ids(side)) + 1 for row in rows for side in sides(row)) + len(rows)
+            batches.append(Batch(np.zeros((1, count), np.int64), np.ones((1, count), np.int64), rows))
+        return batches
 
     def _groups(self) -> list[list[Input]]:
         """Batches the rows as they come, like requests. Sorting by length would flatter the timings."""

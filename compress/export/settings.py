@@ -7,7 +7,9 @@ from compress.cost import Precision
 from compress.errors import DecoctError
 from compress.settings import Share
 
-Format = Literal["onnx", "transformers"]
+Format = Literal["onnx", "transformers", "native", "wasm"]
+# The formats whose model is `model.decoct`.
+NATIVE_FORMATS = ("native", "wasm")
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,19 @@ class ExportSettings:
     arithmetic: Literal["auto", "float", "int8"] = "auto"
     # Whether to use operators that only ONNX Runtime has.
     fuse: bool = False
-    # With `transformers`, the student is held to the shapes that its BERT and ALBERT have.
+    # With `transformers`, the student is held to the shapes that its BERT and ALBERT have. With `native` or
+    # `wasm`, the folder gets that export's files too, and the budgets count them.
     format: Format = "onnx"
 
     def __post_init__(self) -> None:
         if self.arithmetic == "int8" and self.weights not in ("int8", "int4"):
             raise DecoctError(f"export.arithmetic=int8 needs int8 weights, and these are {self.precision}.")
+        if self.arithmetic == "int8" and self.is_native:
+            raise DecoctError("The native runtime multiplies in float. Remove export.arithmetic=int8.")
+
+    @property
+    def is_native(self) -> bool:
+        return self.format in NATIVE_FORMATS
 
     @property
     def weights(self) -> Precision:

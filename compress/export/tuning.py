@@ -137,7 +137,7 @@ class Quantiser:
         if precision == "int4":
             stored[TOKEN_TABLE] = self._four_bits(math.ceil(cost.FINE_SHARE * len(self._ranked_rows)))
         native = stored | dict.fromkeys(self._graphs.multiplied, Storage(bits, native=True))
-        if arithmetic == "float":
+        if arithmetic == "float" or self._settings.is_native:
             return stored
         if bits != 8:
             return native

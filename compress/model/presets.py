@@ -104,4 +104,6 @@ class BlockLimit:
 
 def family(task: TaskName | None, export_format: str) -> str:
     """Returns the Transformers' key in `DEFAULT_PRESETS` and `LADDERS`, for a task and a format."""
-    return "generator" if task in GENERATIVE else export_format
+    if task in GENERATIVE:
+        return "generator"
+    return "transformers" if export_format == "transformers" else "onnx"

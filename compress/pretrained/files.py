@@ -13,7 +13,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from compress.errors import DecoctError
-from compress.paths import expanded, write_atomically
+from compress.paths import PathName, expanded, write_atomically
+from compress.runtime import folder as layout
+from compress.runtime.folder import is_model_folder, is_own, native_file
 
 # The hub's client reads this only once, as it is imported.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -27,7 +29,7 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 # Every model has one of these at its top.
-_ENTRY_FILES = (CONFIG, MODULES, ADAPTER_CONFIG)
+_ENTRY_FILES = (CONFIG, MODULES, ADAPTER_CONFIG, layout.NATIVE_MODEL)
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)(?:@(\w[\w.+-]*(?:/\w[\w.+-]*)*))?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -122,6 +124,8 @@ class ModelFiles:
 def locate(name: str) -> ModelFiles:
     """Returns the files of a folder, or of a hub id with an optional @REVISION."""
     if (folder := expanded(name)).exists():
+        if native_file(folder) and not is_model_folder(folder):
+            raise DecoctError(f"{name} is a native export, with no float weights. Name its model folder.")
         if not any((folder / file).is_file() for file in _ENTRY_FILES):
             raise DecoctError(f"{name} is not a model folder: there is no config.json in it.")
         return ModelFiles(name, folder)
@@ -132,6 +136,21 @@ def locate(name: str) -> ModelFiles:
         raise DecoctError(f"There is no folder {name}. Give a model folder, or a hub id such as owner/model.")
     snapshot = _resolve(*parts)
     return ModelFiles(without_commit(name), snapshot.folder, snapshot)
+
+
+def own_model(name: PathName) -> Path | None:
+    """Returns where a model of decoct's is, once it is downloaded if it is on the hub. None for any other.
+
+    No library is ever downloaded.
+    """
+    if not isinstance(name, str) or not hub_parts(name) or expanded(f"{name}.partial").exists():
+        return expanded(name) if is_own(expanded(name)) else None
+    files = locate(name)
+    if not is_own(files.folder):
+        return None
+    for file in layout.FILES if is_model_folder(files.folder) else (layout.RECIPE, layout.METRICS):
+        files.find(file)
+    return files.folder
 
 
 def hub_parts(name: str) -> tuple[str, str | None] | None:

@@ -90,10 +90,6 @@ class Vocabulary:
         trimmed.enable_truncation(max_length, direction=self._cut_side)
         return trimmed, kept
 
-    def file_bytes(self, size: int, max_length: int) -> int:
-        """Returns the exact size of the trimmed tokenizer, saved without indentation."""
-        return len(self.trim(size, max_length)[0].to_str().encode())
-
     def _trimmed_model(self, new_ids: dict[int, int]) -> Json:
         model = dict(self._model)
         if self._kind == "Unigram":

@@ -30,7 +30,7 @@ for command in (
     *(training.distill, training.finetune, training.pretrain, training.prune),
     *(training.search, training.sweep),
     *(inference.predict, inference.evaluate, inference.inspect, inference.bench, inference.export),
-    *(serving.serve, inference.data, upkeep.ui, upkeep.sync, upkeep.cache, upkeep.answers),
+    *(inference.push, serving.serve, inference.data, upkeep.ui, upkeep.sync, upkeep.cache, upkeep.answers),
 ):
     app.command(cls=Command)(command)
 

@@ -8,7 +8,7 @@ from typer.core import TyperCommand, TyperGroup
 _COMMANDS = {
     "Make a model": "distill finetune pretrain prune",
     "Compare many": "search sweep",
-    "Use a model": "predict serve evaluate inspect bench export",
+    "Use a model": "predict serve evaluate inspect bench export push",
     "Data, runs and the cache": "data ui sync cache answers",
 }
 # Any other flag is listed under "Options".

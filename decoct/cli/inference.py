@@ -35,7 +35,7 @@ def predict(
     Example: decoct predict tiny "a quiet triumph"
     """
     from decoct.cli.texts import answer_texts
-    from decoct.inference import load_fallback
+    from decoct.inference import load_fallback, load_predictor
     from distill.commands.predict import PredictionFilter, check_out, write_lines
     from distill.host.progress import warn
 
@@ -52,7 +52,7 @@ def predict(
         )
     if out:
         check_out(out, flags["overwrite"], ())
-    predictor = decoct.load(model, **{name: flags[name] for name in _LOADING.split()})
+    predictor = load_predictor(model, **{name: flags[name] for name in _LOADING.split()})
     answering = PredictionFilter(predictor, flags["top_k"], flags["min_score"])
     fallback_flags = (
         flags[name] for name in ("fallback", "fallback_timeout", "threads", "max_calls", "top_k")
@@ -186,16 +186,32 @@ def _numbers(values: list[str] | None, name: str) -> list[int]:
     f"settings task prefix {COLUMNS} overwrite",
     teacher=option("MODEL", "For --min-agreement; by default the model's own."),
     out=option("DIR", "The folder to write.", default=REQUIRED),
-    format=option("NAME", "onnx, the default, or transformers.", default="onnx", offers=options.formats),
+    format=option(
+        "NAME", "onnx, the default; native, wasm or transformers.", default="onnx", offers=options.formats
+    ),
     precision=option("NAME", "int8, int4 (the token table), float16 or float32.", offers=options.precisions),
     data=option(
         "FILE", "Text to check on, by default the model's own; or fresh rows to certify on.", list[Path]
     ),
 )
 def export(out: str, settings: list[str] | None, **flags: Any) -> None:
-    """Write a model for ONNX Runtime or for transformers. It is checked against its float weights.
+    """Write a model for ONNX Runtime, C, WebAssembly or transformers. It is checked as it is made.
 
     Example: decoct export tiny --format onnx --max-size 800kB --out exported
     """
     result = decoct.export(out=out, settings=options.pairs(settings, "--set"), **flags)
     print(*result.description(), f"The model is in {out}.", sep="\n")
+
+
+@takes(
+    "model repository public",
+    model=argument("A model folder, or an export."),
+    repository=argument("OWNER/NAME on the Hub; it is made if need be."),
+    public=switch("--public", "Let anyone download it."),
+)
+def push(**flags: Any) -> None:
+    """Upload a model to the Hugging Face Hub, privately.
+
+    Example: decoct push tiny owner/tiny
+    """
+    print(f"The model is at {decoct.push(**flags)}.")

@@ -119,7 +119,7 @@ SHARED = {
     ),
     "min_accuracy": option("SHARE", "Guarantee that so many trusted answers are right.", float),
     "student": option("NAME", "A preset, or a pretrained checkpoint to start from.", offers=_presets),
-    "format": option("NAME", "transformers, to keep to shapes that can be exported for it.", offers=formats),
+    "format": option("NAME", "native, wasm or transformers: fit the student to that export.", offers=formats),
     "revision": option("REV", "The teacher's or base's branch, tag or commit on the hub."),
     "recipe": option("FILE", "A YAML file, or a built-in one such as tinybert.", offers=_recipes),
     "settings": option("KEY=VALUE", "A recipe key. Repeatable.", list[str], name="--set"),

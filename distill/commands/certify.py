@@ -38,7 +38,7 @@ _LEARNT_ROLES = ("train", "val")
 
 def check_certifiable(model: str, task: Task, guarantee: GuaranteeSettings, export_format: str) -> None:
     check_task(guarantee, task)
-    if export_format != "onnx":
+    if export_format == "transformers":
         raise DecoctError(f"A model in {export_format} format has no `trusted`. Remove {guarantee.flag}.")
     if not task.spec.trust:
         raise DecoctError(

@@ -20,6 +20,7 @@ from distill.pipeline.destination import RUN_ID, Destination, find_destination
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.job import Job
 from distill.pipeline.latency import fit_latency
+from distill.pipeline.native import build_runtime
 from distill.pipeline.route import FEW_ROWS, with_default_family, with_default_start
 from distill.pipeline.run import run_pipeline
 from distill.pipeline.students import student_job
@@ -53,6 +54,8 @@ def distil(
     Without `hybrids`, a budget chooses among the Transformers.
     """
     _check_pruning(asked, workspace, has_baseline=baseline is not None)
+    if asked.export.is_native:
+        build_runtime(asked.export.format)
     clock, with_teacher, tfidf_score = Clock(started), asked, None
     if needs_an_assistant(asked, inputs):
         if baseline:
@@ -123,7 +126,7 @@ def _fitted(
 def _train(job: Job[Distillation], destination: Destination, parent: str | None) -> Result:
     if job.recipe.guarantee.is_asked:
         check_student(job)
-    note(job.learner.built.description())
+    note(job.learner.built.description(job.recipe.export.format))
     with destination.open(job.recipe.tracking, parent) as run:
         run_pipeline(job, run, destination)
     return Result.load(destination.workspace.out)

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from compress.errors import DecoctError
+from compress.native import format as native
 from compress.paths import expanded
 from compress.pretrained.files import is_on_disk, pinned
 from compress.runtime.folder import METRICS, TRANSFORMERS_FILES, is_model_folder, read_json
 from compress.task import TaskSpec
+from compress.vocabulary.tokens import without_prompt
 from distill.config.recipe import Recipe
 from distill.config.sections import TrainingSettings
 from distill.host.collection import Collection
@@ -78,6 +80,10 @@ def make_teacher(
     training = TrainingSettings(seed=recipe.data.seed, device=recipe.training.device)
     job = finetuning_job(replace(recipe, tracking=tracking, training=training), inputs, clock, True)
     workspace.check_apart_from(job.learner.base)
+    if asked.export.is_native:
+        native.check_task(job.data.task.spec)
+        if not asked.student.checkpoint:
+            native.check_tokenizer(without_prompt(job.data.tokenizer))
     destination = find_destination(job, workspace)
     # --overwrite keeps a teacher that is surely this command's, or that an unfinished student needs.
     is_known = "fingerprint" in read_json(workspace.out / METRICS) or beside.partial.exists()

@@ -13,6 +13,7 @@ from compress.export.settings import ExportSettings
 from compress.model.config import FULL_ATTENTION, PRUNABLE
 from compress.model.presets import PRESETS
 from compress.model.shapes import Shape
+from compress.native import format as native
 from compress.pruning.units import PruneSettings
 from compress.settings import InheritSettings, check_keys, keys, parse, plain_data, section
 from compress.task import GENERATIVE, TaskName, TaskSpec, task_name
@@ -288,6 +289,8 @@ def _check_stages(recipe: Recipe) -> None:
 def _check_task(recipe: Recipe, task: TaskSpec) -> None:
     """Refuses what a generator cannot have, and what only a generator can."""
     allowed = GenerationSettings(prefix=recipe.generation.prefix if task.output == "vector" else None)
+    if recipe.export.is_native:
+        native.check_task(task)
     if task.generates:
         _check_generator(recipe, task)
     elif recipe.generation != allowed:
@@ -329,6 +332,8 @@ def _check_student(recipe: Recipe) -> None:
         # A checkpoint is checked when it is opened.
         return
     shape.check()
+    if recipe.export.is_native:
+        native.check_shape(shape.config(outputs=1, max_length=1))
     kinds = set(shape.kinds)
     # A convolution over one token mixes nothing.
     mixers = {"none" if shape.kernel == 1 and kind.endswith("conv") else kind for kind in kinds}

@@ -10,7 +10,7 @@ from typing import Any
 
 from compress.errors import DecoctError
 from compress.paths import PathName, write_atomically
-from compress.runtime.folder import FILES, read_json
+from compress.runtime.folder import FILES, native_files, read_json
 from distill.host.workspace import OutFolder, is_foreign, names_in
 
 MODELS = "models"
@@ -91,7 +91,7 @@ class Collection(OutFolder):
             elif path.parent.name != MODELS:
                 shutil.rmtree(path)
             else:
-                for name in FILES:
+                for name in (*FILES, *native_files(path)):
                     (path / name).unlink(missing_ok=True)
                 with suppress(OSError):
                     path.rmdir()

@@ -20,16 +20,20 @@ from compress.runtime.folder import (
     CHECKED,
     CHECKSUMS,
     CONFIG,
+    EXPORT_FILES,
     FILES,
     GRAPH,
     METRICS,
+    NATIVE_MODEL,
     RECIPE,
     TOKENIZER,
     TRANSFORMERS_FILES,
+    WEB_GRAPHS,
     describe_change,
     file_checksum,
     has_changed,
     is_model_folder,
+    native_files,
     read_json,
 )
 
@@ -187,7 +191,7 @@ class Workspace(OutFolder):
         try:
             if self.out.exists():
                 shutil.rmtree(self.out)
-            for name in names_in(self._replaced) - names_in(self._staged) - _own_files(self._replaced):
+            for name in names_in(self._replaced) - names_in(self._staged) - own_files(self._replaced):
                 (self._replaced / name).rename(self._staged / name)
             shutil.copymode(self._replaced, self._staged)
             self._staged.rename(self.out)
@@ -250,7 +254,7 @@ class Workspace(OutFolder):
         return path.read_text(encoding="utf-8") if path.exists() else ""
 
     def _check_replaceable(self, request: str) -> None:
-        if _own_files(self.out) and _request_of(self.out) != request:
+        if own_files(self.out) and _request_of(self.out) != request:
             raise self._needs_overwrite()
 
     def _check_discardable(self, request: str) -> None:
@@ -281,7 +285,7 @@ class Workspace(OutFolder):
             return
         if not self.out.is_dir():
             raise DecoctError(f"--out {self._name} is a file. Name a new or empty folder.")
-        if (names := names_in(self.out)) and not _own_files(self.out):
+        if (names := names_in(self.out)) and not own_files(self.out):
             raise DecoctError(
                 f"--out {self._name} holds other files (such as {min(names)}) and no decoct model. "
                 "Name a new or empty folder; --overwrite replaces only a decoct model."
@@ -308,7 +312,7 @@ def damage_in(model: Path, files: tuple[str, ...] = FILES) -> str | None:
         if not (model / name).is_file():
             return f"{model / name} is missing"
     for name in (CONFIG, METRICS, TOKENIZER):
-        if not read_json(model / name):
+        if not read_json(model / name) and (NATIVE_MODEL not in files or name == METRICS):
             return f"{model / name} cannot be read"
     changed = [part for part in CHECKED if has_changed(model, part)]
     changed += [name for name, checksum in recorded.items() if file_checksum(model / name) != checksum]
@@ -335,28 +339,32 @@ def _real_path(path: PathName) -> Path:
     return Path(os.path.realpath(expanded(path)))  # Path.resolve raises on a loop of links.
 
 
-def _own_files(model: Path) -> set[str]:
+def own_files(model: Path) -> set[str]:
     """Returns the names of decoct's own files in a folder: none, unless decoct made it."""
     metrics = read_json(model / METRICS)
     # A folder whose config is damaged is still known by its other files.
     has_the_others = metrics.get("request") and all((model / name).is_file() for name in (GRAPH, RECIPE))
     if is_model_folder(model) or (has_the_others and not read_json(model / CONFIG)):
-        return set(FILES)
-    if not metrics.get("request") or metrics.get("format") != "transformers":
+        return {*FILES, *native_files(model)}
+    if not metrics.get("request") or metrics.get("format") not in ("transformers", "native", "wasm"):
         return set()
+    if metrics["format"] != "transformers":
+        return {*EXPORT_FILES[metrics["format"]], *native_files(model)}
     listed = metrics.get("files")
-    return {*TRANSFORMERS_FILES, *(listed if isinstance(listed, list) else ())}
+    graphs = [name.partition("/")[0] for name in metrics.get(CHECKSUMS) or () if name in WEB_GRAPHS]
+    return {*TRANSFORMERS_FILES, *graphs, *(listed if isinstance(listed, list) else ())}
 
 
 def _record_checksums(model: Path) -> None:
-    """Adds a transformers folder's checksums to metrics.json, since transformers copies its config onward."""
-    paths = (path for path in sorted(model.iterdir()) if path.is_file() and path.name not in (METRICS, CARD))
-    metrics = read_json(model / METRICS) | {CHECKSUMS: {path.name: file_checksum(path) for path in paths}}
+    """Adds another format's checksums to metrics.json, since transformers copies its config onward."""
+    names = (path.relative_to(model).as_posix() for path in sorted(model.rglob("*")) if path.is_file())
+    checksums = {name: file_checksum(model / name) for name in names if name not in (METRICS, CARD)}
+    metrics = read_json(model / METRICS) | {CHECKSUMS: checksums}
     (model / METRICS).write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
 
 
 def _is_whole(model: Path, files: tuple[str, ...]) -> bool:
-    return bool(_own_files(model)) and all((model / name).is_file() for name in files)
+    return bool(own_files(model)) and all((model / name).is_file() for name in files)
 
 
 def _request_of(model: Path) -> object:

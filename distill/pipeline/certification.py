@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from compress.errors import DecoctError
+from compress.native.files import packed_model
 from compress.paths import expanded
 from compress.runtime.classifier import LabelPredictor
-from compress.runtime.folder import CONFIG, METRICS, read_config, read_json
+from compress.runtime.folder import CONFIG, METRICS, native_file, read_config, read_json
 from compress.runtime.loading import load_predictor
 from distill.config.sections import GuaranteeSettings
 from distill.data.risk_control import CONFIDENCE, certified_threshold, is_refuted
@@ -145,3 +146,5 @@ def write_min_score(folder: Path, min_score: float) -> None:
     config["trust"]["min_score"] = min_score
     lines = (f"{json.dumps(key)}:{json.dumps(value, separators=(',', ':'))}" for key, value in config.items())
     (folder / CONFIG).write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    if native := native_file(folder):
+        native.write_bytes(packed_model(folder))

@@ -15,7 +15,6 @@ from compress.bench import latency
 from compress.model.student import Student
 from compress.paths import expanded
 from compress.runtime.folder import METRICS, inference_bytes, read_json
-from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Predictor
 from compress.task import flat
 from compress.vocabulary.trimming import coverage
@@ -23,6 +22,7 @@ from distill.data.rows import Rows, has_gold
 from distill.data.tokens import Ragged, encode
 from distill.host.devices import torch_threads
 from distill.host.progress import warn
+from distill.host.runtimes import open_shipped
 from distill.pipeline.data import PreparedData
 from distill.report.shortfalls import lost_classes
 from distill.tasks.label_order import check_label_order
@@ -111,7 +111,7 @@ class Evaluator:
         """Returns the fields of `Result` that compare the model in `folder` with the teacher."""
         task, rows = self.data.task, self.data.corpus.scored
         reference = self.teacher_decisions(rows, "Scoring the teacher")
-        exported = load_predictor(folder, threads=1)
+        exported = open_shipped(folder)
         outputs = task.outputs(exported, rows)
         decisions = task.decide(exported, outputs)
         score = task.score(decisions, rows.labels, reference)

@@ -19,10 +19,13 @@ from compress.model.config import StudentConfig
 from compress.model.forward import TorchSteps
 from compress.model.student import Student
 from compress.pruning.units import PruneSettings
+from compress.runtime.folder import NATIVE_MODEL, inference_bytes
 from compress.runtime.generator import generator_for
+from compress.size import size_bound, tokenizer_bytes
 from compress.task import Input
 from distill.data.tokens import encode
 from distill.host.progress import note, warn
+from distill.pipeline.native import add_native_model, answers_as_the_graph
 
 _CHECKED_ROWS, _COUNTED_ROWS, _NAMED = 6_000, 50_000, 4
 # A generator is checked on so many FLOPs or so many new tokens, each with logits for a whole vocabulary.
@@ -53,20 +56,34 @@ def export_student(
     others = encode(tokenizer, texts[len(rows) // 2 :][:_COUNTED_ROWS] if settings.weights == "int4" else [])
     counts = np.bincount(others.values, minlength=student.config.vocab_size)
     rows = rows[: max(1, len(rows) // 2)] if len(others) else rows
-    beside = config_and_tokenizer_bytes(student.config, labels, tokenizer)
-    room = (budget.max_size or math.inf) - beside
     text = (
         _generated(student, tokenizer, rows, checked)
         if student.config.task.generates
         else CheckRows(rows, counts, segments)
     )
     tuner = Quantiser(student, settings, text, budget.threads)
+    room = (budget.max_size or math.inf) - _bytes_beside_graph(student, tokenizer, labels, settings, tuner)
     graph, tuning = tuner.checked(room) if checked else (tuner.unchecked(room), None)
-    if tuning is not None:
-        _check_size(beside + len(graph), budget)
-        _report(tuning, settings)
     save_student(folder, student, tokenizer, labels, graph)
+    if settings.is_native:
+        add_native_model(folder, settings.format)
+    if tuning is not None:
+        _check_size(inference_bytes(folder), budget)
+        _report(tuning, settings)
+        if settings.is_native and not answers_as_the_graph(folder, folder / NATIVE_MODEL, texts):
+            raise DecoctError("The native runtime answers otherwise than this model. Use --format onnx.")
     return tuning
+
+
+def _bytes_beside_graph(
+    student: Student, tokenizer: Tokenizer, labels: Sequence[str], settings: ExportSettings, tuner: Quantiser
+) -> int:
+    """Returns what `--max-size` counts, less the graph. More bits cost a native file no more than that."""
+    config = student.config
+    if not settings.is_native:
+        return config_and_tokenizer_bytes(config, labels, tokenizer)
+    packed = tokenizer_bytes(tokenizer, config, settings.format)
+    return size_bound(config, labels, packed, settings.weights, settings.format) - len(tuner.unchecked())
 
 
 def check_exportable(

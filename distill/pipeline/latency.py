@@ -21,7 +21,7 @@ from compress.export.settings import ExportSettings
 from compress.model.presets import LADDERS, family
 from compress.runtime.folder import read_config
 from compress.runtime.generator import Generator
-from compress.runtime.loading import load_predictor, load_tokenizer
+from compress.runtime.loading import load_tokenizer
 from compress.runtime.predictor import Predictor
 from compress.task import flat
 from distill.config.recipe import Recipe, StudentSettings
@@ -29,6 +29,7 @@ from distill.data.tokens import encode
 from distill.host.devices import choose_device, torch_threads
 from distill.host.pausing import others_paused
 from distill.host.progress import note, warn
+from distill.host.runtimes import open_shipped
 from distill.pipeline.context import Context
 from distill.pipeline.export import export_student
 from distill.students.builder import BuiltStudent
@@ -104,7 +105,7 @@ class Stopwatch:
 
     def _predictor(self, folder: Path) -> Predictor:
         if self.device.type == "cpu":
-            return self._with_fixed_length(load_predictor(folder, self._threads))
+            return self._with_fixed_length(open_shipped(folder, self._threads))
         with torch.random.fork_rng([]):
             student = load_student(folder).to(self.device)
         return self._with_fixed_length(

@@ -11,12 +11,12 @@ import torch
 
 from compress import cost, inherit
 from compress.errors import DecoctError
-from compress.export.config import config_json
 from compress.model.config import StudentConfig
 from compress.model.student import Student
 from compress.pruning.importance import measure_units, scores
 from compress.pruning.selection import Limit, select
 from compress.pruning.units import smallest_config
+from compress.size import size_bound, tokenizer_bytes
 from compress.task import flat
 from distill.config.recipe import Recipe
 from distill.data.batches import BatchSampler
@@ -148,11 +148,11 @@ class Pruner:
 
     def _size_limits(self) -> list[Limit]:
         budget, labels = self._recipe.budget, self._context.backbone.labels
-        tokenizer = len(self._built.tokenizer.to_str().encode())
+        export = self._recipe.export
+        tokenizer = tokenizer_bytes(self._built.tokenizer, self.start, export.format)
 
         def file_bytes(config: StudentConfig) -> int:
-            graph = cost.graph_bytes(config, self._recipe.export.weights)
-            return graph + tokenizer + len(config_json(config, labels))
+            return size_bound(config, labels, tokenizer, export.weights, export.format)
 
         pairs = (
             (self._kept, self._settings.keep),

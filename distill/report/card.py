@@ -125,6 +125,23 @@ def usage(config: StudentConfig, for_transformers: bool = False) -> list[str]:
     return ["## Run it", install, f"```python\n{lines}\n```", _caveat(task, config.max_length)]
 
 
+def native_usage(task: TaskSpec, export_format: str) -> list[str]:
+    """Returns how to run a native or WebAssembly export."""
+    row = f"[{_example_texts(task)}]" if task.pairs else _example_texts(task)
+    if export_format == "wasm":
+        lines = f'import {{ load }} from "./decoct.mjs";\n\nconsole.log((await load(".")).predict([{row}]));'
+        page = "Or run `python -m http.server --bind 127.0.0.1` here, and open its address to type in a page."
+        return ["## Run it", "In this folder, in Node or a browser:", f"```js\n{lines}\n```", page]
+    lines = f'import decoct\n\nprint(decoct.load(".").predict([{row}]))'
+    in_c = "From C or any FFI, build `decoct.c` and give it `model.decoct`. `decoct.h` has the functions."
+    return [
+        "## Run it",
+        "In this folder, with decoct and no other package:",
+        f"```python\n{lines}\n```",
+        in_c,
+    ]
+
+
 def _onnx_snippet(spec: TaskSpec, max_length: int) -> str:
     if spec.generates:
         given = _SOURCE if spec.has_source else "source, ids = {}, ids + text"

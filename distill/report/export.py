@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from compress.export.settings import NATIVE_FORMATS
 from compress.model.config import StudentConfig
 from compress.paths import expanded
 from compress.pretrained.files import hub_parts
@@ -62,7 +63,11 @@ def export_card(result: Export, model: str, config: StudentConfig, labels: Seque
         f"# {card.code(result.folder.name)}",
         card.opening(config.task, labels, f"{made} from {card.code(public_name(teacher))}"),
         " ".join(result.description()),
-        *card.usage(config, for_transformers=result.format == "transformers"),
+        *(
+            card.native_usage(config.task, result.format)
+            if result.format in NATIVE_FORMATS
+            else card.usage(config, for_transformers=result.format == "transformers")
+        ),
         *card.shape(config),
         *card.LIMITS,
     ]
@@ -80,7 +85,11 @@ def _front_matter(result: Export, model: str, teacher: str, tag: str) -> dict[st
         warn(f"No licence was found on the card of {public_name(teacher)}. Add one before you upload.")
     if bases:
         matter["base_model"] = bases
-    matter |= {"library_name": result.format, "pipeline_tag": tag, "tags": ["decoct", "distillation"]}
+    matter |= {
+        "library_name": "decoct" if result.format in NATIVE_FORMATS else result.format,
+        "pipeline_tag": tag,
+        "tags": ["decoct", "distillation"],
+    }
     if result.score is not None:
         entry = {
             "task": {"type": tag},

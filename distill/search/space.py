@@ -11,12 +11,12 @@ import numpy as np
 from compress import cost
 from compress.budget import Budget
 from compress.errors import DecoctError
-from compress.export.config import config_and_tokenizer_bytes
 from compress.model.config import StudentConfig
 from compress.model.presets import DEFAULT_PRESETS, LADDERS, PRESETS, family
 from compress.model.shapes import Shape
 from compress.pruning.units import estimate_pruned
 from compress.settings import Positive, parse
+from compress.size import size_bound, tokenizer_bytes
 from distill.config.recipe import Recipe, StudentSettings
 from distill.config.sources import compose
 from distill.pipeline import defaults
@@ -209,8 +209,9 @@ def size_candidate(
         config = built.student.config
         if prune and prune.keep:
             config = estimate_pruned(config, prune.keep)
-        files = config_and_tokenizer_bytes(config, context.backbone.labels, built.tokenizer)
-        params, size = cost.parameters(config), cost.graph_bytes(config, recipe.export.weights) + files
+        export, params = recipe.export, cost.parameters(config)
+        tokenizer = tokenizer_bytes(built.tokenizer, config, export.format)
+        size = size_bound(config, context.backbone.labels, tokenizer, export.weights, export.format)
         excess = {"min": math.log(sizes.least / (params if sizes.measure == "params" else size))}
         if base.budget.max_params:
             excess["max_params"] = math.log(params / base.budget.max_params)
@@ -282,7 +283,7 @@ def _extreme_shapes(job: Job[Distillation], sizes: Sizes) -> tuple[Shape, Shape]
     """Returns the ends of the shape axes: half the preset below the range of sizes, and the one above it."""
     names = LADDERS[family(job.recipe.task, job.recipe.export.format)]
     builder = job.learner.context.builder
-    fitter = builder.fitter(job.recipe.budget, job.recipe.export.weights)
+    fitter = builder.fitter(job.recipe.budget, job.recipe.export)
 
     def size(shape: Shape) -> int:
         config = builder.config(replace(shape, vocab_size=min(shape.vocab_size, fitter.vocabulary.largest)))

@@ -15,7 +15,7 @@ from compress import cost
 from compress.budget import Budget, BudgetFitter
 from compress.cost import Precision
 from compress.errors import DecoctError
-from compress.export.settings import ExportSettings
+from compress.export.settings import ExportSettings, Format
 from compress.export.transformers_format import unsupported_settings
 from compress.inherit import slice_student
 from compress.model.config import StudentConfig
@@ -23,8 +23,10 @@ from compress.model.familiarity import prototype_count
 from compress.model.presets import DEFAULT_PRESETS, LADDERS, PRESETS, BlockLimit, family
 from compress.model.shapes import Shape
 from compress.model.student import Student
+from compress.native import format as native
 from compress.paths import expanded
 from compress.pruning.units import PruneSettings, estimate_pruned
+from compress.size import tokenizer_bytes
 from compress.task import Input
 from compress.vocabulary.languages import balanced_counts
 from compress.vocabulary.tokens import plain, whole_words, without_prompt
@@ -64,12 +66,13 @@ class BuiltStudent:
     trained: bool = False
     untouched: bool = False
 
-    def description(self) -> str:
+    def description(self, export_format: Format = "onnx") -> str:
         config = self.student.config
         name = self.settings.checkpoint or self.settings.preset
+        tokenizer = size(tokenizer_bytes(self.tokenizer, config, export_format))
         text = (
             f"Student: {name}, {count(cost.parameters(config))} parameters; {config.vocab_size:,} tokens, "
-            f"in a tokenizer of {size(len(self.tokenizer.to_str().encode()))}."
+            f"in a tokenizer of {tokenizer}."
         )
         return f"{text} {describe_max_length(config)}" if self.prune else text
 
@@ -113,12 +116,17 @@ class StudentBuilder:
         prune: PruneSettings | None = None,
     ) -> BuiltStudent:
         """Builds the student that `settings` ask for, to fit the budget: with `prune`, once it is pruned."""
+        if export.is_native:
+            native.check_task(self.task)
         if settings.checkpoint:
             built = self._from_checkpoint(settings, budget, export, prune)
         else:
             built = self._from_preset(settings, budget, export, prune)
         if self.headless:
             built.student.head.pass_through()
+        if export.is_native:
+            native.check_shape(built.student.config)
+            native.check_tokenizer(built.tokenizer)
         if export.format == "transformers" and (found := unsupported_settings(built.student.config)):
             raise DecoctError(
                 f"With --format transformers, this student cannot have {', '.join(found)}. "
@@ -126,8 +134,11 @@ class StudentBuilder:
             )
         return built
 
-    def fitter(self, budget: Budget, precision: Precision) -> BudgetFitter:
-        return BudgetFitter(budget, self.vocabulary, self.backbone.labels, precision)
+    def fitter(
+        self, budget: Budget, export: ExportSettings, precision: Precision | None = None
+    ) -> BudgetFitter:
+        labels = self.backbone.labels
+        return BudgetFitter(budget, self.vocabulary, labels, precision or export.weights, export.format)
 
     def config(self, shape: Shape) -> StudentConfig:
         reads_pairs = self.task.pairs or self.general
@@ -164,7 +175,7 @@ class StudentBuilder:
         presets = "hybrid" if limit else family(self.task.name, export.format)
         name = settings.preset or DEFAULT_PRESETS[presets]
         shape = PRESETS[name]
-        fitter = self.fitter(budget, _fewest_bits(name, export))
+        fitter = self.fitter(budget, export, _fewest_bits(name, export))
         if by_budget:
             shrink = partial(estimate_pruned, keep=prune.keep) if prune and prune.keep else None
             name = self._largest_preset(replace(fitter, shrink=shrink), settings, LADDERS[presets]) or name
@@ -184,7 +195,7 @@ class StudentBuilder:
                 config = fitter.trim(self.config(shape), described)
         resolved = StudentSettings(name, None, vars(replace(shape, vocab_size=config.vocab_size)))
         precision = fitter.precision
-        if precision != export.weights and self.fitter(budget, export.weights).fits(config, share=1):
+        if precision != export.weights and self.fitter(budget, export).fits(config, share=1):
             precision = export.weights
         return BuiltStudent(
             Student(config), *trim_tokenizer(fitter.vocabulary, config), resolved, precision, prune
@@ -196,7 +207,7 @@ class StudentBuilder:
             return False
         name = LADDERS["hybrid"][0]
         smallest = self.config(replace(PRESETS[name], **settings.shape))
-        return self.fitter(budget, _fewest_bits(name, export)).fits(smallest)
+        return self.fitter(budget, export, _fewest_bits(name, export)).fits(smallest)
 
     def _largest_preset(
         self, fitter: BudgetFitter, settings: StudentSettings, ladder: Sequence[str]
@@ -220,7 +231,8 @@ class StudentBuilder:
         precision = export.weights
         if export.precision == "auto" and saved_section(expanded(name), "export").get("precision") == "int4":
             precision = "int4"
-        fitter = BudgetFitter(budget, self._rank_vocabulary(tokenizer), self.backbone.labels, precision)
+        vocabulary = self._rank_vocabulary(tokenizer)
+        fitter = BudgetFitter(budget, vocabulary, self.backbone.labels, precision, export.format)
         if prune:
             config, prune = plan_pruning(config, fitter, prune, export.format, "this model", settings)
         else:

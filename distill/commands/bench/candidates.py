@@ -10,17 +10,20 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from compress.bench.runners import GenerationRunner, OnnxRunner, Runner
+from compress.bench.runners import GenerationRunner, NativeRunner, OnnxRunner, Runner
 from compress.errors import DecoctError, suggestion
+from compress.native.model import load_native
 from compress.paths import expanded
+from compress.pretrained.files import own_model
 from compress.runtime.decoding import OnnxSteps
-from compress.runtime.folder import GRAPH, damaged, is_model_folder, read_config, stored_task
+from compress.runtime.folder import GRAPH, damaged, is_model_folder, native_file, read_config, stored_task
 from compress.runtime.generator import generator_for
 from compress.runtime.loading import load_tokenizer
 from compress.runtime.session import has_cuda_provider, open_session
+from distill.host.home import native_builds
 from distill.host.progress import note
 
-_FOLDER_ONNX = "onnx"
+_FOLDER_ONNX, _NATIVE = "onnx", "native"
 _TEACHER_ONNX = ("onnx-fp32", "onnx-int8")
 _GPU_TORCH = tuple(f"torch-{bits}-{mode}" for bits in ("fp32", "fp16", "bf16") for mode in ("eager", "graph"))
 
@@ -45,7 +48,10 @@ class Candidate:
         """The threads that compute, or None if a GPU does."""
         return self.threads if self.gpu is None else None
 
-    def tokenizer(self) -> Tokenizer:
+    def tokenizer(self) -> Tokenizer | None:
+        """Returns the model's tokenizer, unless the runtime has its own."""
+        if self.runtime == _NATIVE:
+            return None
         tokenizer = Tokenizer.from_str(self.tokenizer_json)
         tokenizer.no_padding()
         tokenizer.enable_truncation(self.max_length)
@@ -53,6 +59,8 @@ class Candidate:
 
     def open(self, network: Any = None) -> Runner:
         """Loads the model in its runtime. `network` is the torch model, if that is loaded already."""
+        if self.runtime == _NATIVE:
+            return NativeRunner(load_native(Path(str(self.graph)), self.threads, native_builds))
         task = stored_task(json.loads(self.generation)) if self.generation else None
         if self.graph is not None:
             session = open_session(Path(self.graph), self.threads, self.gpu)
@@ -82,12 +90,14 @@ def usable_runtimes(model: str, wanted: Sequence[str], gpu: int | None) -> list[
     # The CUDA provider would hand int8 products back to the CPU.
     teacher_onnx = _TEACHER_ONNX if gpu is None else _TEACHER_ONNX[:1]
     for name in wanted:
-        if not any(_matches(name, each) for each in (*torch, *teacher_onnx)):
-            known = dict.fromkeys(["torch", "onnx", *torch, *teacher_onnx])
+        if not any(_matches(name, each) for each in (*torch, *teacher_onnx, _NATIVE)):
+            known = dict.fromkeys(["torch", "onnx", _NATIVE, *torch, *teacher_onnx])
             raise DecoctError(f"There is no runtime {name!r} on this device. {suggestion(name, known)}")
-    if is_model_folder(expanded(model)):
-        read_config(expanded(model))
-        offered = (_FOLDER_ONNX, *torch)
+    if folder := own_model(model):
+        offered: tuple[str, ...] = (_NATIVE,) if native_file(folder) else ()
+        if is_model_folder(folder):
+            read_config(folder)
+            offered += (_FOLDER_ONNX, *torch)
     else:
         _check_teacher(model)
         offered = (*torch, *teacher_onnx)
@@ -107,8 +117,17 @@ def open_candidates(
     model: str, runtimes: Sequence[str], gpu: int | None, threads: int
 ) -> list[tuple[Candidate, Runner]]:
     """Opens `model` in each runtime, and skips those that fail."""
-    folder = expanded(model)
-    teacher = None
+    folder = own_model(model) or expanded(model)
+    teacher, found = None, list[tuple[Candidate, Runner]]()
+    if _NATIVE in runtimes:
+        file = native_file(folder)
+        assert file is not None
+        runner = NativeRunner(load_native(file, threads, native_builds))
+        found.append(
+            (Candidate(model, _NATIVE, gpu, threads, "", runner.model.max_length, graph=str(file)), runner)
+        )
+        if not (runtimes := [each for each in runtimes if each != _NATIVE]):
+            return found
     if is_model_folder(folder):
         config = read_config(folder)
         task = stored_task(config)
@@ -120,7 +139,6 @@ def open_candidates(
         base = Candidate(model, "", gpu, threads, tokenizer, teacher.max_length, teacher.pad_id)
     if task.generates:
         base = replace(base, generation=json.dumps(asdict(task) | {"task": task.name}))
-    found = []
     for runtime in runtimes:
         candidate = replace(base, runtime=runtime)
         with skip_on_failure(candidate):
@@ -165,6 +183,8 @@ def _check_teacher(model: str) -> None:
 
 def _obstacle(runtime: str, gpu: int | None) -> str | None:
     """Returns why a runtime cannot be used on this machine, or None if it can."""
+    if runtime == _NATIVE:
+        return None if gpu is None else "the native runtime is for CPUs"
     if runtime.startswith("onnx"):
         return None if gpu is None or has_cuda_provider() else "on a GPU, ONNX needs onnxruntime-gpu"
     if not _installed("torch"):
@@ -193,8 +213,8 @@ def _load_in_torch(model: str) -> Any:
     from compress.pretrained import generators, hub
     from distill.teachers.backbone import load_backbone
 
-    if is_model_folder(expanded(model)):
-        return load_backbone(model)
+    if folder := own_model(model):
+        return load_backbone(str(folder))
     config = hub.open_config(model)
     if config.is_encoder_decoder and generators.can_generate(config) and not hub.trained_task(model, config):
         return load_backbone(model, "translation", prefix="")

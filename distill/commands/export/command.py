@@ -15,11 +15,15 @@ from compress import cost
 from compress.budget import Budget
 from compress.errors import DecoctError
 from compress.export.settings import ExportSettings
+from compress.export.tuning import CheckRows
+from compress.export.web_graphs import web_graphs
 from compress.model.choices import differences
 from compress.paths import expanded
 from compress.runtime.folder import (
     CARD,
     CONFIG,
+    EXPORT_FILES,
+    FILES,
     INFERENCE_FILES,
     RECIPE,
     WEIGHTS,
@@ -27,20 +31,20 @@ from compress.runtime.folder import (
     inference_bytes,
     read_json,
 )
-from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Predictor
 from compress.settings import changed_data, plain_data
 from compress.task import Input
-from compress.vocabulary.tokens import whole_words
 from distill.commands.certify import check_certifiable, fresh_certification, learnt_digests
 from distill.commands.export.model import Model
 from distill.config.sections import GuaranteeSettings
 from distill.config.sources import absolute_name
 from distill.data.rows import Rows
 from distill.host.progress import note, warn
+from distill.host.runtimes import open_shipped
 from distill.host.workspace import Workspace
 from distill.pipeline.certification import Certification, write_min_score
 from distill.pipeline.export import export_student
+from distill.pipeline.native import add_native_model
 from distill.readers.examples import Columns, Source
 from distill.readers.sources import read_examples
 from distill.readers.table import Table
@@ -50,7 +54,6 @@ from distill.tasks.base import Task
 from distill.teachers.answers.asker import Asker
 from distill.teachers.backbone import load_backbone, torch_predictor, weights_digest
 
-_MADE_UP_ROWS = 1000
 _TRANSFORMERS_CHECK_ROWS = 200
 # Float32 arithmetic in another order moves a probability by about a millionth.
 _FLOAT32_TOLERANCE = 1e-4
@@ -100,7 +103,8 @@ def export_model(
         if files is not None:
             for name, content in files.items():
                 (folder / name).write_bytes(content)
-            checked_on = (texts or _made_up_texts(model))[:_TRANSFORMERS_CHECK_ROWS]
+            checked_on = (texts or model.made_up_texts())[:_TRANSFORMERS_CHECK_ROWS]
+            _write_web_graphs(model, folder, checked_on, settings)
             exported = load_backbone(str(folder)).predictor()
             check = _check_agreement(exported, model, checked_on, settings) | text_kind
         else:
@@ -108,8 +112,14 @@ def export_model(
                 check = _copy_files(model, folder)
             else:
                 check = _quantise(model, folder, settings, most_bytes, texts) | text_kind
-            exported = load_predictor(folder)
+            if keeps_files and settings.is_native:
+                add_native_model(folder, settings.format)
+            exported = open_shipped(folder)
         promised = _guarantee(model, folder, certification, keeps_files)
+        if settings.is_native:
+            # The model folder was only the way to the native file.
+            for name in set(FILES) - set(EXPORT_FILES[settings.format]):
+                (folder / name).unlink(missing_ok=True)
         size = inference_bytes(folder) if files is None else sum(map(len, files.values()))
         # The transformers format has no familiarity output.
         config = model.student.config if files is None else replace(model.student.config, prototypes=0)
@@ -139,13 +149,22 @@ def _quantise(
 ) -> dict[str, Any]:
     """Writes the model's files anew, with no threshold of an earlier guarantee. Returns how they check."""
     parts = model.student, model.tokenizer, model.labels
-    budget, texts = Budget(max_size=most_bytes), texts or _made_up_texts(model)
+    budget, texts = Budget(max_size=most_bytes), texts or model.made_up_texts()
     tuning = export_student(folder, *parts, settings=settings, budget=budget, texts=texts)
     assert tuning is not None
     if model.has_threshold:
         write_min_score(folder, 0.0)
     _write_recipe(model, folder, replace(settings, arithmetic=tuning.arithmetic))
     return asdict(tuning)
+
+
+def _write_web_graphs(model: Model, folder: Path, texts: list[Input], settings: ExportSettings) -> None:
+    ids, segments = torch_predictor(model.student, model.tokenizer, model.labels).tokens(texts)
+    for name, graph in web_graphs(
+        model.student, CheckRows(ids, np.empty(0), segments), settings.tolerance
+    ).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(graph)
 
 
 def _copy_files(model: Model, folder: Path) -> dict[str, Any]:
@@ -232,13 +251,6 @@ def _read(source: Source, columns: Columns) -> Table:
     # Text to check on is read without its labels, which does not mean that the file has none.
     note(table.describe(expects_labels=False))
     return table
-
-
-def _made_up_texts(model: Model) -> list[Input]:
-    words = list(whole_words(model.tokenizer).values())[:5000] or ["a"]
-    random = np.random.default_rng(0)
-    texts = [" ".join(random.choice(words, random.integers(3, 25))) for _ in range(_MADE_UP_ROWS)]
-    return list(zip(texts, reversed(texts), strict=True) if model.spec.pairs else texts)
 
 
 def _test_score(task: Task, exported: Predictor, test: Rows) -> dict[str, Any]:

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from compress import cost
@@ -11,18 +14,21 @@ from compress.errors import DecoctError
 from compress.export import transformers_format
 from compress.export.settings import ExportSettings
 from compress.model.student import Student
+from compress.native.files import packed_model
 from compress.paths import expanded
 from compress.pretrained import hub
 from compress.pretrained.files import pinned
 from compress.runtime.folder import (
     METRICS,
-    inference_bytes,
+    NATIVE_MODEL,
     is_model_folder,
+    onnx_bytes,
     read_json,
 )
 from compress.settings import parse
-from compress.task import GENERATIVE, TaskName, TaskSpec
-from compress.vocabulary.tokens import plain
+from compress.task import GENERATIVE, Input, TaskName, TaskSpec
+from compress.vocabulary.tokens import plain, whole_words
+from distill.pipeline.native import answers_as_the_graph
 from distill.readers.examples import Columns, Source
 from distill.readers.sources import stream_examples
 from distill.report.origin import saved_recipe, saved_section
@@ -31,6 +37,8 @@ from distill.tasks import task_for
 from distill.tasks.base import Task
 from distill.teachers.backbone import load_backbone
 from distill.teachers.task_detection import implied_generator_task, teacher_task
+
+_MADE_UP_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -87,12 +95,30 @@ class Model:
     def is_stored_as(self, asked: Mapping[str, Any], most_bytes: int | None) -> bool:
         """Whether the folder's own files have the `export` settings that were `asked` for, and fit."""
         folder = expanded(self.name)
-        if not (is_model_folder(folder) and saved_section(folder, "export")) or asked["format"] != "onnx":
+        if (
+            not (is_model_folder(folder) and saved_section(folder, "export"))
+            or asked["format"] == "transformers"
+        ):
             return False
-        # A student that was trained for the transformers format is stored in ONNX too.
+        # A student that was trained for another format is stored in ONNX too.
         saved = saved_section(folder, "export") | {"format": "onnx"}
-        own, wanted = (parse(ExportSettings, values, "export") for values in (saved, saved | dict(asked)))
-        return own == wanted and (most_bytes is None or inference_bytes(folder) <= most_bytes)
+        own, wanted = (
+            parse(ExportSettings, each, "export") for each in (saved, saved | dict(asked, format="onnx"))
+        )
+        if own != wanted:
+            return False
+        if asked["format"] == "onnx":
+            return most_bytes is None or onnx_bytes(folder) <= most_bytes
+        with TemporaryDirectory(prefix="decoct-") as name:
+            # A graph that multiplies in fewer bits has no native twin.
+            size = (file := Path(name, NATIVE_MODEL)).write_bytes(packed_model(folder))
+            return size <= (most_bytes or size) and answers_as_the_graph(folder, file, self.made_up_texts())
+
+    def made_up_texts(self) -> list[Input]:
+        words = list(whole_words(self.tokenizer).values())[:5000] or ["a"]
+        random = np.random.default_rng(0)
+        texts = [" ".join(random.choice(words, random.integers(3, 25))) for _ in range(_MADE_UP_ROWS)]
+        return list(zip(texts, reversed(texts), strict=True) if self.spec.pairs else texts)
 
     def with_pairs_from(self, sources: Sequence[Source], columns: Columns) -> "Model":
         """Sets from the data whether the model reads pairs, which a transformers model does not say."""

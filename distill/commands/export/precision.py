@@ -13,6 +13,7 @@ from compress.export.files import MAX_FILE_BYTES
 from compress.export.settings import ExportSettings
 from compress.export.tuning import CheckRows, Quantiser
 from compress.model.presets import DEFAULT_PRESETS
+from compress.size import size_bound, tokenizer_bytes
 from distill.commands.export.model import Model
 from distill.pipeline.export import check_exportable
 
@@ -41,10 +42,13 @@ def fit_precision(
         lowest = settings.weights
     sizes = {}
     beside = config_and_tokenizer_bytes(config, model.labels, model.tokenizer)
+    tokenizer = tokenizer_bytes(model.tokenizer, config, settings.format)
     for precision in _PRECISIONS[_PRECISIONS.index(settings.weights) : _PRECISIONS.index(lowest) + 1]:
         settings = replace(settings, precision=precision)
         if for_transformers:
             sizes[precision] = sum(map(len, model.transformers_files(precision).values()))
+        elif settings.is_native:
+            sizes[precision] = size_bound(config, model.labels, tokenizer, precision, settings.format)
         else:
             # Building a graph takes seconds, and its bound tells most cases apart.
             bound = beside + cost.graph_bytes(config, precision)
