@@ -66,9 +66,8 @@ def test_a_student_that_is_bert_attends_as_bert_does(teacher):
     bert.set_task(pairs=True, abstains=False)
     student = replace(bert, network=bert.as_student().eval())
 
-    assert np.allclose(
-        inspection.read(student, pair).attention, inspection.read(bert, pair).attention, atol=1e-5
-    )
+    ours, theirs = ([*inspection.read(each, pair).attention.values()] for each in (student, bert))
+    assert np.allclose(ours, theirs, atol=1e-5)
     assert np.allclose(inspection.similarity(student, bert, pair).diagonal(), 1)
 
 

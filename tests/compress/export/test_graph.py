@@ -43,7 +43,7 @@ ERRORS = {"float32": 1e-5, "float16": 3e-3, "int8": 0.04, "int4": 0.15}
 
 
 def named(case):
-    return " ".join([case[0], case[1].precision, case[1].arithmetic])
+    return " ".join([case[0], case[1].weights, case[1].arithmetic])
 
 
 @pytest.fixture(scope="module", params=CASES, ids=named)
@@ -68,7 +68,7 @@ def test_the_graph_gives_the_students_logits_at_any_size_and_padding(exported, l
     inputs = {"input_ids": ids.numpy(), "attention_mask": mask.numpy()}
     logits = open_session(folder / "model.onnx", 1).run(None, inputs)[0]
 
-    np.testing.assert_allclose(logits, student(ids, mask).logits.detach(), atol=ERRORS[settings.precision])
+    np.testing.assert_allclose(logits, student(ids, mask).logits.detach(), atol=ERRORS[settings.weights])
 
 
 def test_a_rows_probabilities_hardly_move_with_its_batch_or_padding(exported):

@@ -227,7 +227,14 @@ def test_its_costs_are_torchs_own_counts(changes, monkeypatch):
     # Only the plain kernels show their matrix products to the counter, which misses a depthwise filter's.
     with sdpa_kernel(SDPBackend.MATH), torch.no_grad(), FlopCounterMode(display=False) as counter:
         student(ids, ids)
-    depthwise = 2 * 3 * 22 * 16 * changes.get("kernel", 3) * (changes["mixer"] == "separable-conv")
+    depthwise = (
+        2
+        * 3
+        * 22
+        * 16
+        * changes.get("kernel", 3)
+        * (changes["mixer"] in ("separable-conv", "conv-attention"))
+    )
 
     assert cost.parameters(student.config) == sum(weight.numel() for weight in student.parameters())
     assert cost.flops(student.config, 22) == counter.get_total_flops() + depthwise
@@ -247,6 +254,6 @@ def test_it_exports_within_its_size_and_loads_back(changes, settings, tmp_path):
     for ids, mask in (toys.padded_ids(250, lengths) for lengths in (LENGTHS, (1,), (32, 3))):
         logits = open_session(graph, 1).run(None, feed(ids.numpy(), mask.numpy(), None))[0]
         expected = student(ids, mask).logits.detach()
-        np.testing.assert_allclose(logits, expected, atol=0.06 if settings.precision == "int8" else 1e-5)
+        np.testing.assert_allclose(logits, expected, atol=0.06 if settings.weights == "int8" else 1e-5)
         assert torch.equal(load_student(tmp_path)(ids, mask).logits, expected)
-    assert 0 <= cost.graph_bytes(student.config, settings.precision) - len(graph) < 15_000
+    assert 0 <= cost.graph_bytes(student.config, settings.weights) - len(graph) < 15_000

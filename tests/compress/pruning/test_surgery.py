@@ -109,7 +109,10 @@ def test_every_kind_goes_at_once_and_the_rest_reloads_from_config_and_weights(st
     again.load_state_dict(stored := load(save(smaller.state_dict())))
     assert torch.equal(logits(again), logits(smaller))
     assert sum(t.numel() for t in stored.values()) == cost.parameters(smaller.config)
-    assert all(sites(smaller.config)[site] < n for site, n in sites(student.config).items() if not site.block)
+    # Without its first pass, a hybrid's first mixer has no heads.
+    assert all(
+        sites(smaller.config).get(site, 0) < n for site, n in sites(student.config).items() if not site.block
+    )
 
 
 @pytest.mark.parametrize("name", ["shared", "albert"])
