@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -283,29 +283,30 @@ class Distillation(Learner):
             student_speed = 1 / (1 / student_speed + 1 / self.context.teacher.scoring_speed())
         return student_speed / self._step_cost
 
-    def _step_timer(self, plan: Plan, planned: TransferSet, budget: TimeBudget) -> Callable[[], float]:
-        """Returns a function that measures `_step_speed` again.
+    def _step_timer(self, plan: Plan, planned: TransferSet, budget: TimeBudget) -> Callable[[int], float]:
+        """Returns a function that measures `_step_speed` again, once so many of the first rows are labelled.
 
         Half of a small new student's step can go on its losses, its embedding network and the optimiser, so
         whole steps are timed, on a copy and the first rows. A checkpoint is too large to keep a copy of.
         """
         if self.built.settings.checkpoint:
-            return lambda: self._step_speed(self._student_speed())
+            return lambda _: self._step_speed(self._student_speed())
 
-        @cache
-        def trainer() -> Trainer:
+        most = min(planned.original_rows, max(1, planned.ids.prefix_within(_TIMED_TOKENS)))
+
+        @lru_cache(1)
+        def trainer(count: int) -> Trainer:
             assert budget.teacher is not None
             data, trial = self.context.data, copy.copy(self)
             trial.objective = copy.deepcopy(self.objective)
             trial.built = replace(self.built, student=trial.objective.student)
-            count = min(planned.original_rows, max(1, planned.ids.prefix_within(_TIMED_TOKENS)))
             rows = own_rows(data.corpus, data.tokenizer, replace(planned.settings, rows=count))
             with silence():
                 outputs = budget.teacher.label(rows.encoded)
             resolved = self.resolve_training(plan, planned, budget)
             return trial.build_trainer(resolved, rows, budget.teacher, outputs, SINGLE_PROCESS)[1]
 
-        return lambda: trainer().measure_speed() / self._step_cost
+        return lambda labelled: trainer(min(labelled, most)).measure_speed() / self._step_cost
 
     def _scored_tokens(self) -> int:
         """How many tokens the student reads after training."""

@@ -128,10 +128,11 @@ def label_within_budget(
     data: PreparedData,
     most_rows: int | None,
     budget: TimeBudget,
-    measure_training: Callable[[], float],
+    measure_training: Callable[[int], float],
 ) -> tuple[TransferSet, TimeBudget]:
     """Labels up to `most_rows` of the user's rows, and then the rest of `transfer`, while time allows.
 
+    `measure_training` gives the student's speed, and is told how many of the user's rows are labelled.
     Returns the set that there proved to be time for, and the budget with the latest speeds.
     """
     own = _by_priority(data, replace(transfer.settings, rows=most_rows))
@@ -145,7 +146,7 @@ def label_within_budget(
 
 
 def _label_in_slices(
-    rows: EncodedRows, own: int, budget: TimeBudget, measure_training: Callable[[], float]
+    rows: EncodedRows, own: int, budget: TimeBudget, measure_training: Callable[[int], float]
 ) -> tuple[int, TimeBudget]:
     """Labels a slice at a time, and plans again from its speeds. Returns how many rows to train on."""
     assert budget.teacher is not None
@@ -165,7 +166,7 @@ def _label_in_slices(
             if size < len(todo):
                 labelling = chosen.ids.tokens / (time.monotonic() - started)
                 # The student is timed only for a moment, so its last speed still counts for half.
-                training = harmonic_mean([budget.costs.training_speed, measure_training()])
+                training = harmonic_mean([budget.costs.training_speed, measure_training(own_labelled)])
                 budget = budget.with_speeds(labelling, training)
                 fitting = max(own_labelled, budget.rows_that_fit(rows.lengths, uncached, own))
     return fitting, budget
