@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from compress.errors import DecoctError
 from compress.native.model import NativeModel, load_native
 from compress.paths import PathName, expanded
-from compress.pretrained.files import own_model
+from compress.pretrained.files import hub_parts, locate, own_model
 from compress.runtime.folder import GRAPH, RECIPE, native_file, read_config
 from compress.task import TaskSpec, task_name
 from distill.host.home import native_builds
@@ -36,6 +36,9 @@ def load(
     folder = own_model(model)
     if folder is None:
         check_finished(model)
+        if not hub_parts(os.fspath(model)):
+            # A mistyped folder is named at once, even where torch is not installed.
+            locate(os.fspath(model))
 
         from distill.teachers.predictors import open_predictor
 

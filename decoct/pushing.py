@@ -1,22 +1,18 @@
 """`decoct.push`, which uploads a model to the Hugging Face Hub. It imports no torch."""
 
+import json
 import shutil
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
-
-import yaml
 
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded
 from compress.pretrained.files import first_sentence
-from compress.runtime.folder import EXPORT_FILES, LIBRARIES, RECIPE, WEB_GRAPHS
+from compress.runtime.folder import CHECKSUMS, EXPORT_FILES, LIBRARIES, METRICS, RECIPE, WEB_GRAPHS, read_json
 from decoct.loading import check_finished
+from distill.host.progress import warn
 from distill.host.workspace import damage_in, own_files
-from distill.report.origin import saved_recipe
-
-# Of these sections, only what is needed to score the model is uploaded. The rest names files and servers.
-_SHARED_KEYS = {"data": ("label_map", "max_length"), "tracking": ("row_text",), "asking": ()}
+from distill.report.origin import shareable_recipe
 
 
 def push(model: PathName, repository: str, *, public: bool = False) -> str:
@@ -42,7 +38,10 @@ def push(model: PathName, repository: str, *, public: bool = False) -> str:
         try:
             validate_repo_id(repository)
             address = api.create_repo(repository, private=not public, exist_ok=True)
-            if not (public or api.model_info(repository).private):
+            is_private = api.model_info(repository).private
+            if public and is_private:
+                warn(f"{repository} exists and stays private. Its settings on the Hub can make it public.")
+            if not (public or is_private):
                 raise DecoctError(f"{repository} exists and is public. Add --public, or choose another name.")
             # An earlier model's files would be loaded in place of this one's.
             earlier = sorted({*WEB_GRAPHS, *(name for each in EXPORT_FILES.values() for name in each)})
@@ -65,32 +64,16 @@ def push(model: PathName, repository: str, *, public: bool = False) -> str:
 def _stage(folder: Path, names: set[str], staged: Path) -> None:
     for name in names:
         if name == RECIPE:
-            recipe = yaml.safe_dump(_shareable(saved_recipe(folder)), sort_keys=False, allow_unicode=True)
-            (staged / name).write_text(recipe, encoding="utf-8")
+            (staged / name).write_text(shareable_recipe(folder), encoding="utf-8")
+        elif name == METRICS:
+            # The fingerprint repeats the whole recipe, and the checksums are of the files as they are here.
+            metrics = {
+                k: v for k, v in read_json(folder / name).items() if k not in ("fingerprint", CHECKSUMS)
+            }
+            (staged / name).write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
         elif (folder / name).is_file():
             shutil.copyfile(folder / name, staged / name)
     for name in WEB_GRAPHS:
         if name.partition("/")[0] in names:
             (staged / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(folder / name, staged / name)
-
-
-def _shareable(recipe: dict[str, Any]) -> dict[str, Any]:
-    for section, kept in _SHARED_KEYS.items():
-        if isinstance(values := recipe.get(section), dict):
-            recipe[section] = {key: value for key, value in values.items() if key in kept}
-    recipe.pop("settled", None)
-    return _without_paths(recipe)
-
-
-def _without_paths(value: Any) -> Any:
-    """Replaces each absolute path, at any depth, by its last name."""
-    if isinstance(value, dict):
-        return {key: _without_paths(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_paths, value))
-    if not isinstance(value, str):
-        return value
-    # This class reads the paths of every system. A server's model may be named by a path: openai:/models/a.
-    paths = map(PureWindowsPath, (value, value.partition(":")[2]))
-    return next((path.name for path in paths if path.root), value)

@@ -24,8 +24,18 @@ _QUICK_MS, _ATTEMPTS = 2.0, 4
 class Batch(NamedTuple):
     ids: np.ndarray  # [B, L]
     mask: np.ndarray
-    # The rows as text, for a runner that has its own tokenizer.
-    texts: Sequence[Input] = ()
+
+
+class TextBatch(Batch):
+    """Rows for a runner that has its own tokenizer. Nothing is padded, and the ids only count the tokens."""
+
+    texts: Sequence[Input]
+
+    @classmethod
+    def of(cls, texts: Sequence[Input], tokens: int) -> "TextBatch":
+        batch = cls(np.zeros((1, tokens), np.int64), np.ones((1, tokens), np.int64))
+        batch.texts = texts
+        return batch
 
 
 class Runner(Protocol):
@@ -63,7 +73,9 @@ class NativeRunner(Runner):
 
     def run(self, batch: Batch) -> tuple[np.ndarray, float]:
         rows, answer = (
-            (batch.texts, self.model.answer) if batch.texts else (batch.ids.tolist(), self.model.run)
+            (batch.texts, self.model.answer)
+            if isinstance(batch, TextBatch)
+            else (batch.ids.tolist(), self.model.run)
         )
         started = time.perf_counter()
         list(self.model.map_rows(answer, iter(rows)))

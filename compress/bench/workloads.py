@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from tokenizers import Tokenizer
 
-from compress.bench.runners import Batch, NativeRunner, Runner, padded
+from compress.bench.runners import Batch, NativeRunner, Runner, TextBatch, padded
 from compress.bench.timing import even_order
 from compress.native.model import NativeModel
 from compress.runtime.ascii_tokenizer import AsciiTokenizer
@@ -28,7 +28,7 @@ class Workload:
     def batches(self, tokenizer: Tokenizer | None, pad_id: int, runner: Runner) -> list[Callable[[], Batch]]:
         """Returns functions that each make a batch, doing what a server does before the network."""
         if isinstance(runner, NativeRunner):
-            return [partial(Batch, *batch) for batch in self._native_batches(runner.model)]
+            return [partial(_as_it_is, batch) for batch in self._native_batches(runner.model)]
         assert tokenizer is not None
         if self.length is not None:
             # Some families find the padding, or the end of a row, by its id.
@@ -48,17 +48,16 @@ class Workload:
         return [partial(tokenised, texts) for texts in self._groups()]
 
     def _native_batches(self, model: NativeModel) -> list[Batch]:
-        """Nothing is padded, so a batch of text has its ids in one row, and only to count them."""
         if self.length is not None:
             shape = _RANDOM_BATCHES, self.batch, self.length
             drawn = np.random.default_rng(0).integers(model.vocab_size, size=shape)
             return [Batch(ids, np.ones_like(ids)) for ids in drawn]
-        batches = []
+        batches: list[Batch] = []
         for texts in self._groups():
             # A model of pairs is timed on the text twice, where the data has only one.
             rows = [(text, text) if model.task.pairs and isinstance(text, str) else text for text in texts]
             count = sum(len(model.token_ids(side)) + 1 for row in rows for side in sides(row)) + len(rows)
-            batches.append(Batch(np.zeros((1, count), np.int64), np.ones((1, count), np.int64), rows))
+            batches.append(TextBatch.of(rows, count))
         return batches
 
     def _groups(self) -> list[list[Input]]:
@@ -67,3 +66,7 @@ class Workload:
         starts = range(0, math.ceil(rows / self.batch) * self.batch, self.batch)
         groups = [[self.texts[(start + i) % rows] for i in range(self.batch)] for start in starts]
         return [groups[i] for i in even_order([max(len(flat(text)) for text in group) for group in groups])]
+
+
+def _as_it_is(batch: Batch) -> Batch:
+    return batch

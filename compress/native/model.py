@@ -1,6 +1,7 @@
 """`NativeModel`, which answers texts through the C runtime. Imports only the standard library."""
 
 import json
+import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,16 @@ from typing import Any, NamedTuple, TypeVar
 from compress.errors import DecoctError
 from compress.native.build import built_library
 from compress.native.library import Answer, Entity, Span, open_library
-from compress.runtime.folder import CONFIG, LIBRARY, file_checksum, is_model_folder, stored_task
+from compress.runtime.folder import (
+    CHECKSUMS,
+    CONFIG,
+    LIBRARY,
+    METRICS,
+    file_checksum,
+    is_model_folder,
+    read_json,
+    stored_task,
+)
 from compress.runtime.inputs import as_input, is_words, rows_of
 from compress.task import sides
 
@@ -24,7 +34,7 @@ T = TypeVar("T")
 _THREAD_ROWS = 64
 _USUAL_ENTITIES = 64
 # What `git clone` and `hf download` leave in a folder.
-_DOWNLOAD_MARKS = (".git", ".cache/huggingface")
+_DOWNLOAD_MARKS = (".git", ".cache/huggingface/download")
 
 
 class _Session(NamedTuple):
@@ -36,14 +46,10 @@ class _Session(NamedTuple):
 
 
 def load_native(file: Path, threads: int, cache: Callable[[], Path]) -> "NativeModel":
-    """Loads a model with the library beside it, or else with one that is built in `cache()`.
-
-    A library is a program, so one that came with a download is never run.
-    """
-    folder, library = file.parent, None
-    # The hub's cache keeps each commit in a folder under `snapshots`.
-    is_download = folder.parent.name == "snapshots" or any((folder / m).exists() for m in _DOWNLOAD_MARKS)
-    if not is_download:
+    """Loads a model with the library beside it, or else with one that is built in `cache()`."""
+    folder, library = file.absolute().parent, None
+    if _may_run_library(folder):
+        # It may be for another kind of machine.
         with suppress(OSError):
             library = open_library(folder / LIBRARY)
     model = NativeModel(file, library or open_library(built_library(cache())), threads)
@@ -54,6 +60,16 @@ def load_native(file: Path, threads: int, cache: Callable[[], Path]) -> "NativeM
             f"--format native; or delete {file.name}, to run it in ONNX Runtime."
         )
     return model
+
+
+def _may_run_library(folder: Path) -> bool:
+    """Whether the folder's library is whole, and did not come with a download. A library is a program."""
+    for place in (folder, *folder.parents):
+        # The hub's cache keeps each commit in a folder under `snapshots`.
+        if place.name == "snapshots" or any(os.path.lexists(place / mark) for mark in _DOWNLOAD_MARKS):
+            return False
+    recorded = read_json(folder / METRICS).get(CHECKSUMS) or {}
+    return (folder / LIBRARY).is_file() and recorded.get(LIBRARY) == file_checksum(folder / LIBRARY)
 
 
 class NativeModel:

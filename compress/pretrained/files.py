@@ -148,7 +148,8 @@ def own_model(name: PathName) -> Path | None:
     files = locate(name)
     if not is_own(files.folder):
         return None
-    for file in layout.FILES if is_model_folder(files.folder) else (layout.RECIPE, layout.METRICS):
+    wanted = layout.FILES if is_model_folder(files.folder) else (layout.RECIPE, layout.METRICS)
+    for file in (*wanted, layout.NATIVE_MODEL):
         files.find(file)
     return files.folder
 

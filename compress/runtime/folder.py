@@ -37,7 +37,7 @@ EXPORT_FILES = {
     "onnx": FILES,
     "transformers": TRANSFORMERS_FILES,
     "native": (NATIVE_MODEL, *NATIVE_SOURCES, RECIPE, METRICS, CARD),
-    "wasm": (NATIVE_MODEL, WASM_MODULE, *WEB_FILES, METRICS, CARD),
+    "wasm": (NATIVE_MODEL, WASM_MODULE, *WEB_FILES, RECIPE, METRICS, CARD),
 }
 # Keys of the config. The first has a checksum for each of `CHECKED`.
 CHECKSUMS, LABELS = "crc32", "labels"

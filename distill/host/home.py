@@ -1,4 +1,4 @@
-"""The one folder per user that holds the MLflow store, the teacher cache and the native runtime."""
+"""The folder that holds the MLflow store and the teacher cache, and that of the native builds."""
 
 import os
 from pathlib import Path
@@ -16,5 +16,5 @@ def home() -> Path:
 
 
 def native_builds() -> Path:
-    """Returns the folder that keeps each build of the native runtime."""
-    return home() / "native"
+    """Returns the folder that keeps each build of the native runtime. It needs no package to be found."""
+    return expanded(os.environ.get("DECOCT_HOME") or "~/.cache/decoct").absolute() / "native"

@@ -23,6 +23,7 @@ from compress.runtime.folder import (
     EXPORT_FILES,
     FILES,
     GRAPH,
+    LIBRARIES,
     METRICS,
     NATIVE_MODEL,
     RECIPE,
@@ -163,7 +164,7 @@ class Workspace(OutFolder):
         request = self._open_request()
         if not _is_whole(self._staged, self._files):
             raise RuntimeError(f"publish() needs a whole model in staging(): {', '.join(self._files)}")
-        if not is_model_folder(self._staged):
+        if native_files(self._staged) or not is_model_folder(self._staged):
             _record_checksums(self._staged)
         # Hours may have passed since the first check.
         self._check_out()
@@ -307,7 +308,10 @@ def holds(folder: Path, request: str, files: tuple[str, ...] = FILES) -> bool:
 def damage_in(model: Path, files: tuple[str, ...] = FILES) -> str | None:
     """Describes the first file that is missing or has changed, in a sentence with no full stop."""
     recorded = read_json(model / METRICS).get(CHECKSUMS)
-    recorded = recorded if isinstance(recorded, dict) else {}
+    recorded = dict(recorded) if isinstance(recorded, dict) else {}
+    for library in LIBRARIES.values():
+        # It is checked as it is loaded, and built again if need be.
+        recorded.pop(library, None)
     for name in (*files, *recorded):
         if not (model / name).is_file():
             return f"{model / name} is missing"
@@ -358,7 +362,9 @@ def own_files(model: Path) -> set[str]:
 def _record_checksums(model: Path) -> None:
     """Adds another format's checksums to metrics.json, since transformers copies its config onward."""
     names = (path.relative_to(model).as_posix() for path in sorted(model.rglob("*")) if path.is_file())
-    checksums = {name: file_checksum(model / name) for name in names if name not in (METRICS, CARD)}
+    # A model folder's own files have theirs in its config.
+    others = FILES if is_model_folder(model) else (METRICS, CARD)
+    checksums = {name: file_checksum(model / name) for name in names if name not in others}
     metrics = read_json(model / METRICS) | {CHECKSUMS: checksums}
     (model / METRICS).write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
 

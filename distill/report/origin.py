@@ -1,7 +1,7 @@
 """Where a model came from: its saved recipe, its teacher, and that teacher's licence. Imports no torch."""
 
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
@@ -12,6 +12,14 @@ from compress.runtime.folder import CARD, RECIPE, is_model_folder
 
 _LICENCE_KEYS = ("license", "license_name", "license_link")
 _LONGEST_LINE_OF_TEACHERS = 10
+# Of these sections of a recipe, only what is needed to score the model is shared.
+_SHARED_KEYS = {
+    "teacher": ("name", "runtime", "components", "labels", "hypothesis", "dimensions"),
+    "data": ("label_map", "max_length"),
+    "tracking": ("row_text",),
+    "asking": (),
+}
+_PATH_KEYS = (("teacher", "name"), ("student", "checkpoint"), ("inherit", "vectors"))
 
 
 def saved_recipe(folder: Path) -> dict[str, Any]:
@@ -25,6 +33,21 @@ def saved_recipe(folder: Path) -> dict[str, Any]:
 def saved_section(folder: Path, name: str) -> dict[str, Any]:
     found = saved_recipe(folder).get(name)
     return found if isinstance(found, dict) else {}
+
+
+def shareable_recipe(folder: Path) -> str:
+    """Returns a folder's recipe in YAML, with no path, and nothing that describes the data or a prompt."""
+    recipe = saved_recipe(folder)
+    recipe.pop("settled", None)
+    for section, kept in _SHARED_KEYS.items():
+        if isinstance(values := recipe.get(section), dict):
+            recipe[section] = {key: value for key, value in values.items() if key in kept}
+    for section, key in _PATH_KEYS:
+        if name := (recipe.get(section) or {}).get(key):
+            # This class reads every system's paths. A server's model may be named by one: openai:/models/a.
+            paths = map(PureWindowsPath, (name, name.partition(":")[2]))
+            recipe[section][key] = next((path.name for path in paths if path.root), name)
+    return yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
 
 
 def teacher_of(folder: Path) -> str | None:

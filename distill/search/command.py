@@ -25,6 +25,7 @@ from distill.pipeline.destination import resumable
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.job import Job
 from distill.pipeline.latency import Stopwatch, fit_latency
+from distill.pipeline.native import build_runtime
 from distill.pipeline.run import lineage_tags, start_budget
 from distill.pipeline.selection import describe, select_transfer_set
 from distill.pipeline.students import student_job
@@ -83,6 +84,8 @@ class Search:
                 f"Trials run in other processes, which do not know the loss {unknown[0]!r}. "
                 "Register it in a file, and name that in plugins=[...]."
             )
+        if self.recipe.export.is_native:
+            build_runtime(self.recipe.export.format)
         search = replace(self, recipe=self._with_a_teacher(inputs, function, folder, clock))
         base = search._base_recipe(minutes and minutes * _ONE_RUN)
         context = load_context(base, inputs, clock)

@@ -3,12 +3,14 @@ import re
 import shutil
 import sys
 
+import numpy as np
 import pytest
 import yaml
 from huggingface_hub import ModelCard
 
 import decoct
-from compress.runtime.folder import FILES, INFERENCE_FILES, TRANSFORMERS_FILES
+from compress.runtime.folder import FILES, INFERENCE_FILES, TRANSFORMERS_FILES, WEB_GRAPHS
+from compress.runtime.session import open_session
 from distill.report.origin import licence_of
 from tests import forks, toys
 
@@ -139,6 +141,17 @@ def test_a_transformers_export_runs_by_its_card_and_is_ready_for_the_hub(
     assert capsys.readouterr().out.strip() in toys.LABELS
 
 
+def test_the_graphs_for_transformers_js_give_the_models_logits(albert, tmp_path):
+    folder = decoct.export(albert.folder, tmp_path / "web", format="transformers").folder
+    in_torch = decoct.load(folder)
+    ids = np.array(in_torch.tokens(TEXTS[:1]).ids)
+
+    for name, tolerance in (("model", 1e-4), ("model_quantized", 0.1)):
+        session = open_session(folder / "onnx" / f"{name}.onnx", 1)
+        [logits] = session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})
+        np.testing.assert_allclose(logits, in_torch.logits(TEXTS[:1]), atol=tolerance)
+
+
 def test_another_export_needs_overwrite_which_keeps_only_the_users_files(albert, tmp_path):
     out = tmp_path / "out"
     first = decoct.export(albert.folder, out, format="transformers")
@@ -150,7 +163,7 @@ def test_another_export_needs_overwrite_which_keeps_only_the_users_files(albert,
     decoct.export(albert.folder, out, overwrite=True)
     assert set(content(out)) == {*FILES, "notes.txt"}
     decoct.export(albert.folder, out, format="transformers", overwrite=True)
-    assert set(content(out)) == {*TRANSFORMERS_FILES, "notes.txt"}
+    assert set(content(out)) == {*TRANSFORMERS_FILES, *WEB_GRAPHS, "notes.txt"}
 
 
 @pytest.mark.parametrize(
@@ -158,7 +171,7 @@ def test_another_export_needs_overwrite_which_keeps_only_the_users_files(albert,
     [
         ({"format": "transformers"}, r"(?s)student.positions=relative.*--student albert-tiny"),
         ({"format": "transformers", "precision": "int8"}, "float32 or float16"),
-        ({"format": "gguf"}, "'onnx' or 'transformers'"),
+        ({"format": "gguf"}, "'onnx', 'transformers', 'native' or 'wasm'"),
         ({"precision": "int8", "max_size": "2kB"}, "in int8"),
         ({"settings": {"training.epochs": 1}}, "only the keys of `export`"),
         ({"settings": {"export.format": "transformers"}}, "--format transformers"),

@@ -9,9 +9,9 @@ import sys
 import pytest
 
 import decoct
-from compress.runtime.folder import LIBRARY
+from compress.runtime.folder import LIBRARY, file_checksum, onnx_bytes
 from compress.runtime.loading import load_predictor
-from tests import families, native_models, toys
+from tests import families, native_models, saved_models, toys
 from tests.native_models import TEXTS, nearly, run
 from tests.places import RELEASED, ROOT
 
@@ -132,7 +132,7 @@ def test_distilling_fits_the_native_file_and_a_later_model_leaves_none_of_it(tea
     folder = result.folder
 
     assert 19_000 < result.bytes == (folder / "model.decoct").stat().st_size <= 21_500
-    assert (folder / "model.onnx").stat().st_size + (folder / "tokenizer.json").stat().st_size > 21_500
+    assert onnx_bytes(folder) > 21_500
     assert decoct.load(folder).instructions
     assert decoct.load(folder).predict(TEXTS) == nearly(load_predictor(folder).predict(TEXTS))
 
@@ -195,21 +195,38 @@ def test_a_compiler_that_fails_is_named_before_any_work(
         decoct.distill(teacher_folder, files / "train.csv", tmp_path / "out", format="native")
 
 
-def test_a_library_for_another_machine_is_replaced_by_one_for_this(exported, tmp_path):
+def record_library(folder):
+    saved_models.edit(folder / "metrics.json", crc32={LIBRARY: file_checksum(folder / LIBRARY)})
+
+
+@pytest.mark.parametrize("fault", ["cut off", "for another machine"])
+def test_a_library_that_cannot_run_is_replaced_by_one_that_can(fault, exported, tmp_path):
     copy = shutil.copytree(exported.folder, tmp_path / "copy")
-    (copy / LIBRARY).write_bytes(b"for another machine")
+    if fault == "cut off":
+        (copy / LIBRARY).write_bytes((copy / LIBRARY).read_bytes()[:30_000])
+    else:
+        (copy / LIBRARY).write_text(fault)
+        record_library(copy)
 
     assert decoct.load(copy).predict(TEXTS) == decoct.load(exported.folder).predict(TEXTS)
 
 
-@pytest.mark.parametrize("mark", ["clone/.git", "download/.cache/huggingface", "snapshots/commit/x"])
-def test_a_library_that_came_with_a_download_is_not_run(mark, exported, tmp_path):
-    folder = tmp_path / re.split(r"/\.|/x", mark)[0]
-    shutil.copytree(exported.folder, folder)
+@pytest.mark.parametrize("mark", ["clone/.git", "download/.cache/huggingface/download", "snapshots/commit"])
+def test_a_library_that_came_with_a_download_is_not_run(mark, exported, tmp_path, monkeypatch):
     (tmp_path / mark).mkdir(parents=True)
-    source = '#include <stdio.h>\n__attribute__((constructor)) void mark(void) { fopen("%s", "w"); }'
-    flags = ("-shared", "-fPIC", "-xc", "-", "-o", folder / LIBRARY)
-    run(native_models.program("cc"), *flags, input=source % (tmp_path / "ran").as_posix())
+    folder = shutil.copytree(exported.folder, tmp_path / mark.split("/.")[0] / "inside")
+    source = '#include <stdio.h>\n__attribute__((constructor)) void mark(void) { fopen("ran", "w"); }'
+    run(native_models.program("cc"), "-shared", "-fPIC", "-xc", "-", "-o", folder / LIBRARY, input=source)
+    record_library(folder)
+    monkeypatch.chdir(folder)
 
-    assert decoct.load(folder).one("so bad")["label"] == "NEGATIVE"
-    assert not (tmp_path / "ran").exists()
+    assert decoct.load(".").one("so bad")["label"] == "NEGATIVE"
+    assert not (folder / "ran").exists()
+
+
+def test_a_web_export_keeps_what_scoring_needs_and_no_path(distilled, files, tmp_path):
+    folder = decoct.export(distilled.folder, tmp_path / "web", format="wasm").folder
+
+    assert [path.name for path in folder.iterdir() if str(files.parent).encode() in path.read_bytes()] == []
+    assert "row_text" in (folder / "recipe.yaml").read_text()
+    assert decoct.evaluate(folder, files / "test.csv").score == distilled.score

@@ -43,6 +43,7 @@ def test_a_model_goes_up_privately_with_no_path_or_stray_file_and_loads_by_its_i
     assert sent.keys() == {path.name for path in distilled.folder.iterdir()}
     assert all(path in (folder / "recipe.yaml").read_bytes() for path in paths)
     assert [name for name, content in sent.items() if any(path in content for path in paths)] == []
+    assert b"fingerprint" not in sent["metrics.json"] and b"instruction" not in sent["recipe.yaml"]
     assert decoct.load("owner/tiny").predict(TEXTS) == decoct.load(folder).predict(TEXTS)
     assert decoct.evaluate("owner/tiny", files / "test.csv").score == distilled.score
 

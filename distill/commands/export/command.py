@@ -49,7 +49,7 @@ from distill.readers.examples import Columns, Source
 from distill.readers.sources import read_examples
 from distill.readers.table import Table
 from distill.report.export import Export, export_card
-from distill.report.origin import saved_recipe, saved_section
+from distill.report.origin import saved_recipe, saved_section, shareable_recipe
 from distill.tasks.base import Task
 from distill.teachers.answers.asker import Asker
 from distill.teachers.backbone import load_backbone, torch_predictor, weights_digest
@@ -120,6 +120,9 @@ def export_model(
             # The model folder was only the way to the native file.
             for name in set(FILES) - set(EXPORT_FILES[settings.format]):
                 (folder / name).unlink(missing_ok=True)
+        if settings.format == "wasm":
+            # This folder is made to be served.
+            (folder / RECIPE).write_text(shareable_recipe(folder), encoding="utf-8")
         size = inference_bytes(folder) if files is None else sum(map(len, files.values()))
         # The transformers format has no familiarity output.
         config = model.student.config if files is None else replace(model.student.config, prototypes=0)
