@@ -23,6 +23,7 @@ RUNS = {
     "1MB-30min": "--max-size 1MB --minutes 30",
     "1MB-5min": "--max-size 1MB --minutes 5",
     "400kB-30min": "--max-size 400kB --minutes 30",
+    "500kB-30min-native": "--format native --max-size 500kB --minutes 30",
     "13M-60min": "--max-params 13M --minutes 60",
     "1MB-30min-transformer": f"--max-size 1MB --minutes 30 {_TRANSFORMER}",
     "1MB-5min-transformer": f"--max-size 1MB --minutes 5 {_TRANSFORMER}",

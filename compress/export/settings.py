@@ -17,7 +17,7 @@ class ExportSettings:
     # How the weights are stored. Under `int4`, only the token table has 4 bits. `auto` is `int4` where that
     # lets a hybrid preset keep more under `--max-size`, or where the student starts from a model in `int4`;
     # and else `int8`.
-    precision: Literal["auto"] | Precision = "auto"
+    precision: Literal["auto", Precision] = "auto"
     # The share of probability that quantising may move between labels, on average.
     tolerance: Share = 0.005
     # How int8 weights are multiplied. `auto` times both ways, for a wide model.

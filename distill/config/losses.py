@@ -10,7 +10,8 @@ from annotated_types import Gt, Lt
 from compress.errors import DecoctError, suggestion
 from compress.settings import Count, NonNegative, Positive, Size
 
-LayerMap = Literal["halves", "sixths", "uniform", "top", "bottom"] | dict[Size, Size]
+NamedLayerMap = Literal["halves", "sixths", "uniform", "top", "bottom"]
+LayerMap = NamedLayerMap | dict[Size, Size]
 MaskUnit = Literal["piece", "word", "span"]
 Rate = Annotated[float, Gt(0), Lt(1)]
 
@@ -38,7 +39,7 @@ class SoftLabelSettings(LossSettings):
 @dataclass(frozen=True)
 class HiddenStateSettings(LossSettings):
     # Which teacher layers each pass learns from. `auto` is `sixths` for a hybrid preset, and else `halves`.
-    layers: Literal["auto"] | LayerMap = "auto"
+    layers: Literal["auto", NamedLayerMap] | dict[Size, Size] = "auto"
 
 
 @dataclass(frozen=True)

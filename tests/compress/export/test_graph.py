@@ -111,7 +111,7 @@ def test_int8_products_cannot_overflow_without_vnni(exported):
 def test_the_size_formula_is_a_close_upper_bound(exported):
     folder, student, settings = exported
     size, passes = (folder / "model.onnx").stat().st_size, len(student.config.encoder.passes)
-    assert 0 <= cost.graph_bytes(student.config, settings.precision) - size < 12_000 + 500 * passes
+    assert 0 <= cost.graph_bytes(student.config, settings.weights) - size < 12_000 + 500 * passes
 
 
 def test_the_graph_holds_no_local_path(exported):

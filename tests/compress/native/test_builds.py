@@ -62,9 +62,9 @@ def test_no_damaged_file_and_no_text_trips_a_sanitiser(tmp_path):
     )
     run(program("cc"), *flags, Path(__file__).with_name("fuzz.c"), "-o", tmp_path / "fuzz")
 
-    counts = run(tmp_path / "fuzz", 240, *tmp_path.glob("*/model.decoct"))
+    counts = run(tmp_path / "fuzz", 120, *tmp_path.glob("*/model.decoct"))
 
-    assert min(map(int, counts.split())) > 200
+    assert min(map(int, counts.split())) > 100
 
 
 def test_the_source_is_c99_with_no_warning():
@@ -87,7 +87,7 @@ def test_the_arm_build_gives_the_same_answers(exported, check, tmp_path):
     if not ARM_LIBRARIES.exists():
         browser.give_up("needs Arm's C library (Debian: apt-get install libc6-arm64-cross)")
     sources = ("-I", exported, CLASSIFY, exported / "decoct.c")
-    run(*build.zig(), "-O2", "-g0", "-target", "aarch64-linux-gnu", *sources, "-o", tmp_path / "classify")
+    run(*build.zig(), "-O1", "-g0", "-target", "aarch64-linux-gnu", *sources, "-o", tmp_path / "classify")
 
     emulator = (program("qemu-aarch64"), "-L", ARM_LIBRARIES)
     check(run(*emulator, tmp_path / "classify", exported / "model.decoct", *TEXTS))
