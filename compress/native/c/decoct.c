@@ -249,9 +249,17 @@ static float half_at(const uint8_t *bytes, size_t index) {
 
 /* A row's first half is in the high bits of its bytes, and its second half in the low ones. */
 static void add_nibbles(float *out, const uint8_t *bytes, size_t columns, const uint8_t *scales, float scale) {
+    typedef float Four __attribute__((vector_size(16), aligned(1), may_alias));
+    typedef int32_t Levels __attribute__((vector_size(16)));
     size_t half = (columns + 1) / 2;
-    for (size_t i = 0; i < half; i++) out[i] += ((bytes[i] >> 4) - 7.5f) * scale * float_at(scales, i);
-    for (size_t i = half; i < columns; i++) out[i] += ((bytes[i - half] & 15) - 7.5f) * scale * float_at(scales, i);
+    for (int shift = 4; shift >= 0; shift -= 4, out += half, scales += 4 * half) {
+        size_t count = shift ? half : columns - half, i = 0;
+        for (; i + 4 <= count; i += 4) {
+            Levels levels = (Levels){bytes[i], bytes[i + 1], bytes[i + 2], bytes[i + 3]} >> shift & 15;
+            *(Four *)(out + i) += (__builtin_convertvector(levels, Four) - 7.5f) * scale * *(const Four *)(scales + 4 * i);
+        }
+        for (; i < count; i++) out[i] += ((bytes[i] >> shift & 15) - 7.5f) * scale * float_at(scales, i);
+    }
 }
 
 /* Dequantises one row of a matrix, and adds it to `out`. */
@@ -920,7 +928,7 @@ static size_t read_word(Text *text) {
                 return 1;
             }
             normalise(text);
-            continue;
+            if (!text->symbol_count) continue;
         }
         uint32_t symbol = text->symbols[text->next_symbol++];
         if (symbol == BREAK && word.characters) break;
@@ -1516,12 +1524,16 @@ INLINE Vector exponentials(Vector x) {
     return sum * (Vector)(exponent << 23);
 }
 
-INLINE Vector sigmoid(Vector x) {
-    Vector small = exponentials(-magnitude(x));
-    return where(x < 0, small, splat(1)) / (1 + small);
+/* Lambert's continued fraction, to eleven terms. It is right to 1e-6, and reaches 1 where x is cut off. */
+INLINE Vector hyperbolic_tangent(Vector x) {
+    x = where(x > 7.6f, splat(7.6f), larger(splat(-7.6f), x));
+    Vector s = x * x;
+    Vector above = ((((s + 2145.f) * s + 675675.f) * s + 64324260.f) * s + 1964187225.f) * s + 13749310575.f;
+    Vector below = ((((66 * s + 45045.f) * s + 7567560.f) * s + 413513100.f) * s + 6547290750.f) * s + 13749310575.f;
+    return x * above / below;
 }
 
-INLINE Vector hyperbolic_tangent(Vector x) { return 2 * sigmoid(2 * x) - 1; }
+INLINE Vector sigmoid(Vector x) { return 0.5f * hyperbolic_tangent(0.5f * x) + 0.5f; }
 
 /* With the error function of Abramowitz and Stegun, 7.1.28, which is right to 3e-7. */
 INLINE Vector gelu(Vector x) {
