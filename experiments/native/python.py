@@ -1,5 +1,6 @@
 """The runtime from Python: one row, many rows, the quickest student, and its tokens."""
 
+import gzip
 import statistics
 import time
 from pathlib import Path
@@ -84,7 +85,8 @@ def quickest(shop: Workshop) -> dict[str, Any]:
 def tokens(shop: Workshop, data: Path) -> dict[str, Any]:
     """Counts the lines of every data file whose ids differ from the library's, under four vocabularies."""
     files = [path for path in sorted(data.glob("*/*")) if path.is_file()]
-    lines = [line for path in files for line in path.read_text(encoding="utf-8").split("\n")]
+    contents = (gzip.decompress(p.read_bytes()) if p.suffix == ".gz" else p.read_bytes() for p in files)
+    lines = [line for content in contents for line in content.decode().split("\n")]
     tokenizers = {"the student's": load_tokenizer(student.folder(shop))}
     tokenizers |= {name: AutoTokenizer.from_pretrained(name).backend_tokenizer for name in _TOKENIZERS}
     differing = {}
