@@ -3,7 +3,7 @@
 import copy
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +41,7 @@ from distill.tracking import Run
 MARGIN = 0.85
 _ROWS, _TOKENS, _FEWEST_ROWS = 200, 12_000, 40
 _GENERATOR_ROWS, _GPU_ROWS = 16, 50
+_TWO_PASSES = {"depth": 2, "mixer": ("lstm", "conv-attention")}
 
 
 class Stopwatch:
@@ -183,7 +184,7 @@ def fit_latency(recipe: Recipe, context: Context) -> StudentSettings:
 
 
 def _from_slow_to_quick(recipe: Recipe, context: Context) -> list[BuiltStudent]:
-    """Builds the student of the size budgets, then quicker presets, then one with a single pass."""
+    """Builds the student of the size budgets, and then those with smaller blocks or fewer passes."""
     asked = recipe.student
     students = [context.builder.build(asked, recipe.budget, recipe.export)]
     if asked.preset or asked.checkpoint:
@@ -193,15 +194,22 @@ def _from_slow_to_quick(recipe: Recipe, context: Context) -> list[BuiltStudent]:
     [ladder] = [names for names in LADDERS.values() if first.preset in names]
     kept = () if context.backbone.task.generates else ("vocab_size", "embedding_size")
     words = {key: first.shape[key] for key in kept} | asked.shape
-    smaller = [StudentSettings(name, None, words) for name in ladder[: ladder.index(str(first.preset))]]
+    names = ladder[: ladder.index(str(first.preset)) + 1]
+    smaller = [StudentSettings(name, None, words) for name in reversed(names[:-1])]
+    if ladder == LADDERS["hybrid"]:
+        smaller += [StudentSettings(name, None, _TWO_PASSES | words) for name in names]
     # The smallest Transformer is quicker than any hybrid.
     quickest = LADDERS[family(recipe.task, recipe.export.format)][0]
     last = [StudentSettings(quickest, None, passes | words) for passes in ({}, {"depth": 1})]
-    for settings in [*reversed(smaller), *last]:
-        try:
-            built = context.builder.build(settings, recipe.budget, recipe.export)
-        except DecoctError:
-            continue
-        if cost.flops(built.student.config, 32) < 0.9 * cost.flops(students[-1].student.config, 32):
+    others = []
+    for settings in [*smaller, *last]:
+        with suppress(DecoctError):
+            others.append(context.builder.build(settings, recipe.budget, recipe.export))
+
+    def flops(built: BuiltStudent) -> int:
+        return cost.flops(built.student.config, 32)
+
+    for built in sorted(others, key=flops, reverse=True):
+        if flops(built) < 0.9 * flops(students[-1]):
             students.append(built)
     return students

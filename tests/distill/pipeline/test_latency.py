@@ -1,6 +1,7 @@
 """`--max-latency`. Most tests put a formula in place of the clock, so that they cannot flake."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import decoct
 from compress import cost
 from compress.bench.latency import Latency
 from compress.budget import parse_milliseconds
+from compress.model.presets import BlockLimit
 from compress.runtime.loading import load_tokenizer
 from distill.config.sources import compose, read_recipe
 from distill.data.tokens import encode
@@ -36,7 +38,7 @@ def fitted(context, monkeypatch, tmp_path):
     monkeypatch.setattr(Stopwatch, "exported", exported)
     monkeypatch.setattr(Stopwatch, "time", lambda _, folder: Latency(0, p95(*timed[-1])))
 
-    def fit(limit, settings=None):
+    def fit(limit, settings=None, context=context):
         recipe = compose(None, None, {"budget.max_latency": limit} | (settings or {}), {})
         design = context.builder.build(fit_latency(recipe, context), recipe.budget, recipe.export)
         return design.settings, p95(design.student.config, design.tokenizer)
@@ -66,6 +68,15 @@ def test_a_tight_limit_takes_a_smaller_body_and_keeps_the_words(fitted):
 
     assert student.preset == "nano" and taken <= limit / 4
     assert [student.shape[key] for key in ("vocab_size", "embedding_size")] == [whole.shape["vocab_size"], 32]
+
+
+def test_a_hybrid_loses_a_pass_before_it_gives_way_to_a_transformer(fitted, context):
+    hybrids = replace(context, builder=context.builder.with_hybrids(BlockLimit("hybrid-tiny")))
+    three_passes = fitted("1s", {"student.preset": "hybrid-nano", "student.embedding_size": 40})[1]
+
+    student, _ = fitted(three_passes, context=hybrids)
+
+    assert (student.preset, student.shape["depth"]) == ("hybrid-nano", 2)
 
 
 def test_what_the_user_set_is_not_traded(fitted):
