@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ RUNS: dict[str, Callable[[Workshop], dict[str, Any]]] = {
     "latency": python.latency,
     "throughput": python.throughput,
     "quickest": python.quickest,
+    "quickest-median": partial(python.quickest, at_median=True),
     "arithmetic": programs.arithmetic,
     "start": programs.start,
     "browser": browser.measure,

@@ -1,6 +1,7 @@
 """The runtime from Python: one row, many rows, the quickest student, and its tokens."""
 
 import gzip
+import shutil
 import statistics
 import time
 from pathlib import Path
@@ -67,16 +68,23 @@ def throughput(shop: Workshop) -> dict[str, Any]:
     }
 
 
-def quickest(shop: Workshop) -> dict[str, Any]:
-    """Distils under a limit of a thousandth of the teacher's p95 on dev."""
+def quickest(shop: Workshop, at_median: bool = False) -> dict[str, Any]:
+    """Distils under a limit of a thousandth of the teacher's p95 on dev.
+
+    A student's time grows with a row's length, and the teacher's hardly does. So for a thousand times the
+    teacher `at_median`, the limit is a thousandth of its median, times a long row over a median one.
+    """
     teacher, texts = load_backbone(TEACHER).predictor(), student.dev_texts(shop)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    limit = compare([teacher.one], texts[:100])[0].p95_ms / _TIMES_THE_TEACHER
+    [taken] = compare([teacher.one], texts[:100])
+    median, long = np.percentile(list(map(len, teacher.tokens(texts).ids)), [50, 95])
+    limit = (taken.p50_ms * long / median if at_median else taken.p95_ms) / _TIMES_THE_TEACHER
     flags = f"--format native --max-size 1MB --max-latency {limit:.4f}ms --minutes 10"
-    out = shop.work / "quickest"
+    out, home = shop.work / "quickest", shop.work / "quickest-home"
+    shutil.rmtree(home, ignore_errors=True)
     spent = timed(
-        ["distill", TEACHER, *shop.flags("sst2"), *flags.split(), "--out", out, "--overwrite"], shop.home
+        ["distill", TEACHER, *shop.flags("sst2"), *flags.split(), "--out", out, "--overwrite"], home
     )
     found = speed_ups(decoct.load(out).one, {"teacher": teacher.one}, texts)
     return {"flags": flags, "threads": threads} | spent | found | figures(out, shop.work)

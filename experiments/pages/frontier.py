@@ -26,7 +26,14 @@ PUBLISHED = (
 )
 
 
-_HEADLINES = ("1MB-30min", "1MB-5min", "400kB-30min", "500kB-30min-native", "13M-60min", "1MB-30min-transformer")
+_HEADLINES = (
+    "1MB-30min",
+    "1MB-5min",
+    "400kB-30min",
+    "500kB-30min-native",
+    "13M-60min",
+    "1MB-30min-transformer",
+)
 
 
 def measured() -> Iterator[tuple[str, list[Result]]]:

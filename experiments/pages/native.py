@@ -29,7 +29,7 @@ def summary() -> Rows:
         lines = f"{each['lines']:,} lines of {each['files']} data files"
         differing = f"{sum(each['differing'].values())} under {len(each['differing'])} vocabularies"
         yield f"token ids unlike the library's, in {lines}", differing
-    if each := found.get("quickest"):
+    for each in results("native", "quickest*").values():
         made = f"in {duration(each['wall_seconds'])} on {each['threads']} core{'s' * (each['threads'] > 1)}"
         speed = f"{each['speed_ups']['teacher']['ratio']:.0f} times the teacher"
         yield f"`{each['flags']}`", f"{each['metrics']['score']:.2%} on dev at {speed}, made {made}"
