@@ -256,7 +256,8 @@ static void add_nibbles(float *out, const uint8_t *bytes, size_t columns, const 
         size_t count = shift ? half : columns - half, i = 0;
         for (; i + 4 <= count; i += 4) {
             Levels levels = (Levels){bytes[i], bytes[i + 1], bytes[i + 2], bytes[i + 3]} >> shift & 15;
-            *(Four *)(out + i) += (__builtin_convertvector(levels, Four) - 7.5f) * scale * *(const Four *)(scales + 4 * i);
+            Four centred = __builtin_convertvector(levels, Four) - 7.5f;
+            *(Four *)(out + i) += centred * scale * *(const Four *)(scales + 4 * i);
         }
         for (; i < count; i++) out[i] += ((bytes[i] >> shift & 15) - 7.5f) * scale * float_at(scales, i);
     }
@@ -896,7 +897,8 @@ static size_t split_word(const Tokenizer *tokenizer, const Word *word, Token *to
         size_t start = word->starts[first];
         uint32_t hash = hash_piece(prefix);
         for (end = first; end < word->characters && word->starts[end] - start < tokenizer->longest_piece;) {
-            for (size_t at = word->starts[end]; at < word->starts[end + 1]; at++) hash = hash_byte(hash, word->bytes[at]);
+            for (size_t at = word->starts[end]; at < word->starts[end + 1]; at++)
+                hash = hash_byte(hash, word->bytes[at]);
             hashes[++end] = hash;
         }
         const Piece *piece = NULL;
@@ -1763,7 +1765,8 @@ KERNEL void convolve(decoct_session *session, const Mixer *mixer, const float *i
     if (mixer->kind == SEPARABLE_CONV) filter_channels(taps, mixer, in, length, 0);
     for (size_t at = 0; mixer->kind != SEPARABLE_CONV && at < length * mixer->kernel; at++) {
         size_t other = TAPPED(mixer, at / mixer->kernel, at % mixer->kernel);
-        for (size_t i = 0; i < step; i += LANES) AT(taps + at * step + i) = other < length ? AT(in + other * step + i) : splat(0);
+        for (size_t i = 0; i < step; i += LANES)
+            AT(taps + at * step + i) = other < length ? AT(in + other * step + i) : splat(0);
     }
     dense(filtered, &mixer->filters, taps, length, 0);
     if (mixer->kind != GATED_CONV) {
