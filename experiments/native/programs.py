@@ -42,7 +42,7 @@ def start(shop: Workshop) -> dict[str, Any]:
     subprocess.run(
         [*c_compiler(), "-O2", "-I", native, _EXAMPLE, native / "decoct.c", "-o", program], check=True
     )
-    command = [program, native / "model.decoct", student.dev_texts(shop)[0]]
+    command: list[str | Path] = [program, native / "model.decoct", student.dev_texts(shop)[0]]
     # A process that Python starts would count Python's own memory in its peak.
     measured = subprocess.run(["time", "-f", "%M", *command], capture_output=True, check=True)
     seconds = []
