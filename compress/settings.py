@@ -49,11 +49,19 @@ def section(values: object, where: str) -> dict[str, Any]:
     return {str(key): value for key, value in (values or {}).items()}
 
 
+class UnknownKey(DecoctError):
+    """A `key` that is not among those `known` in the section `where`."""
+
+    def __init__(self, key: str, known: list[str], where: str) -> None:
+        prefix = f"{where}." if where else ""
+        self.key, self.known, self.full_key = key, known, f"{prefix}{key}"
+        super().__init__(f"Unknown recipe key {self.full_key!r}. {suggestion(key, known, prefix=prefix)}")
+
+
 def check_keys(values: Mapping[str, Any], known: list[str], where: str) -> None:
     for key in values:
         if key not in known:
-            name = f"{where}.{key}" if where else key
-            raise DecoctError(f"Unknown recipe key {name!r}. {suggestion(key, known)}")
+            raise UnknownKey(key, known, where)
 
 
 def parse(kind: type[Settings], values: object, where: str) -> Settings:

@@ -17,6 +17,7 @@ from compress.pretrained.files import hub_parts, pinned
 from compress.runtime.folder import is_model_folder
 from compress.settings import section
 from compress.task import GENERATIVE, TASK_TABLE, task_name
+from distill.config.key_names import suggesting_full_keys
 from distill.config.recipe import DEFAULT_LOSSES, ROLES, Recipe, data_section
 from distill.host.progress import note, warn
 from distill.readers.folders import parallel_names
@@ -45,6 +46,7 @@ _Loader.yaml_implicit_resolvers = {
 }
 
 
+@suggesting_full_keys()
 def compose(
     source: RecipeSource, student: str | None, settings: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> Recipe:

@@ -66,14 +66,14 @@ def test_what_a_saved_recipe_had_settled_is_searched(set_up, distilled):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"search.space.student.dept": "[1, 2]"}, "Did you mean 'depth'"),
+        ({"search.space.student.dept": "[1, 2]"}, "Did you mean 'student.depth'"),
         ({"search.space.student.depth": "[0, 2]"}, "student.depth cannot be '0'"),
         ({"search.space.student.depth": "{low: 4, high: 2}"}, "at most its high"),
         ({"search.space.student.depth": "{low: 1}"}, "high must be given"),
         ({"search.space.student.depth": "[]"}, "must list single values"),
         ({"search.space.student.dropout": "{low: 0, high: 0.5, log: true}"}, "above 0 on a log scale"),
         ({"search.space.transfer.swap_rate": "[0.1, 0.2]"}, "decoct sweep"),
-        ({"search.trails": "3"}, "Did you mean 'trials'"),
+        ({"search.trails": "3"}, "Did you mean 'search.trials'"),
         ({"search.objective": "speed"}, "'latency' or 'flops'"),
         ({"search.min_params": "1M"}, "must be below --max-params"),
         ({"search.min_params": "1k", "budget.max_size": "1MB"}, "Give --min-size"),
