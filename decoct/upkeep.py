@@ -56,8 +56,11 @@ def sync(all: bool = False) -> list[str]:
     return send_outbox(all)
 
 
-def ui(port: int = 5000) -> None:
-    """Serves MLflow's dashboard of every run on 127.0.0.1, until interrupted."""
-    from distill.tracking.dashboard import serve
+def ui(port: int = 5000, *, folder: PathName | None = None) -> None:
+    """Serves MLflow's dashboard on 127.0.0.1, until interrupted.
 
-    serve(port)
+    It opens on a leaderboard, or on the run of the model, study or sweep in `folder`.
+    """
+    from distill.commands.ui import open_dashboard
+
+    open_dashboard(folder, port)

@@ -10,6 +10,7 @@ from typer.main import get_command
 import decoct
 from decoct.cli import app
 from decoct.training import sweep
+from distill.report.study import Study
 from tests import forks, toys
 from tests.chat_server import chat_server
 from tests.places import EXAMPLES, ROOT
@@ -80,9 +81,9 @@ def clone(tmp_path, monkeypatch, teacher_folder):
 @each_page(WORKED)
 @pytest.mark.usefixtures("forked_workers")
 def test_a_worked_example_runs(page, clone, monkeypatch):
-    ports = []
+    opened = []
     # The dashboard serves until it is stopped, and has tests of its own.
-    monkeypatch.setattr("distill.tracking.dashboard.serve", ports.append)
+    monkeypatch.setattr("distill.commands.ui.serve", lambda *page: opened.append(page))
     monkeypatch.setattr("distill.commands.bench.footprint.subprocess", forks)
     monkeypatch.setattr(decoct, "sweep", brief_sweep)
     brief = [word for key, value in BRIEF.items() for word in ("--set", f"{key}={value}")]
@@ -95,7 +96,7 @@ def test_a_worked_example_runs(page, clone, monkeypatch):
             assert not app([*step, *later], standalone_mode=False), step
 
     assert [name for name in MADE[page.stem] if not (clone / name).is_file()] == []
-    assert ports == [5000] * (["ui"] in steps(page))
+    assert opened == ([(5000, Study.load(clone / "study").run_id)] if ["ui", "study"] in steps(page) else [])
 
 
 @each_page(PAGES)

@@ -119,17 +119,16 @@ def sweep(**flags: Any) -> None:
     """
     if ablation := _call(decoct.sweep, flags):
         table = Path(flags["out"], "results.md")
-        print(f"{ablation.markdown()}The table is {table}, and beside it in CSV and LaTeX.")
+        print(f"{ablation.markdown()}The table is {table}, and beside it in CSV, in LaTeX and as a chart.")
 
 
 def _train(function: Callable[..., Any], flags: dict[str, Any]) -> None:
-    from distill.report import evaluation, summary
+    from distill.report import closing, evaluation
 
     if result := _call(function, flags):
-        print(summary.as_text(result))
+        print(closing.as_text(result, flags["out"]))
         if result.comparison:
-            print(f"\n{evaluation.comparison_text(result.comparison)}\n")
-        print(f"The model is in {flags['out']}.")
+            print(f"\n{evaluation.comparison_text(result.comparison)}")
 
 
 def _call(function: Callable[..., Made], flags: dict[str, Any]) -> Made | None:

@@ -81,10 +81,14 @@ def sync(all: bool) -> None:
     print("\n".join(f"Sent run {run_id}." for run_id in sent) or "No run was sent.")
 
 
-@takes("port", port=option("N", "5000 by default.", int, default=5000))
-def ui(port: int) -> None:
+@takes(
+    "folder port",
+    folder=argument("A model, a study or a sweep to open; by default a leaderboard.", Path, default=None),
+    port=option("N", "5000 by default.", int, default=5000),
+)
+def ui(folder: Path | None, port: int) -> None:
     """Show every run in MLflow's dashboard, on this machine only.
 
-    Example: decoct ui --port 5001
+    Example: decoct ui tiny --port 5001
     """
-    decoct.ui(port)
+    decoct.ui(port, folder=folder)

@@ -12,11 +12,11 @@ from distill.config.recipe import Recipe
 from distill.config.sections import GuaranteeSettings, StageSettings
 from distill.config.sources import read_recipe
 from distill.host.progress import note
-from distill.host.workspace import Workspace, holds
+from distill.host.workspace import RUN_ID, Workspace, holds
 from distill.losses.base import Loss
 from distill.pipeline.certification import check_student
 from distill.pipeline.context import load_context
-from distill.pipeline.destination import RUN_ID, Destination, find_destination
+from distill.pipeline.destination import Destination, find_destination
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.job import Job
 from distill.pipeline.latency import fit_latency

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -15,13 +15,13 @@ from distill.readers.examples import Columns, Example
 from distill.readers.labels import label_key
 from distill.readers.table import Table
 from distill.report.comparison import OldModel, compare_models
-from distill.report.evaluation import Evaluation, Slice, TrustedRows
+from distill.report.evaluation import Evaluation, Slice
 from distill.report.quotes import Disagreement, Mistake, Quoter, SuspectLabel, largest_first
+from distill.report.scored_rows import ScoredRows
 from distill.tasks import check_same_task, task_for
 from distill.tasks.base import Predictions, Score, Task
-from distill.tasks.breakdown import calibration, unscored_rows
+from distill.tasks.breakdown import unscored_rows
 from distill.tasks.classification import label_names
-from distill.tasks.coverage import CoveragePoint, coverage_curve, score_with_teacher
 from distill.tasks.label_order import check_label_order
 from distill.teachers.answers.asker import Asker
 from distill.teachers.answers.source import NO_ANSWER, as_decisions, as_logits
@@ -99,100 +99,48 @@ def evaluate_model(
     truth = rows.labels if reference is None or is_labelled else reference.decisions
     gold = truth[scored]
     teacher_scored = reference.take(scored) if reference else None
-    judged = _ScoredRows(quoter.take(scored), predictor, student.take(scored), teacher_scored, gold)
+    scored_quoter = quoter.take(scored)
+    teacher_decisions = teacher_scored.decisions if teacher_scored else None
+    judged = ScoredRows(task, predictor, student.take(scored), teacher_decisions, gold)
     decisions = judged.student.decisions
     unlabelled = student.take(np.setdiff1d(np.arange(len(rows)), scored))
-    return Evaluation(
-        **vars(score(slice(None))),
-        task=spec.name,
-        measured_by=task.metric,
-        agreement_by=task.agreement_metric,
+    return replace(
+        judged.evaluation(score(slice(None)), unlabelled),
         unscored=unscored_rows(tables, rows, without_tokens),
         cut_rows=predictor.cut_rows(task.predictor_inputs(rows)),
         unended_rows=task.count_unended(student.outputs),
-        classes=task.per_class(decisions, gold),
-        confusion=task.confusion(decisions, gold),
-        calibration=calibration(task.confidences(judged.student, gold)),
-        slices=[_slice(name, score(chosen)) for name, chosen in groups.items()],
+        slices=[Slice.of(name, score(chosen)) for name, chosen in groups.items()],
         disagreements=_disagreements(quoter, rows, student, reference) if reference else [],
-        coverage=judged.coverage(),
-        trust=judged.trusted_rows(unlabelled),
-        mistakes=judged.surest_mistakes(),
-        suspect_labels=judged.suspect_labels() if is_labelled else None,
-        against=compare_models(judged.quoter, rows.take(scored), decisions, gold, old) if old else None,
+        mistakes=_surest_mistakes(scored_quoter, judged),
+        suspect_labels=_suspect_labels(scored_quoter, judged, teacher_scored) if is_labelled else None,
+        against=compare_models(scored_quoter, rows.take(scored), decisions, gold, old) if old else None,
     )
 
 
-@dataclass(frozen=True)
-class _ScoredRows:
-    """The rows that count in the score, with the models' predictions. `gold` may be the teacher's answers."""
+def _surest_mistakes(quoter: Quoter, rows: ScoredRows) -> list[Mistake]:
+    confidences = rows.task.mistakes(rows.predictor, rows.student, rows.gold)
+    columns = rows.student.decisions, rows.teacher, rows.gold
+    found = []
+    for row in largest_first(confidences, _QUOTED):
+        trusted = rows.predictor.answers(rows.student.outputs[row : row + 1])[0].get("trusted")
+        answer, teacher_answer, gold = (quoter.answer(each, row) for each in columns)
+        confidence = float(confidences[row])
+        found.append(Mistake(*quoter.quote(row), answer, teacher_answer, gold, confidence, trusted))
+    return found
 
-    quoter: Quoter
-    predictor: Predictor
-    student: Predictions
-    teacher: Predictions | None
-    gold: np.ndarray
 
-    @property
-    def task(self) -> Task:
-        return self.quoter.task
-
-    def coverage(self) -> list[CoveragePoint]:
-        confidences = self.task.row_confidences(self.predictor, self.student.outputs)
-        if confidences is None:
-            return []
-        return coverage_curve(self.task.metrics()[self.task.metric], confidences, *self._statistics())
-
-    def trusted_rows(self, unlabelled: Predictions) -> TrustedRows | None:
-        trust = self.predictor.task.trust
-        if trust is None:
-            return None
-        answers = self.predictor.answers(self.student.outputs)
-        trusted = np.array([answer["trusted"] for answer in answers])
-        others = [answer["trusted"] for answer in self.predictor.answers(unlabelled.outputs)]
-        metric = self.task.metrics()[self.task.metric]
-        return TrustedRows(
-            share=float(trusted.mean()),
-            trusted=self._part("trusted", trusted),
-            untrusted=self._part("not trusted", ~trusted),
-            unfamiliar_rows=sum(answer["familiarity"] < trust.min_familiarity for answer in answers),
-            with_teacher=score_with_teacher(metric, trusted, *self._statistics()),
-            unlabelled_share=sum(others) / len(others) if others else None,
-        )
-
-    def surest_mistakes(self) -> list[Mistake]:
-        confidences = self.task.mistakes(self.predictor, self.student, self.gold)
-        columns = self.student.decisions, self.teacher.decisions if self.teacher else None, self.gold
-        found = []
-        for row in largest_first(confidences, _QUOTED):
-            trusted = self.predictor.answers(self.student.outputs[row : row + 1])[0].get("trusted")
-            answer, teacher_answer, gold = (self.quoter.answer(each, row) for each in columns)
-            confidence = float(confidences[row])
-            found.append(Mistake(*self.quoter.quote(row), answer, teacher_answer, gold, confidence, trusted))
-        return found
-
-    def suspect_labels(self) -> list[SuspectLabel] | None:
-        models = [self.student, self.teacher] if self.teacher else [self.student]
-        errors = self.task.label_errors(models, self.gold)
-        if errors is None:
-            return None
-        found = []
-        for row in largest_first(errors.margins):
-            gold, suggested = (self.quoter.answer(each, row) for each in (self.gold, errors.suggested))
-            margin = round(float(errors.margins[row]), 6)
-            found.append(SuspectLabel(*self.quoter.quote(row), gold, suggested, margin))
-        return found
-
-    def _statistics(self) -> tuple[np.ndarray, np.ndarray | None]:
-        """Returns what the metrics aggregate, for the student's answers and for the teacher's."""
-        teacher = self.task.compare(self.teacher.decisions, self.gold) if self.teacher else None
-        return self.task.compare(self.student.decisions, self.gold), teacher
-
-    def _part(self, name: str, chosen: np.ndarray) -> Slice | None:
-        if not chosen.any():
-            return None
-        teacher = self.teacher.decisions[chosen] if self.teacher else None
-        return _slice(name, self.task.score(self.student.decisions[chosen], self.gold[chosen], teacher))
+def _suspect_labels(
+    quoter: Quoter, rows: ScoredRows, teacher: Predictions | None
+) -> list[SuspectLabel] | None:
+    errors = rows.task.label_errors([rows.student, teacher] if teacher else [rows.student], rows.gold)
+    if errors is None:
+        return None
+    found = []
+    for row in largest_first(errors.margins):
+        gold, suggested = (quoter.answer(each, row) for each in (rows.gold, errors.suggested))
+        margin = round(float(errors.margins[row]), 6)
+        found.append(SuspectLabel(*quoter.quote(row), gold, suggested, margin))
+    return found
 
 
 def _only_answered(tables: Sequence[Table], teacher: Asker) -> list[Table]:
@@ -246,10 +194,6 @@ def _groups(examples: Sequence[Example], scored: np.ndarray) -> dict[str, list[i
             f"The column of --by has {len(groups):,} different values. Name one with {_MOST_SLICES} or fewer."
         )
     return dict(sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])))
-
-
-def _slice(name: str, score: Score) -> Slice:
-    return Slice(name, score.score, score.rows, score.interval, score.teacher_score)
 
 
 def _disagreements(

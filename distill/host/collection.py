@@ -14,6 +14,8 @@ from compress.runtime.folder import FILES, native_files, read_json
 from distill.host.workspace import OutFolder, is_foreign, names_in
 
 MODELS = "models"
+# The file in a sweep's folder that holds the id of its MLflow run.
+SWEEP_RUN_ID = ".decoct-mlflow-run"
 
 
 class DeadEnd(DecoctError):

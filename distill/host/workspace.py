@@ -39,6 +39,8 @@ from compress.runtime.folder import (
 )
 
 CHECKPOINT = "checkpoint.safetensors"
+# The file in `<out>.partial` that holds the id of the MLflow run.
+RUN_ID = "mlflow-run"
 LOCK, _REQUEST = ".decoct-lock", ".decoct-request"
 # File managers leave these in a folder that its owner takes for empty.
 _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}

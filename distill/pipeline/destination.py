@@ -15,14 +15,14 @@ from distill.config.recipe import Recipe
 from distill.config.sections import DataSettings
 from distill.config.sources import read_recipe
 from distill.host.progress import note
-from distill.host.workspace import Workspace
+from distill.host.workspace import RUN_ID, Workspace
 from distill.pipeline.fingerprint import Fingerprint
 from distill.pipeline.job import Job, Learner
 from distill.tracking import Run, TrackingSettings, track
 from distill.transfer.corpus import VAL_ROWS_BESIDE_TEST
 
-# The files in `<out>.partial` that hold the id of the MLflow run, and the fingerprint.
-RUN_ID, _FINGERPRINT = "mlflow-run", "fingerprint.json"
+# In `<out>.partial`.
+_FINGERPRINT = "fingerprint.json"
 
 
 @dataclass(frozen=True)

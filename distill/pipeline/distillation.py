@@ -43,6 +43,7 @@ from distill.pipeline.selection import (
 )
 from distill.pipeline.speed import export_seconds, training_speed
 from distill.pipeline.time_budget import Costs, TimeBudget, check_scoring_fits
+from distill.report.artifacts import log_evaluation
 from distill.report.card import model_card
 from distill.report.origin import public_name
 from distill.report.result import Result
@@ -243,10 +244,15 @@ class Distillation(Learner):
         self, plan: Plan, rows: TransferSet, folder: Path, run: Run, facts: dict[str, Any]
     ) -> Result:
         assert self._quantisation is not None
-        checkpoint = plan.student.checkpoint
+        checkpoint, inputs = plan.student.checkpoint, self.context.data.inputs
+        metrics, evaluation = self.evaluator.evaluate(folder, self.built.student, self.built.tokenizer)
+        if evaluation:
+            files = [table.name for table in inputs.test or inputs.val or inputs.train]
+            teacher = public_name(self.context.teacher.name)
+            log_evaluation(run, evaluation, facts["folder"].name, teacher, files)
         return Result(
             **facts,
-            **self.evaluator.metrics(folder, self.built.student, self.built.tokenizer),
+            **metrics,
             precision=plan.export.weights,
             quantisation=asdict(self._quantisation),
             calibration=self._calibration,

@@ -24,7 +24,9 @@ from distill.host.devices import torch_threads
 from distill.host.progress import warn
 from distill.host.runtimes import open_shipped
 from distill.pipeline.data import PreparedData
-from distill.report.shortfalls import lost_classes
+from distill.report.evaluation import Evaluation
+from distill.report.scored_rows import ScoredRows
+from distill.report.shortfalls import lost_classes, weakest_classes
 from distill.tasks.label_order import check_label_order
 from distill.tasks.metrics import wilson
 from distill.teachers.backbone import Backbone, torch_predictor
@@ -107,13 +109,17 @@ class Evaluator:
         """Returns the validation rows that choices are made on."""
         return self._sample(self.data.corpus.val, _SELECTION_TOKENS)
 
-    def metrics(self, folder: Path, student: Student, tokenizer: Tokenizer) -> dict[str, Any]:
-        """Returns the fields of `Result` that compare the model in `folder` with the teacher."""
+    def evaluate(
+        self, folder: Path, student: Student, tokenizer: Tokenizer
+    ) -> tuple[dict[str, Any], Evaluation | None]:
+        """Returns the fields of `Result` that compare the model in `folder` with the teacher, and the
+        breakdown of its score, unless the scored rows have neither gold nor the teacher's answers.
+        """
         task, rows = self.data.task, self.data.corpus.scored
         reference = self.teacher_decisions(rows, "Scoring the teacher")
         exported = open_shipped(folder)
-        outputs = task.outputs(exported, rows)
-        decisions = task.decide(exported, outputs)
+        predictions = task.predict(exported, rows)
+        outputs, decisions = predictions.outputs, predictions.decisions
         score = task.score(decisions, rows.labels, reference)
         float_decisions = task.decisions(torch_predictor(student, tokenizer, task.labels), rows)
         length = min(round(self.scored_ids.tokens / len(self.scored_ids)), student.config.max_length)
@@ -123,7 +129,12 @@ class Evaluator:
         if not answered:
             score = replace(score, agreement=self.validate(lambda: exported).get("val/agreement"))
         truth = rows.labels if rows.labelled.any() else reference
-        return vars(score) | {
+        evaluation = None
+        if len(known := np.flatnonzero(has_gold(truth))):
+            of_teacher = reference[known] if has_gold(reference[known]).all() else None
+            scored = ScoredRows(task, exported, predictions.take(known), of_teacher, truth[known])
+            evaluation = scored.evaluation(score)
+        metrics = vars(score) | {
             "answered_rows": answered if answered < len(rows) else None,
             "asking": dict(self.teacher.asking),
             "interval": list(score.interval),
@@ -133,6 +144,7 @@ class Evaluator:
             "lost_classes": lost_classes(
                 task, truth, decisions, reference if answered == len(rows) else None
             ),
+            "weakest_classes": weakest_classes(evaluation.classes) if evaluation else [],
             "trusted_share": _trusted_share(exported, outputs),
             "cut_rows": exported.cut_rows(rows.texts),
             "teacher_may_know_rows": self._teacher_may_know(rows, [table.digest for table in given]),
@@ -146,6 +158,7 @@ class Evaluator:
             "flops_length": length,
             **self._latencies(exported),
         }
+        return metrics, evaluation
 
     @cached_property
     def _curve_rows(self) -> Rows:

@@ -49,7 +49,7 @@ def run_pipeline(
     learner, clock = job.learner, job.clock
     work_folder = destination.workspace.partial if destination else None
     plan = _resumed_plan(job, work_folder)
-    run.tags(lineage_tags(job))
+    log_lineage(job, run)
     with clock.phase("teacher"):
         # Its rows are answered now, so that the time budget knows what is left.
         certification = Certification.of(job) if destination else None
@@ -88,12 +88,15 @@ def start_budget(job: Job[Learner], plan: Plan) -> tuple[Plan, TimeBudget]:
     return plan, TimeBudget(job.clock, plan.minutes, teacher, job.learner.measure_costs(plan, teacher))
 
 
-def lineage_tags(job: Job[Learner]) -> dict[str, str]:
-    """The MLflow tags that show whether two runs had the same teacher and data."""
-    tags = {f"data.{role}.{table.name}": table.digest for role, table in job.data.inputs.by_role()}
+def log_lineage(job: Job[Learner], run: Run) -> None:
+    """Logs the teacher and the data, with the digests that show whether two runs had the same."""
+    tags = {}
+    for role, table in job.data.inputs.by_role():
+        tags[f"data.{role}.{table.name}"] = table.digest
+        run.dataset(role, table.name, table.digest, len(table.examples))
     if job.teacher:
         tags |= {"teacher": public_name(job.teacher.name), "teacher.digest": job.teacher.fingerprint}
-    return tags
+    run.tags(tags)
 
 
 def _resumed_plan(job: Job[Learner], work_folder: Path | None) -> Plan:

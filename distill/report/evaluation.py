@@ -36,6 +36,10 @@ class Slice:
     interval: tuple[float, float]
     teacher_score: float | None
 
+    @classmethod
+    def of(cls, name: str, score: Score) -> "Slice":
+        return cls(name, score.score, score.rows, score.interval, score.teacher_score)
+
 
 @dataclass(frozen=True)
 class TrustedRows:
@@ -69,17 +73,17 @@ class Evaluation(Score):
     task: TaskName
     measured_by: str
     agreement_by: str
-    cut_rows: int
+    cut_rows: int = 0
     classes: list[ClassMetrics]
     confusion: Confusion | None
     calibration: Calibration | None
-    slices: list[Slice]
-    disagreements: list[Disagreement]
+    slices: list[Slice] = field(default_factory=list)
+    disagreements: list[Disagreement] = field(default_factory=list)
     coverage: list[CoveragePoint]
     trust: TrustedRows | None
-    mistakes: list[Mistake]
-    suspect_labels: list[SuspectLabel] | None
-    against: Comparison | None
+    mistakes: list[Mistake] = field(default_factory=list)
+    suspect_labels: list[SuspectLabel] | None = None
+    against: Comparison | None = None
     unended_rows: int | None = None
     unscored: dict[str, int] = field(default_factory=dict)
 

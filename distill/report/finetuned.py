@@ -47,7 +47,7 @@ class Finetuned(RunResult):
             *lost_note(self.lost_classes, quote),
             *time_limit_note(self.cut_by_minutes),
             *unscored_note(self.unscored_rows),
-            *tfidf_note(self.tfidf_score, self.score, model),
+            *tfidf_note(self, model),
             *truncation_note(self.cut_rows, self.scored_on),
             f"It has {count(self.params)} parameters, and took {duration(self.seconds)} on {self.device}.",
         ]

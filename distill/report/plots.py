@@ -1,7 +1,11 @@
-"""Draws a study's plots, as PNG bytes. Uses no pyplot or rcParams, so a caller's plots are untouched."""
+"""Draws the plots of studies and sweeps, as PNG bytes.
+
+Uses no pyplot or rcParams, so a caller's plots are untouched.
+"""
 
 import io
 import math
+import statistics
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from distill.host.formatting import printable
+from distill.report.ablation import Ablation, Row
 from distill.report.standings import COSTS, Cost, Scored, budget_text, contenders, scored, staircase, trimmed
 from distill.report.study import Study
+from distill.tasks.metrics import PERPLEXITIES
 
 INK, MUTED, GRID, SHADE = "#1c2330", "#5f6b7c", "#e6e9ef", "#f1f3f6"
 BLUE, SLATE, FAINT, GOLD, TEACHER = "#2060c8", "#76849a", "#bcc6d5", "#f7b52c", "#b0402f"
@@ -49,6 +55,40 @@ def importances(study: Study, narrow: bool = False) -> bytes:
     if not shares:
         _draw_notice(axes, "Too few finished trials to tell")
     return _png(figure)
+
+
+def ablation(sweep: Ablation) -> bytes:
+    """Plots a sweep's scores, with a panel for each data set and a line for each variant."""
+    sets: dict[str, list[Row]] = {}
+    for row in sweep.rows:
+        if row.results:
+            sets.setdefault(row.data, []).append(row)
+    heights = [0.8 + 0.3 * len(rows) for rows in sets.values()] or [1.5]
+    detail = "Blue is the mean and standard deviation, grey each seed, and the red line the teacher"
+    figure = _figure(1.1 + sum(heights), "Scores by variant", detail, narrow=False)
+    panels = figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (data, rows) in zip(panels, sets.items(), strict=False):
+        _draw_variants(axes, data, rows)
+    if not sets:
+        panels[0].set_axis_off()
+        _draw_notice(panels[0], "No run has finished")
+    return _png(figure)
+
+
+def _draw_variants(axes: Axes, data: str, rows: list[Row]) -> None:
+    _style(axes)
+    first = rows[0].results[0]
+    for place, row in enumerate(rows):
+        scores = [result.score for result in row.results]
+        axes.plot(scores, [place] * len(scores), "o", color=FAINT, markersize=6)
+        axes.errorbar(statistics.fmean(scores), place, xerr=row.spread, fmt="o", color=BLUE, markersize=8)
+    if first.teacher_score is not None and first.metric != "agreement":
+        axes.axvline(first.teacher_score, color=TEACHER, linewidth=1, linestyle=(0, (4, 3)))
+    axes.set_yticks(range(len(rows)), [printable(row.variant, 40) for row in rows], **PLAIN_TEXT)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.set_xlabel(f"{first.metric} on {printable(data, 60)}", color=INK, fontsize=10, **PLAIN_TEXT)
+    if first.metric not in PERPLEXITIES:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
 def _plot_trade_off(study: Study, cost: Cost, against: str, detail: str, narrow: bool) -> bytes:

@@ -104,6 +104,7 @@ class Result(RunResult):
     # What `score` was calibrated on. Its `note` says so in a sentence.
     calibration: dict[str, Any] = field(default_factory=dict)
     trusted_share: float | None = None
+    weakest_classes: list[dict[str, Any]] = field(default_factory=list)
     guarantee: dict[str, Any] = field(default_factory=dict)
     # Under `--baseline`. It has a folder of its own, and is not stored in this one.
     baseline: "Result | None" = None

@@ -9,6 +9,7 @@ from compress.errors import first_few
 from distill.data.rows import has_gold
 from distill.host.formatting import printable
 from distill.tasks.base import Task
+from distill.tasks.breakdown import ClassMetrics
 
 # Each part of a run that was cut, with how much it had and how much it would have had with no limit.
 TimeShortfalls = Mapping[str, Sequence[float]]
@@ -19,7 +20,7 @@ Quote = Callable[[str], str]
 _UNCUT_EPOCHS = 0.95
 # A class is lost if its recall is under this share of the teacher's.
 _LOST_RECALL = 0.25
-_SHOWN_CLASSES = 5
+_SHOWN_CLASSES, _WEAKEST_CLASSES, _FEWEST_ROWS = 5, 3, 10
 
 
 def in_quotes(label: str) -> str:
@@ -52,6 +53,13 @@ def lost_classes(
     return sorted(lost, key=lambda each: -each["rows"])
 
 
+def weakest_classes(classes: Sequence[ClassMetrics]) -> list[dict[str, Any]]:
+    """Returns the few classes with the lowest recall, among those that have rows enough to tell."""
+    judged = sorted((each for each in classes if each.support >= _FEWEST_ROWS), key=lambda each: each.recall)
+    weakest = [each for each in judged[:_WEAKEST_CLASSES] if each.recall < judged[-1].recall]
+    return [{"label": each.label, "rows": each.support, "recall": each.recall} for each in weakest]
+
+
 def table_rows(
     shortfalls: TimeShortfalls, lost: Sequence[Mapping[str, Any]], quote: Quote
 ) -> list[tuple[str, str, str, str]]:
@@ -82,6 +90,13 @@ def lost_note(lost: Sequence[Mapping[str, Any]], quote: Quote) -> list[str]:
         return []
     names = first_few([quote(each["label"]) for each in lost], _SHOWN_CLASSES)
     return [f"It misses all or nearly all of the scored rows of {names}, so do not rely on it there."]
+
+
+def weakest_note(weakest: Sequence[Mapping[str, Any]], quote: Quote) -> list[str]:
+    if not weakest:
+        return []
+    parts = [f"{quote(each['label'])} ({1 - each['recall']:.0%} of {each['rows']:,})" for each in weakest]
+    return [f"It most often misses {', '.join(parts)}."]
 
 
 def _amount(number: float) -> str:

@@ -1,14 +1,14 @@
-"""The summary table that ends a run, teacher beside student, for the terminal and the model card."""
+"""A run's summary table, teacher beside student, and its notes, for the terminal and the model card."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from compress.task import TaskSpec
-from distill.host.formatting import count, duration, format_table, size
+from distill.host.formatting import count, duration, size
 from distill.report.asking import asking_notes
 from distill.report.guarantee import guarantee_notes
-from distill.report.result import Result
-from distill.report.shortfalls import Quote, in_quotes, lost_note, table_rows, time_limit_note
+from distill.report.result import Result, RunResult
+from distill.report.shortfalls import Quote, in_quotes, lost_note, table_rows, time_limit_note, weakest_note
 from distill.tasks import TASKS
 from distill.tasks.breakdown import unscored_note
 from distill.tasks.metrics import PERPLEXITIES, format_score
@@ -22,7 +22,7 @@ def table(result: Result, quote: Quote = in_quotes) -> list[tuple[str, str, str,
         teacher_score = "" if r.teacher_score is None else format_score(r.metric, r.teacher_score)
         rows.append((r.metric, teacher_score, format_score(r.metric, r.score), _score_remark(r)))
     if r.tfidf_score is not None:
-        remark = "wins" if r.tfidf_score > r.score else ""
+        remark = "wins" if _tfidf_wins(r) else ""
         rows.append(("TF-IDF, linear", "", format_score(r.metric, r.tfidf_score), remark))
     if r.baseline is not None:
         gain = f"distilling adds {100 * (r.score - r.baseline.score):+.1f} points"
@@ -59,7 +59,8 @@ def table(result: Result, quote: Quote = in_quotes) -> list[tuple[str, str, str,
     return rows
 
 
-def footnotes(result: Result, quote: Quote = in_quotes) -> list[str]:
+def footnotes(result: Result, quote: Quote) -> list[str]:
+    """Returns every note on the table, for the model card."""
     r = result
     metric = r.agreement_metric if r.metric == "agreement" else r.metric
     low, high, unquantised = (format_score(metric, each) for each in (*r.interval, r.float_score))
@@ -70,21 +71,11 @@ def footnotes(result: Result, quote: Quote = in_quotes) -> list[str]:
     lines = [
         f"Scored as exported, in {r.precision}, on {r.rows:,} {r.scored_on} rows "
         f"(95% interval {low} to {high}{in_float}).",
-        *unscored_note(r.unscored_rows),
+        *score_notes(r, quote),
+        *weakness_notes(r, quote),
     ]
-    if r.teacher_may_know_rows and r.metric != "agreement":
-        lines.append(
-            "The teacher was probably trained on these rows, which flatters it. "
-            "To compare the two, give --test with rows that neither has seen."
-        )
     if r.calibration.get("note"):
         lines.append(r.calibration["note"])
-    lines += guarantee_notes(r.guarantee) + asking_notes(r.asking, quote)
-    if r.answered_rows == 0:
-        lines.append(f"To score the teacher on the {r.scored_on} rows too, use decoct evaluate --teacher.")
-    lines += lost_note(r.lost_classes, quote) + time_limit_note(r.cut_by_minutes)
-    lines += tfidf_note(r.tfidf_score, r.score, "student")
-    lines += truncation_note(r.cut_rows, r.scored_on) + unended_note(r.unended_rows)
     lines += quantisation_note(r.quantisation, r.task)
     if r.length_ratio is not None:
         lines.append(
@@ -99,10 +90,45 @@ def footnotes(result: Result, quote: Quote = in_quotes) -> list[str]:
     ]
 
 
-def tfidf_note(tfidf_score: float | None, score: float, model: str) -> list[str]:
-    if tfidf_score is not None and tfidf_score > score:
-        return [f"TF-IDF wins here: it scores more than this {model}, and trains in seconds."]
-    return []
+def score_notes(result: Result, quote: Quote) -> list[str]:
+    """Returns what a reader must know to take the score at its worth."""
+    lines = unscored_note(result.unscored_rows)
+    if result.teacher_may_know_rows and result.metric != "agreement":
+        lines.append(
+            "The teacher was probably trained on these rows, which flatters it. "
+            "To compare the two, give --test with rows that neither has seen."
+        )
+    lines += guarantee_notes(result.guarantee) + asking_notes(result.asking, quote)
+    if result.answered_rows == 0:
+        lines.append(
+            f"To score the teacher on the {result.scored_on} rows too, use decoct evaluate --teacher."
+        )
+    return lines
+
+
+def weakness_notes(result: Result, quote: Quote) -> list[str]:
+    return [
+        *(lost_note(result.lost_classes, quote) or weakest_note(result.weakest_classes, quote)),
+        *time_limit_note(result.cut_by_minutes),
+        *tfidf_note(result, "student"),
+        *truncation_note(result.cut_rows, result.scored_on),
+        *unended_note(result.unended_rows),
+    ]
+
+
+def tfidf_note(result: RunResult, model: str) -> list[str]:
+    if not _tfidf_wins(result):
+        return []
+    step = "Try a better teacher, or more --minutes or size" if model == "student" else "Try another base"
+    return [
+        f"TF-IDF wins here: a linear model of word counts scores clearly more than this {model}. "
+        f"{step}; if that does not help, use the linear model."
+    ]
+
+
+def _tfidf_wins(result: RunResult) -> bool:
+    """Whether TF-IDF's score is above the 95% interval of the model's."""
+    return result.tfidf_score is not None and result.tfidf_score > result.interval[1]
 
 
 def truncation_note(rows: int | None, scored_on: str) -> list[str]:
@@ -147,10 +173,6 @@ def _score_remark(r: Result) -> str:
     if not lost:
         return kept
     return f"{kept}, but {'a class is' if lost == 1 else f'{lost:,} classes are'} lost"
-
-
-def as_text(result: Result) -> str:
-    return "\n".join([*format_table(table(result), remarks=True), "", *footnotes(result)])
 
 
 def latency_cell(taken: float) -> str:

@@ -26,7 +26,7 @@ from distill.pipeline.distillation import Distillation
 from distill.pipeline.job import Job
 from distill.pipeline.latency import Stopwatch, fit_latency
 from distill.pipeline.native import build_runtime
-from distill.pipeline.run import lineage_tags, start_budget
+from distill.pipeline.run import log_lineage, start_budget
 from distill.pipeline.selection import describe, select_transfer_set
 from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock, check_scoring_fits
@@ -313,8 +313,9 @@ def _announce(spec: WorkerSpec, run: Run, job: Job[Distillation]) -> None:
     if sizes.measure == "bytes":
         span = f"{size(sizes.least)} to {size(sizes.most)}"
     how_many = f"Short runs ({spec.trials})" if spec.trials else "Short runs"
-    note(f"{how_many}, each {spec.short_share:.1%} of a full one, from {span}; then the best in full.")
+    note(f"{how_many}, each {spec.short_share:.1%} of a full one, from {span}; then the best for longer.")
     space = {key: json.dumps(axis) for key, axis in spec.setup["space"].items()}
     settings = plain_data(spec.search) | {"space": space, "short_share": spec.short_share}
     run.params({"search": settings, "budget": plain_data(spec.recipe.budget)})
-    run.tags(lineage_tags(job) | {"role": "study", "optuna.study": spec.study})
+    log_lineage(job, run)
+    run.tags({"role": "study", "optuna.study": spec.study})

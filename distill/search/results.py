@@ -111,6 +111,9 @@ def publish(study: Study, run: Run, spec: WorkerSpec, store: Store) -> None:
     trials = sum(entry.length == "short" for entry in study.entries)
     run.metrics({"trials": trials, "frontier_models": len(study.frontier)})
     run.metrics({"rank_correlation": study.rank_correlation, "seconds": study.seconds})
+    if best := next((entry.figures for entry in study.entries if entry.recommended), None):
+        run.metrics(mlflow_metrics(best) | {"teacher_score": mlflow_metrics(study.teacher)["score"]})
+        run.tags({"metric": study.metric})
     # As a block of code, since MLflow sets a table's cells with no space between them.
     run.describe(indent(as_text(study), "    "))
     run.files([*files, study.folder / STUDY])

@@ -109,7 +109,7 @@ class Schedule:
         share = max(share, spec.short_share)
         if chosen:
             cut = f" To end within --minutes, each gets {share:.0%} of its epochs." if share < 1 else ""
-            note(f"Going on to full runs: trial {', '.join(str(t.number) for t in chosen)}.{cut}")
+            note(f"Going on with the finalists: trial {', '.join(str(t.number) for t in chosen)}.{cut}")
         for trial in queue:
             attrs = {key: trial.attrs.get(key) for key in ("settings", "preset", "excess")}
             self.store.enqueue("full", trial.point, attrs | {"number": trial.number, "share": share})

@@ -19,7 +19,7 @@ from distill.commands.distill import distil
 from distill.config.migrations import with_format_1_defaults
 from distill.config.recipe import Recipe, data_section
 from distill.config.sources import compose, pin_revisions, read_yaml, resolve_data_paths, resolve_path
-from distill.host.collection import MODELS, Collection
+from distill.host.collection import MODELS, SWEEP_RUN_ID, Collection
 from distill.host.progress import note, silence, warn
 from distill.host.workspace import Workspace
 from distill.pipeline.context import load_context
@@ -28,16 +28,17 @@ from distill.pipeline.reading import read_recipe_inputs, say_what_was_read
 from distill.pipeline.route import with_default_family, with_default_start
 from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock
+from distill.report import plots
 from distill.report.ablation import Ablation, Row
 from distill.report.origin import saved_recipe
 from distill.report.result import Result
+from distill.tasks.metrics import format_score
 from distill.tracking import track
 from distill.training.trainer import Diverged
 from distill.transfer.corpus import Inputs
 
 _TAGS = ("dataset", "variant", "seed")
 _KEYS = ["teacher", "recipe", "settings", "data", "variants", "seeds"]
-_RUN_ID = ".decoct-mlflow-run"
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
     note(f"{len(cells)} runs, of which {len(results)} are done.")
     first = cells[0].recipe.tracking
     settings = replace(first, name=name, tags={key: v for key, v in first.tags.items() if key not in _TAGS})
-    run_file = folder.out / _RUN_ID
+    run_file = folder.out / SWEEP_RUN_ID
     refusals = []
     with folder.open("sweep", "finished"):
         run_id = run_file.read_text(encoding="utf-8") if run_file.exists() else None
@@ -163,6 +164,7 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
                     results[index] = distil(
                         cell.recipe, inputs, workspace, started, parent=run.key, hybrids=hybrids
                     )
+                    note(_score_line(cell, results[index]))
                 except Diverged as error:
                     warn(f"{error.finding} The sweep goes on without this run.")
                 except DecoctError as error:
@@ -172,10 +174,18 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
                 _ablation(cells, results, folder).save()
             ablation = _ablation(cells, results, folder)
             run.describe(indent(ablation.markdown(), "    "))
-            run.files(ablation.save())
+            chart = folder.out / "results.png"
+            write_atomically(chart, plots.ablation(ablation))
+            run.files([*ablation.save(), chart])
     if refusals:
         raise DecoctError(f"The tables are written, without {len(refusals)} of the runs. {refusals[0]}")
     return ablation
+
+
+def _score_line(cell: Cell, result: Result) -> str:
+    metric = result.agreement_metric if result.metric == "agreement" else result.metric
+    score = format_score(metric, result.score, 2)
+    return f"{cell.variant} on {cell.data}, seed {cell.seed}: {result.metric} {score}."
 
 
 def _check_cells(

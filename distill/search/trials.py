@@ -100,7 +100,10 @@ class TrialRunner:
         self._watch = Stopwatch(context, spec.recipe.budget)
 
     def run(self, trial: Trial) -> None:
-        title = f"Trial {trial.number}" if trial.length == "short" else f"Trial {trial.number} in full"
+        title = f"Trial {trial.number}"
+        if trial.length == "full":
+            share = trial.attrs["share"]
+            title += " in full" if share == 1 else f" again, for {share:.0%} of its epochs"
         if preset := trial.attrs.get("preset"):
             title += f" ({preset})"
         started = time.monotonic()

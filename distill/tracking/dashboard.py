@@ -14,12 +14,19 @@ from http.client import HTTPConnection, HTTPException
 from typing import IO
 
 from compress.errors import DecoctError
-from distill.host.progress import note
-from distill.tracking.lifecycle import latest_experiment
+from distill.host.progress import note, warn
+from distill.tracking import store
+from distill.tracking.lifecycle import TrackingSettings, client_or_error, no_such_run
 from distill.tracking.location import artifact_root, tracking_uri, without_secrets
+from distill.tracking.views import save_view
 
 HOST = "127.0.0.1"
 STOP_SECONDS = 30
+
+_EXPERIMENT = TrackingSettings.experiment
+_VIEW = "viewStateShareKey"
+# Without this, the menus are those for language-model applications.
+_MENUS = "workflowType=machine_learning"
 
 _ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -39,28 +46,30 @@ _OTHER_STORES = (
 )
 
 
-def serve(port: int = 5000) -> None:
-    """Runs the MLflow UI locally until Ctrl-C or SIGTERM, and prints its address once it answers.
+def serve(port: int = 5000, run_id: str | None = None) -> None:
+    """Runs the MLflow UI locally until Ctrl-C or SIGTERM, and prints the address of a page once it answers.
 
-    If the store is a remote server, this only prints that server's address.
+    That is the page of `run_id`, or else a leaderboard. For a remote server, this only prints its address.
     """
     uri = tracking_uri()
     if uri.startswith(("http://", "https://")):
         note("MLFLOW_TRACKING_URI names a server, which shows the runs itself:")
-        print(without_secrets(uri))
+        try:
+            _announce(without_secrets(uri), _first_page(run_id))
+        except DecoctError as error:
+            warn(str(error))
+            print(without_secrets(uri))
         return
     _check_port(port)
     with suppress(KeyboardInterrupt), _sigterm_interrupts(), tempfile.TemporaryFile() as log:
         note(f"Starting MLflow on {without_secrets(uri)}. Ctrl-C stops it.")
-        experiment = latest_experiment()
+        page = _first_page(run_id)
         server = _start(uri, port, log)
         try:
             while server.poll() is None and not _is_healthy(port):
                 time.sleep(0.25)
             if server.poll() is None:
-                # Without the query, the menus are those for language-model applications.
-                page = f"experiments/{experiment}/runs?workflowType=machine_learning"
-                print(f"http://{HOST}:{port}/#/{page}", flush=True)
+                _announce(f"http://{HOST}:{port}", page)
             # Windows delivers no Ctrl-C during a wait().
             while server.poll() is None:
                 time.sleep(0.25)
@@ -70,6 +79,33 @@ def serve(port: int = 5000) -> None:
             log.seek(0)
             last_lines = "\n".join(log.read().decode(errors="replace").splitlines()[-5:])
             raise DecoctError(f"MLflow's server stopped. The end of its log:\n{without_secrets(last_lines)}")
+
+
+def _first_page(run_id: str | None) -> str:
+    """Returns the page of a model's run, or the saved view of a study, a sweep or an experiment.
+
+    With no `run_id`, that is the view that has the newest run. Makes the store if needed.
+    """
+    with client_or_error() as client:
+        run = store.existing_run(client, run_id) if run_id else store.newest_run(client)
+        if run and not run_id and (parent_id := run.data.tags.get("mlflow.parentRunId")):
+            run = store.existing_run(client, parent_id) or run
+        if run or not run_id:
+            experiment = run.info.experiment_id if run else store.experiment_id(client, _EXPERIMENT)
+            key = save_view(client, experiment)
+            if run and run.data.tags.get("role") in ("study", "sweep"):
+                key = save_view(client, experiment, run)
+            elif run_id:
+                return f"experiments/{experiment}/runs/{run.info.run_id}?{_MENUS}"
+            return f"experiments/{experiment}/runs?{_MENUS}&{_VIEW}={key}"
+    raise no_such_run(run_id)
+
+
+def _announce(server: str, page: str) -> None:
+    address = f"{server.rstrip('/')}/#/{page}"
+    print(address, flush=True)
+    if _VIEW in page:
+        note(f"Its charts: {address}&compareRunsMode=CHART")
 
 
 def _check_port(port: int) -> None:

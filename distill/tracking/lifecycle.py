@@ -1,6 +1,7 @@
 """Opens MLflow runs: a new or resumed one, or a finished one to add to. Also sends the outbox."""
 
 import platform
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from distill.tracking.run import KEY_LENGTH, Run, Status, as_text, now_ms
 from distill.tracking.store import PATIENT_SECONDS, connect_if_alive, existing_run, quiet
 
 PACKAGES = ("decoct", "torch", "transformers", "tokenizers", "onnx", "onnxruntime", "numpy", "mlflow")
+_SOURCE_TAG = "mlflow.source.name"
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def track(
         if settings.enabled:
             name = as_text(settings.name or default_name, KEY_LENGTH)
             spec = {"experiment": settings.experiment, "name": name, "rename": bool(settings.name)}
-            spec |= {"parent": parent, "start_time": now_ms()}
+            spec |= {"parent": parent, "start_time": now_ms(), "source": _source()}
             run = Run(outbox=Outbox(run_id, spec))
             if client := connect_if_alive():
                 with _warn_on_failure():
@@ -123,27 +125,25 @@ def attach(
     run_id: str, metrics: Mapping[str, float | None], tags: Mapping[str, str], files: Iterable[Path]
 ) -> None:
     """Adds metrics, tags and files to a run. Unlike `amend` it raises on failure: the user asked for this."""
-    with _client_or_error() as client:
+    with client_or_error() as client:
         run = Run(client, existing_run(client, run_id), strict=True)
         run.tags(tags)
         run.metrics(metrics)
         run.files(files)
     if run.id is None:
-        raise DecoctError(
-            f"MLflow at {without_secrets(tracking_uri())} has no run {run_id!r}. "
-            "Set MLFLOW_TRACKING_URI or DECOCT_HOME as it was when the run was made."
-        )
+        raise no_such_run(run_id)
 
 
-def latest_experiment() -> str:
-    """Returns the id of the experiment with the newest run, for the dashboard. Makes the store if needed."""
-    with _client_or_error() as client:
-        run = store.newest_run(client)
-        return run.info.experiment_id if run else store.experiment_id(client, TrackingSettings.experiment)
+def no_such_run(run_id: str) -> DecoctError:
+    return DecoctError(
+        f"MLflow at {without_secrets(tracking_uri())} has no run {run_id!r}. "
+        "Set MLFLOW_TRACKING_URI or DECOCT_HOME as it was when the run was made."
+    )
 
 
 @contextmanager
-def _client_or_error() -> Iterator[Any]:
+def client_or_error() -> Iterator[Any]:
+    """Yields the store's client, for a command that can do nothing without it."""
     try:
         with quiet(PATIENT_SECONDS):
             yield store.connect()
@@ -155,6 +155,9 @@ def _started(client: Any, spec: dict[str, Any], run_id: str | None) -> Any:
     """Reopens the run `run_id` if the store has it, or else creates one. Returns MLflow's record of it."""
     parent = existing_run(client, spec["parent"]) if spec["parent"] else None
     tags = {"mlflow.parentRunId": parent.info.run_id} if parent else {}
+    # A trial's own process is a worker, which would say nothing of the user's command.
+    if source := (parent.data.tags.get(_SOURCE_TAG) if parent else spec.get("source")):
+        tags |= {_SOURCE_TAG: source, "mlflow.source.type": "LOCAL"}
     if run_id and run_id.startswith(KEY_PREFIX):
         tags[KEY_TAG] = run_id
     if run_id and (stored := existing_run(client, run_id)):
@@ -196,6 +199,14 @@ def _warn_on_failure() -> Iterator[None]:
             yield
     except Exception as error:
         store.warn_of_failure(error)
+
+
+def _source() -> str:
+    """Returns the user's command, such as `decoct distill`, or else the file name of their program."""
+    program = Path(sys.argv[0])
+    if (program.parent.name if program.stem == "__main__" else program.stem) == "decoct":
+        return " ".join(["decoct", *sys.argv[1:2]])
+    return as_text(program.name, KEY_LENGTH)
 
 
 @cache

@@ -1,11 +1,13 @@
 """`Run`, which records parameters, metrics, tags and files in MLflow. `track` opens one."""
 
+import json
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from distill.tracking.models import log_model
@@ -18,8 +20,11 @@ SENDING_SHARE = 0.01
 LONGEST_PAUSE_SECONDS = 300.0
 
 Status = Literal["FINISHED", "FAILED", "KILLED"]
+# The names of the columns, and then the rows.
+Table = Sequence[Sequence[object]]
 
 KEY_LENGTH, PARAM_LENGTH, TAG_LENGTH = 250, 6000, 8000
+_DIGEST_LENGTH = 16
 
 
 class Run:
@@ -61,6 +66,22 @@ class Run:
         # Uploads have the most ways to fail, so the metrics go first.
         self.flush()
         self.record("files", list(map(str, paths)))
+
+    def tables(self, tables: Mapping[str, Table]) -> None:
+        """Logs each table as NAME.json, in the form of MLflow's `log_table`, which would append to a resumed
+        run's.
+        """
+        with TemporaryDirectory() as folder:
+            paths = [Path(folder, f"{name}.json") for name in tables]
+            for path, (columns, *rows) in zip(paths, tables.values(), strict=True):
+                path.write_text(json.dumps({"columns": columns, "data": rows}), encoding="utf-8")
+            self.files(paths)
+        listed = [{"path": path.name, "type": "table"} for path in paths]
+        self.tags({"mlflow.loggedArtifacts": json.dumps(listed)})
+
+    def dataset(self, role: str, name: str, digest: str, rows: int) -> None:
+        """Logs a source of rows as one of the run's inputs."""
+        self.record("dataset", [role, as_text(name, KEY_LENGTH), digest[:_DIGEST_LENGTH], rows])
 
     def model(self, folder: Path) -> None:
         """Logs a model folder as `runs:/ID/model`, in place of any that the run had."""
@@ -113,7 +134,7 @@ class Run:
             self._outbox.add(kind, content)
 
     def _send(self, kind: str, content: Any) -> None:
-        from mlflow.entities import Metric, Param, RunTag
+        from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
         log = partial(self._client.log_batch, self.id, synchronous=True)
         if kind == "params":
@@ -123,6 +144,11 @@ class Run:
             log(tags=[RunTag(*pair) for pair in content.items()])
         elif kind == "metrics":
             log(metrics=[Metric(as_key(key), *rest) for key, *rest in content])
+        elif kind == "dataset":
+            role, name, digest, rows = content
+            source, profile = json.dumps({"uri": name}), json.dumps({"num_rows": rows})
+            dataset = Dataset(Path(name).name or name, digest, "local", source, profile=profile)
+            self._client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", role)])])
         elif kind == "close":
             self._client.set_terminated(self.id, *content)
         elif kind in ("files", "model"):

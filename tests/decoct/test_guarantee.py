@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 
 import decoct
 from compress.runtime.folder import inference_bytes
-from distill.report import summary
+from distill.report import closing
 from distill.tracking.location import tracking_uri
 from tests import toy_tasks, toys
 from tests.places import RELEASED
@@ -57,7 +57,7 @@ def test_a_run_holds_rows_out_of_its_teacher_too_and_says_what_it_promises(files
     assert not guarantee["teacher_may_know_rows"] and guarantee["test_rows"] == 100
     share = int(100 * guarantee["answered"] + 1e-9)
     words = f"answers {share} % of rows itself, agreeing with the teacher on at least 70 % of those"
-    assert words in summary.as_text(result) and words in (result.folder / "README.md").read_text()
+    assert words in closing.as_text(result) and words in (result.folder / "README.md").read_text()
     logged = MlflowClient(tracking_uri()).get_run(result.run_id).data
     assert (logged.tags["guarantee"], logged.metrics["guarantee/answered"]) == (words, guarantee["answered"])
     assert decoct.load(result.folder).task.trust.min_score == guarantee["min_score"]

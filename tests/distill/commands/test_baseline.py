@@ -5,7 +5,7 @@ from mlflow import MlflowClient
 
 import decoct
 from distill.config.sources import read_recipe
-from distill.report.summary import as_text
+from distill.report.closing import as_text
 from distill.tracking.location import tracking_uri
 from tests import toys
 

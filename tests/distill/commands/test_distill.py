@@ -3,11 +3,13 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import torch
 import yaml
 from safetensors.torch import load_file
+from sklearn.metrics import confusion_matrix, f1_score
 
 import decoct
 from compress.runtime.folder import FILES
@@ -102,6 +104,30 @@ def test_mlflow_holds_the_run(distilled, files):
     )
     assert history(distilled, "train/loss")[0][1] == pytest.approx(weighted, rel=1e-4)
     assert history(distilled, "train/loss")[-1][1] < weighted / 2
+
+
+def test_mlflow_holds_the_data_sets_and_the_evaluation_and_no_row(distilled, files, tmp_path):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(tracking_uri())
+    run = client.get_run(distilled.run_id)
+    rows = decoct.data(files / "test.csv").examples
+    gold = [row.label.upper() for row in rows]
+    answers = [each["label"] for each in decoct.load(distilled.folder).predict([row.text for row in rows])]
+
+    def table(name):
+        return client.load_table(run.info.experiment_id, name, [distilled.run_id])
+
+    inputs = {each.dataset.name: each.tags[0].value for each in run.inputs.dataset_inputs}
+    assert inputs == {"train.csv": "train", "test.csv": "test"}
+    assert run.data.tags["mlflow.source.name"]
+    matrix = confusion_matrix(gold, answers, labels=toys.LABELS)
+    assert table("confusion.json")[list(toys.LABELS)].to_numpy().tolist() == matrix.tolist()
+    f1 = f1_score(gold, answers, labels=toys.LABELS, average=None)
+    assert table("classes.json")["f1"].tolist() == pytest.approx(f1, abs=1e-4)
+    page = Path(client.download_artifacts(distilled.run_id, "evaluation.html", str(tmp_path))).read_text()
+    assert f"{distilled.score:.1%}" in page
+    assert not any(row.text in page for row in rows)
 
 
 def test_the_saved_recipe_repeats_the_run_to_the_bit_and_another_seed_does_not(

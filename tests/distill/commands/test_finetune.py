@@ -12,7 +12,7 @@ from distill.config.sections import DataSettings
 from distill.pipeline.data import PreparedData
 from distill.pipeline.finetuning import bases
 from distill.pipeline.finetuning.labels import infer_labels
-from distill.report.summary import as_text
+from distill.report.closing import as_text
 from distill.transfer.corpus import Inputs
 from distill.transfer.task_inference import infer_task
 from tests import toy_tasks, toys

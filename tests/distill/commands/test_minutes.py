@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import decoct
-from distill.report.summary import as_text
+from distill.report.closing import as_text
 from distill.teachers.labelling import Labeller
 from distill.training.trainer import Trainer
 from tests import toy_tasks, toys

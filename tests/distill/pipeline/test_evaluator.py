@@ -31,7 +31,7 @@ def test_the_score_is_of_the_file_that_ships_and_not_of_the_float_weights(contex
     silent = Student(read_shape(distilled.folder)).eval().requires_grad_(False)
     silent.head.classifier.weight.zero_()
 
-    figures = context.evaluator.metrics(distilled.folder, silent, load_tokenizer(distilled.folder))
+    figures, _ = context.evaluator.evaluate(distilled.folder, silent, load_tokenizer(distilled.folder))
 
     assert figures["score"] > 0.9
     assert figures["float_score"] == pytest.approx(0.5, abs=0.1)

@@ -11,8 +11,8 @@ import decoct
 from compress.export.folder import read_shape
 from compress.task import TaskSpec
 from distill.report.card import model_card
-from distill.report.shortfalls import lost_classes
-from distill.report.summary import as_text
+from distill.report.closing import as_text
+from distill.report.shortfalls import lost_classes, weakest_classes
 from distill.tasks import task_for
 from tests import toy_tasks, toys
 
@@ -51,6 +51,30 @@ def test_a_student_that_gives_one_answer_has_lost_the_other_class(teacher_folder
         assert "NEGATIVE" in next(line for line in report.splitlines() if "class lost" in line)
 
 
+def test_tfidf_wins_only_beyond_the_noise_and_with_a_next_step(distilled):
+    result = replace(distilled, score=0.85, interval=[0.8, 0.9])
+
+    assert "wins" not in as_text(replace(result, tfidf_score=0.89))
+    assert "Try a better teacher" in as_text(replace(result, tfidf_score=0.91)).partition("TF-IDF wins")[2]
+
+
+def test_the_weakest_classes_are_named_unless_their_rows_are_too_few_to_tell(distilled):
+    task = task_for(TaskSpec(), ["good", "weak", "rare"])
+    gold = np.array([0] * 20 + [1] * 20 + [2] * 2)
+    student = np.array([0] * 20 + [1] * 15 + [0] * 7)
+    result = replace(distilled, weakest_classes=weakest_classes(task.per_class(student, gold)))
+
+    assert "Where it is weak\n  It most often misses 'weak' (25% of 20).\n" in as_text(result)
+
+
+def test_the_closing_words_give_commands_and_leave_the_method_to_the_card(distilled):
+    text, card = as_text(distilled, "my model"), (distilled.folder / "README.md").read_text()
+
+    assert "decoct serve 'my model'" in text
+    for detail in ("Scored as exported", "Against the float model", "Latency is the median"):
+        assert detail in card and detail not in text
+
+
 def test_a_lost_label_stays_text(distilled):
     lost = [{"label": "a|b <i>\x1b[2J", "rows": 3, "recall": 0.0, "teacher_recall": 1.0}]
     result = replace(distilled, lost_classes=lost)
@@ -67,7 +91,7 @@ def test_the_share_kept_is_given_only_on_rows_that_are_new_to_the_teacher(distil
 
     def table(name, data=train, changes=None, **options):
         settings = UNTRAINED | (changes or {})
-        return as_text(decoct.distill(made.folder, data, tmp_path / name, settings=settings, **options))
+        return as_text(decoct.distill(made.folder, data, tmp_path / name, settings=settings, **options), name)
 
     assert "% kept" in as_text(distilled)
     assert "% kept" in table("same-split")

@@ -8,6 +8,7 @@ import yaml
 from mlflow import MlflowClient
 
 import decoct
+from distill.commands.ui import run_of
 from distill.report.ablation import Ablation, Row
 from distill.search.sweep import read_cells
 from distill.tracking.location import tracking_uri
@@ -50,6 +51,7 @@ def test_a_sweep_resumes_groups_its_runs_and_tabulates_them(sweep_file, files, t
     assert [float(plain[key]) for key in ("mean", "std")] == pytest.approx(
         [np.mean(scores), np.std(scores, ddof=1)]
     )
+    assert f"Plain on toy, seed 1: accuracy {scores[1]:.2%}." in err
     assert (wild["seeds"], wild["mean"]) == ("0", "")
     shown = f"{100 * np.mean(scores):.2f} ± {100 * np.std(scores, ddof=1):.2f}"
     assert shown in (out / "results.md").read_text(encoding="utf-8")
@@ -62,8 +64,9 @@ def test_a_sweep_resumes_groups_its_runs_and_tabulates_them(sweep_file, files, t
         ("toy", "Plain", "1"),
     ]
     (parent,) = {each["mlflow.parentRunId"] for each in tags}
+    assert run_of(out) == parent
     assert {file.path for file in client.list_artifacts(parent)} == {
-        f"results.{s}" for s in ("md", "csv", "tex")
+        f"results.{s}" for s in ("md", "csv", "tex", "png")
     }
 
     with pytest.raises(decoct.DecoctError, match="seed-0 holds a model made by a different command"):
@@ -104,7 +107,10 @@ def test_a_variant_outranks_its_data_set_which_outranks_the_file(sweep_file, tmp
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"variants": {"ok": {}, "typo": {"student.dept": 1}}}, "In 'typo' on 'toy'.*Did you mean 'depth'"),
+        (
+            {"variants": {"ok": {}, "typo": {"student.dept": 1}}},
+            "In 'typo' on 'toy'.*Did you mean 'student.depth'",
+        ),
         ({"variants": {"ok": {}, "huge": {"budget.max_params": 10}}}, "In 'huge' on 'toy'.*too small"),
         ({"variants": {"a b": {}, "A-B": {}}}, "would share a folder"),
         ({"variants": None}, "needs `variants`"),

@@ -12,8 +12,10 @@ import psutil
 import pytest
 
 from compress.errors import DecoctError
+from distill.commands.ui import open_dashboard
 from distill.tracking import TrackingSettings, track
 from distill.tracking.dashboard import serve
+from tests.browser import chromium, visit
 from tests.places import ROOT
 
 pytestmark = pytest.mark.slow
@@ -28,6 +30,16 @@ except DecoctError as error:
     sys.exit(str(error))
 """
 
+METRICS = {
+    "score": 0.88,
+    "teacher_score": 0.9,
+    "params": 500,
+    "bytes": 999,
+    "p50_ms": 0.2,
+    "trusted_share": 0.95,
+}
+METRICS["latency/NVIDIA-H100/torch-fp16-graph/batch-1/network/p50_ms"] = 0.05
+
 posix = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 
 
@@ -40,16 +52,27 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    """A home with one finished run, and that run's id."""
+    """A home with a study of two trials, and then a model's run."""
     folder = tmp_path_factory.mktemp("my home")
     (card := folder / "README.md").write_text("# Card")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DECOCT_HOME", str(folder))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        with track(TrackingSettings(experiment="reviews"), default_name="tiny") as run:
-            run.metrics({"score": 0.88})
+        settings = TrackingSettings(experiment="reviews")
+        with track(settings, default_name="study") as study:
+            study.tags({"role": "study"})
+            study.metrics({"score": 0.91, "bytes": 2000, "p50_ms": 0.5})
+            for number, score in enumerate((0.7, 0.9)):
+                with track(settings, default_name=f"trial-{number}", parent=study.key) as trial:
+                    trial.tags({"trial": str(number)})
+                    trial.metrics({"val_score": score, "bytes": 1000 + number, "p95_ms": 0.1 + number})
+        with track(settings, default_name="tiny") as run:
+            run.metrics(METRICS)
+            for step in range(3):
+                run.metrics({"train/loss": 3 - step, "val/accuracy": step / 4}, step)
+            run.dataset("train", "reviews.csv", "0" * 64, 240)
             run.files([card])
-    return SimpleNamespace(home=folder, run_id=run.id)
+    return SimpleNamespace(home=folder, run_id=run.id, study_id=study.id)
 
 
 def free_port():
@@ -62,7 +85,8 @@ def dashboard(store):
     port = free_port()
     environment = os.environ | {"DECOCT_HOME": str(store.home), "PYTHONPATH": str(ROOT)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with psutil.Popen([sys.executable, "-P", "-c", SERVE, str(port)], env=environment, **pipes) as process:
+    command = [sys.executable, "-P", "-c", SERVE, str(port)]
+    with psutil.Popen(command, env=environment, **pipes) as process:
         children = []
         try:
             address = process.stdout.readline().strip()
@@ -103,17 +127,65 @@ def test_it_shows_the_run_on_loopback_and_stops_on_sigterm(store, tmp_path):
         assert ui.address.startswith(f"http://127.0.0.1:{ui.port}/#/experiments/{experiment}/runs?")
         assert "<title>MLflow</title>" in fetch(ui.port, "/")
         found = fetch(ui.port, "/ajax-api/2.0/mlflow/runs/search", {"experiment_ids": [experiment]})
-        [run] = json.loads(found)["runs"]
-        assert (run["info"]["run_id"], run["data"]["metrics"][0]["value"]) == (store.run_id, 0.88)
+        assert json.loads(found)["runs"][0]["info"]["run_id"] == store.run_id
         assert fetch(ui.port, f"/get-artifact?path=README.md&run_uuid={store.run_id}") == "# Card"
 
         ui.process.send_signal(signal.SIGTERM)
         out, err = ui.process.communicate(timeout=40)
-        assert (ui.process.returncode, out, err.count("\n")) == (0, "", 1)
+        assert (ui.process.returncode, out, err.count("\n")) == (0, "", 2)
         assert not any(map(alive, ui.children))
     assert set(tmp_path.iterdir()) == before
     # At once, or a restart would report a busy port.
     socket.create_server(("127.0.0.1", ui.port)).close()
+
+
+def test_the_printed_addresses_open_on_the_answer_in_a_new_browser(store, tmp_path, monkeypatch, capsys):
+    def address_of(name, file, run_id):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / file).write_text(json.dumps({"run_id": run_id}))
+        open_dashboard(name, free_port())
+        return capsys.readouterr().out.strip()
+
+    def run_names(page, first):
+        page.get_by_role("link", name=first, exact=True).wait_for()
+        links = page.locator(".ag-pinned-left-cols-container").get_by_role("link").all()
+        return [link.inner_text() for link in sorted(links, key=lambda link: link.bounding_box()["y"])]
+
+    with dashboard(store) as ui, chromium() as browser:
+        with visit(browser, ui.address, width=3000) as tab:
+            for name in METRICS:
+                tab.page.get_by_role("columnheader").get_by_text(name, exact=True).wait_for()
+            tab.page.get_by_text("reviews.csv").wait_for()
+            assert run_names(tab.page, "tiny") == ["study", "tiny"]
+            assert tab.outside_requests == []
+
+        ui.process.stderr.readline()
+        with visit(browser, ui.process.stderr.readline().split()[-1], width=1800, height=1400) as tab:
+            charts = tab.page.get_by_test_id("experiment-view-compare-runs-card")
+            for number, title in enumerate(
+                ("bytes vs. score", "p50_ms vs. score", "train/loss", "val/accuracy")
+            ):
+                charts.nth(number).locator(".scatterlayer .trace").first.wait_for(state="attached")
+                assert title in charts.nth(number).inner_text()
+
+        # With this server as the store, the command only prints an address.
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{ui.port}")
+        with visit(browser, address_of("study", "study.json", store.study_id), width=2000) as tab:
+            tab.page.get_by_role("columnheader").get_by_text("val_score").wait_for()
+            assert run_names(tab.page, "trial-0") == ["trial-1", "trial-0"]
+        assert f"/runs/{store.run_id}?" in address_of("tiny", "metrics.json", store.run_id)
+
+
+def test_a_folder_with_no_run_is_a_clear_error(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("DECOCT_HOME", str(store.home))
+    with pytest.raises(DecoctError, match="There is no folder tiny"):
+        open_dashboard("tiny", free_port())
+    (tmp_path / "tiny").mkdir()
+    with pytest.raises(DecoctError, match="tiny names no MLflow run"):
+        open_dashboard("tiny", free_port())
+    (tmp_path / "tiny" / "metrics.json").write_text(json.dumps({"run_id": "f" * 32}))
+    with pytest.raises(DecoctError, match="has no run 'ffff"):
+        open_dashboard("tiny", free_port())
 
 
 @posix
@@ -148,8 +220,10 @@ def test_a_broken_store_is_a_clear_error(tmp_path):
         serve(free_port())
 
 
-def test_a_tracking_server_is_its_own_dashboard(monkeypatch, capsys):
+def test_a_tracking_server_that_is_down_still_has_its_address_printed(monkeypatch, capsys):
     port = free_port()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ada:secret@127.0.0.1:{port}")
     serve(port)
-    assert capsys.readouterr().out == f"http://127.0.0.1:{port}\n"
+    printed = capsys.readouterr()
+    assert printed.out == f"http://127.0.0.1:{port}\n"
+    assert "failed" in printed.err and "secret" not in printed.err

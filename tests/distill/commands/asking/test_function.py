@@ -7,7 +7,7 @@ import yaml
 from mlflow import MlflowClient
 
 import decoct
-from distill.report import summary
+from distill.report import closing
 from distill.tracking.location import tracking_uri
 from tests import toys
 from tests.toy_teachers import BRIEF, LABELS, TEST, TEXTS, Recorder, sentiment
@@ -33,7 +33,7 @@ def test_a_student_learns_from_a_function_that_is_asked_once_about_few_rows(sett
     assert result.score > 0.95 and result.agreement > 0.9
     assert result.original_rows > 400
     assert result.calibration["to"] == "teacher"
-    text = summary.as_text(result)
+    text = closing.as_text(result)
     assert "of 150 allowed" in text and "too few validation rows to tell" in text
     history = MlflowClient(tracking_uri()).get_metric_history(result.run_id, "by_calls/agreement")
     assert [[point.step, point.value] for point in history] == result.asking["curve"]

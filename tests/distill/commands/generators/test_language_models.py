@@ -5,8 +5,8 @@ import re
 import pytest
 
 import decoct
+from distill.report.closing import as_text
 from distill.report.origin import saved_section
-from distill.report.summary import as_text
 from tests import toy_generators
 from tests.distill.commands.generators.settings import QUICK, QUIET
 
