@@ -50,6 +50,8 @@ _RECIPE_KEYS = {
     "factorise": "prune.embedding_size",
     "tie": "prune.groups",
 }
+# With one of these, an update chooses its student's shape again.
+_SHAPING_KEYS = ("budget.", "student.", "losses.", "export.format")
 
 
 def recipe_and_inputs(
@@ -71,7 +73,9 @@ def recipe_and_inputs(
         raise DecoctError(
             "--from takes the old model's recipe. Remove --recipe; --set changes any key of it."
         )
-    values = old.recipe() if old else arguments["recipe"]
+    given_keys = [*(key for key, value in flags.items() if value is not None), *(arguments["settings"] or ())]
+    keeps_shape = not any(key.startswith(_SHAPING_KEYS) for key in given_keys)
+    values = old.recipe(keeps_shape) if old else arguments["recipe"]
     if arguments.get("labels") is not None:
         flags |= _label_flags(arguments["labels"], arguments.get("task"), values if old else {})
     flags["data.ignore_labels"] = arguments.get("ignore_labels") or None

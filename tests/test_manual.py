@@ -32,7 +32,7 @@ LATER_FLAGS = {
 }
 MADE = {
     "README": ["tiny/model.onnx"],
-    "engineer": ["tiny/model.onnx", "shipped/README.md"],
+    "engineer": ["tiny/model.onnx", "tiny/README.md"],
     "llm": ["tiny-assistant/model.safetensors", "untrusted.jsonl", "tiny-2/model.onnx", "answers.csv"],
     "analyst": ["sorter-teacher/model.safetensors", "sorter/model.onnx", "answered.xlsx"],
     "researcher": ["ablation/results.tex", "cosine/results.csv", "study/report.html"],

@@ -48,10 +48,18 @@ class EarlierModel:
             raise DecoctError(f"--from takes a folder that decoct distill made, and {model} is not one.")
         return cls(folder, metrics)
 
-    def recipe(self) -> dict[str, Any]:
-        """Returns its recipe as plain data, with all reopened that depends on the rows."""
-        values = without_resolved(read_recipe(self.folder / RECIPE))[0]
+    def recipe(self, keeps_shape: bool) -> dict[str, Any]:
+        """Returns its recipe as plain data, with all reopened that depends on the rows.
+
+        A stored recipe has no `--minutes`, so without `keeps_shape` its budget may choose larger blocks.
+        """
+        stored = read_recipe(self.folder / RECIPE)
+        values = without_resolved(stored)[0]
         del values["settled"]
+        student = section(stored.get("student"), "student")
+        if keeps_shape and str(student.get("preset")).startswith("hybrid"):
+            student.pop("max_length", None)
+            values["student"] = student | section(values.get("student"), "student")
         values["format_version"] = FORMAT_VERSION
         # A time limit may have left these, which would drop the new rows.
         values["data"] |= {"max_rows": None}

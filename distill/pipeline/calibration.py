@@ -68,7 +68,7 @@ def calibrate(
             "temperature": temperature,
             "note": note,
         }
-    if task.spec.output == "tags" and rescale and judged:
+    if task.spec.output == "tags" and judged:
         _choose_decoding(student, tokenizer, data, judged)
     if task.spec.has_classes:
         spec = student.config.task

@@ -34,19 +34,23 @@ def with_default_family(context: Context, recipe: Recipe) -> Context:
 
     Their blocks are limited by `--minutes`, and not by a measured speed, so that a command has one student.
     """
-    hidden = recipe.losses.get("hidden")
-    if (
-        family(context.data.task.spec.name, recipe.export.format) != "onnx"
-        or recipe.general
-        or recipe.prunes
-        or recipe.student.shape.keys() - _SIZE_KEYS
-        or recipe.losses.keys() - _LOSSES_FOR_ANY_BLOCKS
-        or (isinstance(hidden, HiddenStateSettings) and isinstance(hidden.layers, dict))
-    ):
+    if family(context.data.task.spec.name, recipe.export.format) != "onnx" or needs_a_transformer(recipe):
         return context
     minutes = (recipe.budget.minutes or math.inf) * _SPEED_UP[context.device.type]
     return replace(
         context, builder=context.builder.with_hybrids(block_limit(minutes, context.builder.outputs))
+    )
+
+
+def needs_a_transformer(recipe: Recipe) -> bool:
+    """Whether the recipe has a setting that means something else, or nothing, for a hybrid."""
+    hidden = recipe.losses.get("hidden")
+    return bool(
+        recipe.general
+        or recipe.prunes
+        or recipe.student.shape.keys() - _SIZE_KEYS
+        or recipe.losses.keys() - _LOSSES_FOR_ANY_BLOCKS
+        or (isinstance(hidden, HiddenStateSettings) and isinstance(hidden.layers, dict))
     )
 
 

@@ -95,6 +95,7 @@ class Result(RunResult):
     teacher_unknown_rate: float | None = None
     length_ratio: float | None = None
     agreement_metric: str = "accuracy"
+    measured_by: str | None = None
     held_out_losses: dict[str, list[float]] = field(default_factory=dict)
     unended_rows: int | None = None
     epochs: float | None = None
@@ -110,6 +111,11 @@ class Result(RunResult):
     baseline: "Result | None" = None
     # Under `--from`: the evaluation against the old model. It quotes rows, so it is not stored either.
     comparison: "Evaluation | None" = None
+
+    @property
+    def score_metric(self) -> str:
+        """The metric of `score`, even where that is against the teacher's answers and so called agreement."""
+        return self.measured_by or (self.agreement_metric if self.metric == "agreement" else self.metric)
 
     def metrics(self) -> dict[str, Any]:
         return {

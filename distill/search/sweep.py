@@ -13,11 +13,11 @@ from typing import Any
 from compress.errors import DecoctError
 from compress.paths import PathName, expanded, write_atomically
 from compress.pretrained.files import pinned
-from compress.runtime.folder import METRICS, RECIPE, is_model_folder, read_json
+from compress.runtime.folder import RECIPE
 from compress.settings import check_keys, section
 from distill.commands.distill import distil
 from distill.config.migrations import with_format_1_defaults
-from distill.config.recipe import Recipe, data_section
+from distill.config.recipe import Recipe, StudentSettings, data_section
 from distill.config.sources import compose, pin_revisions, read_yaml, resolve_data_paths, resolve_path
 from distill.host.collection import MODELS, SWEEP_RUN_ID, Collection
 from distill.host.progress import note, silence, warn
@@ -25,7 +25,7 @@ from distill.host.workspace import Workspace
 from distill.pipeline.context import load_context
 from distill.pipeline.destination import find_destination
 from distill.pipeline.reading import read_recipe_inputs, say_what_was_read
-from distill.pipeline.route import with_default_family, with_default_start
+from distill.pipeline.route import needs_a_transformer, with_default_family, with_default_start
 from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock
 from distill.report import plots
@@ -144,7 +144,7 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
     stored = [path.parent for path in folder.out.glob(f"{MODELS}/*/*/*/{RECIPE}")]
     if any(saved_recipe(model).get("format_version") == 1 for model in stored):
         cells = [replace(cell, recipe=with_format_1_defaults(cell.recipe)) for cell in cells]
-    hybrids = all("fingerprint" in read_json(model / METRICS) for model in stored if is_model_folder(model))
+    hybrids = _takes_hybrids(cells, stored)
     results, todo = _check_cells(cells, folder, overwrite, hybrids)
     note(f"{len(cells)} runs, of which {len(results)} are done.")
     first = cells[0].recipe.tracking
@@ -182,9 +182,32 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
     return ablation
 
 
+def _takes_hybrids(cells: Sequence[Cell], stored: Sequence[Path]) -> bool:
+    """Whether budgets choose among the hybrids. The runs that name no student or mixer are all of one family,
+    that of the `stored` runs if there are any, or else a variant would be credited with the difference.
+    """
+
+    def is_open(student: StudentSettings) -> bool:
+        return not (student.preset or student.checkpoint or "mixer" in student.shape)
+
+    odd = next((c for c in cells if is_open(c.recipe.student) and needs_a_transformer(c.recipe)), None)
+    presets = []
+    for recipe in map(saved_recipe, stored):
+        settled = recipe.get("settled", {})
+        if "student.preset" in settled and ("student.mixer" in settled or "mixer" not in recipe["student"]):
+            presets.append(str(settled["student.preset"]))
+    if not any(preset.startswith("hybrid") for preset in presets):
+        return not (presets or odd)
+    if odd:
+        raise DecoctError(
+            f"The sweep's earlier runs are hybrids, and {odd.variant!r} is written for a Transformer. "
+            "Give that variant their student.preset, or choose another --out."
+        )
+    return True
+
+
 def _score_line(cell: Cell, result: Result) -> str:
-    metric = result.agreement_metric if result.metric == "agreement" else result.metric
-    score = format_score(metric, result.score, 2)
+    score = format_score(result.score_metric, result.score, 2)
     return f"{cell.variant} on {cell.data}, seed {cell.seed}: {result.metric} {score}."
 
 

@@ -30,6 +30,19 @@ def test_it_learns_within_its_bytes_and_repeats(hybrid, tmp_path):
     assert (again.folder / "model.onnx").read_bytes() == (hybrid.folder / "model.onnx").read_bytes()
 
 
+def test_an_update_keeps_the_blocks_that_a_time_limit_chose(teacher_folder, files, tmp_path):
+    settings = BRIEF | {"training.epochs": 0.2, "transfer.augmented": 0}
+    train, new_rows = files / "train.csv", files / "test.csv"
+    old = decoct.distill(
+        teacher_folder, train, tmp_path / "old", max_size="70kB", minutes=5, settings=settings
+    )
+    new = decoct.distill(from_=old.folder, data=new_rows, out=tmp_path / "new")
+
+    assert read_shape(new.folder).encoder == read_shape(old.folder).encoder
+    assert len(read_shape(new.folder).encoder.mixers) == 2
+    assert new.precision == old.precision and new.bytes <= 70_000
+
+
 def test_it_is_pruned_and_keeps_its_precision(hybrid, files, tmp_path):
     settings = BRIEF | {"prune.steps": 2}
     pruned = decoct.prune(hybrid.folder, files / "train.csv", tmp_path / "less", keep=0.4, settings=settings)

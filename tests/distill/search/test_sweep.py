@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 import decoct
 from distill.commands.ui import run_of
 from distill.report.ablation import Ablation, Row
-from distill.search.sweep import read_cells
+from distill.search.sweep import _takes_hybrids, read_cells
 from distill.tracking.location import tracking_uri
 from tests import toys
 
@@ -102,6 +102,20 @@ def test_a_variant_outranks_its_data_set_which_outranks_the_file(sweep_file, tmp
         (f"{tmp_path}/sets/test.csv",),
         ["gold"],
     )
+
+
+def test_variants_are_of_one_family_unless_they_name_their_own(sweep_file, tmp_path):
+    def takes_hybrids(variant, earlier=None):
+        cells = read_cells(sweep_file(settings={}, variants={"default": {}, "other": variant}), {})
+        recipe = {"student": {"preset": earlier}, "settled": {"student.preset": earlier} if earlier else {}}
+        (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+        return _takes_hybrids(cells, [tmp_path])
+
+    assert takes_hybrids({"losses.gold.weight": 0}) and takes_hybrids({"student.mixer": "attention"})
+    assert not takes_hybrids({"student.sharing": "none"})
+    assert takes_hybrids({}, earlier="hybrid-mini") and not takes_hybrids({}, earlier="mini")
+    with pytest.raises(decoct.DecoctError, match="earlier runs are hybrids, and 'other'"):
+        takes_hybrids({"student.sharing": "none"}, earlier="hybrid-mini")
 
 
 @pytest.mark.parametrize(
