@@ -26,6 +26,6 @@ def run_of(folder: Path) -> str:
         if stored := read_json(folder / name).get("run_id"):
             return str(stored)
     raise DecoctError(
-        f"{folder} names no MLflow run: it is an export, an unfinished study, or was made with no tracking. "
-        "To see every run, leave it out."
+        f"{folder} names no MLflow run: it is an export, an unfinished study, or was made while tracking was "
+        "off or its store was down. To see every run, leave it out."
     )

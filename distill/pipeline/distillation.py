@@ -45,6 +45,7 @@ from distill.pipeline.speed import export_seconds, training_speed
 from distill.pipeline.time_budget import Costs, TimeBudget, check_scoring_fits
 from distill.report.artifacts import log_evaluation
 from distill.report.card import model_card
+from distill.report.evaluation import Evaluation
 from distill.report.origin import public_name
 from distill.report.result import Result
 from distill.report.shortfalls import time_shortfalls
@@ -110,6 +111,7 @@ class Distillation(Learner):
         self._step_cost = self.pruner.step_cost() if self.pruner else 1.0
         self._skips_training = False
         self._calibration: dict[str, Any] = {}
+        self._evaluation: Evaluation | None = None
         self._quantisation: QuantisationReport | None = None
 
     def skip_training(self, plan: Plan) -> Plan:
@@ -244,12 +246,8 @@ class Distillation(Learner):
         self, plan: Plan, rows: TransferSet, folder: Path, run: Run, facts: dict[str, Any]
     ) -> Result:
         assert self._quantisation is not None
-        checkpoint, inputs = plan.student.checkpoint, self.context.data.inputs
-        metrics, evaluation = self.evaluator.evaluate(folder, self.built.student, self.built.tokenizer)
-        if evaluation:
-            files = [table.name for table in inputs.test or inputs.val or inputs.train]
-            teacher = public_name(self.context.teacher.name)
-            log_evaluation(run, evaluation, facts["folder"].name, teacher, files)
+        checkpoint = plan.student.checkpoint
+        metrics, self._evaluation = self.evaluator.evaluate(folder, self.built.student, self.built.tokenizer)
         return Result(
             **facts,
             **metrics,
@@ -279,6 +277,10 @@ class Distillation(Learner):
         run.describe((result.folder / CARD).read_text(encoding="utf-8").split("---\n\n", 1)[1])
         run.files([result.folder / CONFIG])
         run.model(result.folder)
+        if self._evaluation:
+            inputs, teacher = self.context.data.inputs, public_name(self.context.teacher.name)
+            files = [table.name for table in inputs.test or inputs.val or inputs.train]
+            log_evaluation(run, self._evaluation, result.folder.name, teacher, files)
 
     def _student_speed(self) -> float:
         return training_speed(self.objective, self.context.data.sample, self.context.device)

@@ -129,24 +129,34 @@ class Evaluator:
         if not answered:
             score = replace(score, agreement=self.validate(lambda: exported).get("val/agreement"))
         truth = rows.labels if rows.labelled.any() else reference
+        cut_rows, unended_rows = exported.cut_rows(rows.texts), task.count_unended(outputs)
         evaluation = None
         if len(known := np.flatnonzero(has_gold(truth))):
+            # The page sets the teacher beside the student only if it has answered all of the same rows.
             of_teacher = reference[known] if has_gold(reference[known]).all() else None
             scored = ScoredRows(task, exported, predictions.take(known), of_teacher, truth[known])
-            evaluation = scored.evaluation(score)
+            evaluation = replace(
+                scored.evaluation(replace(score, teacher_score=None) if of_teacher is None else score),
+                unscored=self.data.corpus.unscored,
+                cut_rows=cut_rows,
+                unended_rows=unended_rows,
+            )
+        # A question's classes say only whether it has an answer.
+        classes = evaluation.classes if evaluation and task.spec.output != "span" else []
         metrics = vars(score) | {
             "answered_rows": answered if answered < len(rows) else None,
             "asking": dict(self.teacher.asking),
             "interval": list(score.interval),
             "float_score": task.score(float_decisions, rows.labels, reference).score,
+            "measured_by": task.metric,
             "agreement_metric": task.agreement_metric,
-            "unended_rows": task.count_unended(outputs),
+            "unended_rows": unended_rows,
             "lost_classes": lost_classes(
                 task, truth, decisions, reference if answered == len(rows) else None
             ),
-            "weakest_classes": weakest_classes(evaluation.classes) if evaluation else [],
+            "weakest_classes": weakest_classes(classes),
             "trusted_share": _trusted_share(exported, outputs),
-            "cut_rows": exported.cut_rows(rows.texts),
+            "cut_rows": cut_rows,
             "teacher_may_know_rows": self._teacher_may_know(rows, [table.digest for table in given]),
             **asdict(coverage(tokenizer, self.backbone.tokenizer, rows.texts)),
             "params": cost.parameters(student.config),

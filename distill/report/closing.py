@@ -34,10 +34,12 @@ def as_text(result: Result, out: PathName | None = None) -> str:
 
 
 def _score(result: Result) -> str:
-    is_agreement = result.metric == "agreement"
-    metric = result.agreement_metric if is_agreement else result.metric
+    metric = result.score_metric
     score, low, high = (format_score(metric, each) for each in (result.score, *result.interval))
-    name = "agreement with the teacher" if is_agreement else result.metric.replace("_", " ")
+    name = metric.replace("_", " ")
+    if result.metric == "agreement":
+        is_agreement = metric == result.agreement_metric
+        name = "agreement with the teacher" if is_agreement else f"{name} against the teacher's answers"
     return (
         f"Its {name} is {score} on {result.rows:,} {result.scored_on} rows, "
         f"and probably from {low} to {high} on more rows of that kind."

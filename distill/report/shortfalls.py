@@ -10,6 +10,7 @@ from distill.data.rows import has_gold
 from distill.host.formatting import printable
 from distill.tasks.base import Task
 from distill.tasks.breakdown import ClassMetrics
+from distill.tasks.metrics import wilson
 
 # Each part of a run that was cut, with how much it had and how much it would have had with no limit.
 TimeShortfalls = Mapping[str, Sequence[float]]
@@ -54,9 +55,13 @@ def lost_classes(
 
 
 def weakest_classes(classes: Sequence[ClassMetrics]) -> list[dict[str, Any]]:
-    """Returns the few classes with the lowest recall, among those that have rows enough to tell."""
+    """Returns the few classes with the lowest recall, if that is clearly below the best class's."""
     judged = sorted((each for each in classes if each.support >= _FEWEST_ROWS), key=lambda each: each.recall)
-    weakest = [each for each in judged[:_WEAKEST_CLASSES] if each.recall < judged[-1].recall]
+    weakest = [
+        each
+        for each in judged[:_WEAKEST_CLASSES]
+        if each.recall < judged[-1].recall and wilson(each.recall, each.support)[1] < judged[-1].recall
+    ]
     return [{"label": each.label, "rows": each.support, "recall": each.recall} for each in weakest]
 
 

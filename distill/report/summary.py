@@ -62,8 +62,7 @@ def table(result: Result, quote: Quote = in_quotes) -> list[tuple[str, str, str,
 def footnotes(result: Result, quote: Quote) -> list[str]:
     """Returns every note on the table, for the model card."""
     r = result
-    metric = r.agreement_metric if r.metric == "agreement" else r.metric
-    low, high, unquantised = (format_score(metric, each) for each in (*r.interval, r.float_score))
+    low, high, unquantised = (format_score(r.score_metric, each) for each in (*r.interval, r.float_score))
     in_float = f"; {unquantised} before quantising" if r.precision != "float32" else ""
     network = "assistant" if r.asking else "teacher"
     phases = ", ".join(f"{name} {duration(seconds)}" for name, seconds in r.phase_seconds.items())
@@ -122,7 +121,7 @@ def tfidf_note(result: RunResult, model: str) -> list[str]:
     step = "Try a better teacher, or more --minutes or size" if model == "student" else "Try another base"
     return [
         f"TF-IDF wins here: a linear model of word counts scores clearly more than this {model}. "
-        f"{step}; if that does not help, use the linear model."
+        f"{step}; if that does not help, such a model from scikit-learn may serve you better."
     ]
 
 

@@ -112,7 +112,9 @@ def publish(study: Study, run: Run, spec: WorkerSpec, store: Store) -> None:
     run.metrics({"trials": trials, "frontier_models": len(study.frontier)})
     run.metrics({"rank_correlation": study.rank_correlation, "seconds": study.seconds})
     if best := next((entry.figures for entry in study.entries if entry.recommended), None):
-        run.metrics(mlflow_metrics(best) | {"teacher_score": mlflow_metrics(study.teacher)["score"]})
+        run.metrics(mlflow_metrics(best))
+        if not spec.recipe.asking.assistant:
+            run.metrics({"teacher_score": mlflow_metrics(study.teacher)["score"]})
         run.tags({"metric": study.metric})
     # As a block of code, since MLflow sets a table's cells with no space between them.
     run.describe(indent(as_text(study), "    "))
@@ -131,6 +133,8 @@ def publish(study: Study, run: Run, spec: WorkerSpec, store: Store) -> None:
         with track(settings, default_name="", run_id=run_id, parent=study.run_id) as child:
             store.note("teacher run", child.key)
             child.tags({"role": "teacher", "teacher": study.teacher_name, "metric": study.metric})
+            # The leaderboard of the experiment leaves out every run that has this tag.
+            child.tags({"trial": "teacher"})
             child.tags({"scored_on": "test" if study.test_rows else "validation"})
             child.metrics(mlflow_metrics(study.teacher))
 

@@ -55,7 +55,7 @@ def serve(port: int = 5000, run_id: str | None = None) -> None:
     if uri.startswith(("http://", "https://")):
         note("MLFLOW_TRACKING_URI names a server, which shows the runs itself:")
         try:
-            _announce(without_secrets(uri), _first_page(run_id))
+            _announce(without_secrets(uri), first_page(run_id))
         except DecoctError as error:
             warn(str(error))
             print(without_secrets(uri))
@@ -63,7 +63,7 @@ def serve(port: int = 5000, run_id: str | None = None) -> None:
     _check_port(port)
     with suppress(KeyboardInterrupt), _sigterm_interrupts(), tempfile.TemporaryFile() as log:
         note(f"Starting MLflow on {without_secrets(uri)}. Ctrl-C stops it.")
-        page = _first_page(run_id)
+        page = first_page(run_id)
         server = _start(uri, port, log)
         try:
             while server.poll() is None and not _is_healthy(port):
@@ -81,7 +81,7 @@ def serve(port: int = 5000, run_id: str | None = None) -> None:
             raise DecoctError(f"MLflow's server stopped. The end of its log:\n{without_secrets(last_lines)}")
 
 
-def _first_page(run_id: str | None) -> str:
+def first_page(run_id: str | None = None) -> str:
     """Returns the page of a model's run, or the saved view of a study, a sweep or an experiment.
 
     With no `run_id`, that is the view that has the newest run. Makes the store if needed.

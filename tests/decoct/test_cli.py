@@ -117,7 +117,7 @@ def test_a_transformers_folder_is_a_model_too(teacher_folder, distilled, files):
         ("distill {teacher} --data {train} --test missing.csv --test {train} --out new", "missing.csv"),
         ("distill {teacher} --data empty.csv --out new", "is empty"),
         ("distill {teacher} --data {train} --text-column txet --out new", "'text'"),
-        ("distill {teacher} --data {train} --set training.epoch=2 --out new", "'epochs'"),
+        ("distill {teacher} --data {train} --set training.epoch=2 --out new", "'training.epochs'"),
         ("distill {teacher} --data {train} --set epochs --out new", "KEY=VALUE"),
         ("distill {teacher} --data {train} --out mine --overwrite", "holds other files"),
         ("distill nobody/nothing --data {train} --out new", "Cannot get nobody/nothing"),

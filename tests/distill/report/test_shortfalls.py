@@ -67,6 +67,12 @@ def test_the_weakest_classes_are_named_unless_their_rows_are_too_few_to_tell(dis
     assert "Where it is weak\n  It most often misses 'weak' (25% of 20).\n" in as_text(result)
 
 
+def test_a_score_against_the_teacher_goes_by_its_own_metric(distilled):
+    result = replace(distilled, metric="agreement", measured_by="matthews", score=0.71)
+
+    assert "Its matthews against the teacher's answers is 0.71" in as_text(result)
+
+
 def test_the_closing_words_give_commands_and_leave_the_method_to_the_card(distilled):
     text, card = as_text(distilled, "my model"), (distilled.folder / "README.md").read_text()
 

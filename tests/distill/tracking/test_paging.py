@@ -7,7 +7,7 @@ import pytest
 
 from distill.host.home import home
 from distill.tracking import amend
-from distill.tracking.lifecycle import latest_experiment
+from distill.tracking.dashboard import first_page
 from tests.distill.tracking.runs import opened
 
 pytestmark = pytest.mark.slow
@@ -28,4 +28,4 @@ def test_a_run_is_found_behind_a_thousand_newer_experiments():
 
     with amend(key) as found:
         assert found.id == run.id
-    assert latest_experiment() == str(oldest)
+    assert first_page().startswith(f"experiments/{oldest}/")

@@ -11,7 +11,7 @@ from sqlalchemy import NullPool, create_engine, inspect, text
 import decoct
 from compress.errors import DecoctError
 from distill.tracking import attach, fetch_model
-from distill.tracking.lifecycle import latest_experiment
+from distill.tracking.dashboard import first_page
 from tests import servers
 from tests.distill.tracking.runs import opened
 
@@ -81,7 +81,7 @@ def test_a_named_store_is_not_migrated_and_gets_the_run_once_its_owner_has(
 
     with opened() as run:
         run.metrics({"score": 0.5})
-    for command in (decoct.sync, latest_experiment, lambda: attach("0" * 32, {}, {}, [])):
+    for command in (decoct.sync, first_page, lambda: attach("0" * 32, {}, {}, [])):
         with pytest.raises(DecoctError, match=r"Take a backup .* 'mlflow db upgrade"):
             command()
     assert not fetch_model("0" * 32, tmp_path / "model")
@@ -139,6 +139,6 @@ def test_a_store_from_a_newer_mlflow_is_left_alone(own_store):
     before = dump(own_store)
 
     with pytest.raises(DecoctError, match="pip install -U mlflow"):
-        latest_experiment()
+        first_page()
 
     assert dump(own_store) == before

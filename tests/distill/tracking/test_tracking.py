@@ -8,7 +8,7 @@ import pytest
 
 from compress.errors import DecoctError
 from distill.tracking import TrackingSettings, amend, attach
-from distill.tracking.lifecycle import latest_experiment
+from distill.tracking.dashboard import first_page
 from tests.distill.tracking.runs import ARTIFACT, curve, opened, use_everything
 from tests.places import ROOT
 
@@ -62,7 +62,7 @@ def test_a_run_holds_what_it_was_given(client, first_use, tmp_path, capfd):
     saved = client.get_run(run.id)
     assert (saved.info.status, saved.info.run_name) == ("FINISHED", "tiny")
     assert client.get_experiment(saved.info.experiment_id).name == "reviews"
-    assert latest_experiment() == saved.info.experiment_id
+    assert first_page().startswith(f"experiments/{saved.info.experiment_id}/")
     assert saved.data.params == {
         "seed": "7",
         "student.width": "96",

@@ -49,8 +49,11 @@ def test_a_file_as_the_teacher_answers_some_of_the_texts_and_is_scored_where_it_
     rows = [(text, list(probabilities(text))) for text in answered]
     teacher = write(tmp_path / "answers.csv", ["text", "probabilities"], rows)
 
+    # The evaluation page that is logged must do without the teacher's score.
+    tracked = settings | {"tracking.enabled": True}
+
     result = decoct.distill(
-        teacher, TEXTS, tmp_path / "tiny", labels="negative,positive", test=TEST, settings=settings
+        teacher, TEXTS, tmp_path / "tiny", labels="negative,positive", test=TEST, settings=tracked
     )
 
     assert (result.metric, result.rows, result.answered_rows, result.teacher_score) == (
