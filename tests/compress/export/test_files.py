@@ -10,7 +10,7 @@ import torch
 import decoct
 from compress import cost
 from compress.budget import Budget
-from compress.export import files, tuning
+from compress.export import files, tuning, web_graphs
 from compress.export.graph import GraphBuilder, trace
 from compress.export.settings import ExportSettings
 from compress.model.presets import PRESETS
@@ -36,7 +36,7 @@ def student():
 @pytest.fixture
 def limit(monkeypatch):
     def lower(size):
-        for module in (files, tuning, precision):
+        for module in (files, tuning, precision, web_graphs):
             monkeypatch.setattr(module, "MAX_FILE_BYTES", size)
 
     return lower
