@@ -45,7 +45,7 @@ PRESETS |= {
     f"albert-{size}": replace(PRESETS[size], positions="learned", norm="post", pooling="first", pooler="tanh")
     for size in _SIZES
 }
-# An LSTM, then attention over convolutions. Sharing their blocks costs accuracy: see docs/benchmarks.md.
+# An LSTM, then attention over convolutions. docs/benchmarks.md compares the alternatives.
 _HYBRID = Shape(
     depth=3, mixer=("lstm", "conv-attention", "conv-attention"), sharing="none", embedding_dropout=0.0
 )
