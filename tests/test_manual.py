@@ -96,7 +96,8 @@ def test_a_worked_example_runs(page, clone, monkeypatch):
             assert not app([*step, *later], standalone_mode=False), step
 
     assert [name for name in MADE[page.stem] if not (clone / name).is_file()] == []
-    assert opened == ([(5000, Study.load(clone / "study").run_id)] if ["ui", "study"] in steps(page) else [])
+    dashboards = [step[1:] for step in steps(page) if step[0] == "ui"]
+    assert opened == [(5000, Study.load(clone / named[0]).run_id if named else None) for named in dashboards]
 
 
 @each_page(PAGES)
