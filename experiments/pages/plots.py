@@ -82,8 +82,11 @@ def _peers() -> Figure:
                 )
             axes.label_outer()
         row[0].set_ylabel(f"Accuracy on {title}", color=INK)
-    legend = grid[0, 0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside upper center", ncols=4, frameon=False, handletextpad=0.1)
+    # A peer may have been run on only one of the sets.
+    marks = {str(line.get_label()): line for axes in grid[:, 0] for line in axes.get_lines()}
+    figure.legend(
+        marks.values(), marks.keys(), loc="outside upper center", ncols=4, frameon=False, handletextpad=0.1
+    )
     return figure
 
 
