@@ -83,9 +83,9 @@ def _peers() -> Figure:
             axes.label_outer()
         row[0].set_ylabel(f"Accuracy on {title}", color=INK)
     # A peer may have been run on only one of the sets.
-    marks = {str(line.get_label()): line for axes in grid[:, 0] for line in axes.get_lines()}
+    lines = {str(line.get_label()): line for axes in grid[:, 0] for line in axes.get_lines()}
     figure.legend(
-        marks.values(), marks.keys(), loc="outside upper center", ncols=4, frameon=False, handletextpad=0.1
+        handles=list(lines.values()), loc="outside upper center", ncols=4, frameon=False, handletextpad=0.1
     )
     return figure
 
