@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
-from typing import IO
+from typing import IO, Any
 
 from compress.errors import DecoctError
 from distill.host.progress import note, warn
@@ -23,7 +23,6 @@ from distill.tracking.views import save_view
 HOST = "127.0.0.1"
 STOP_SECONDS = 30
 
-_EXPERIMENT = TrackingSettings.experiment
 _VIEW = "viewStateShareKey"
 # Without this, the menus are those for language-model applications.
 _MENUS = "workflowType=machine_learning"
@@ -87,18 +86,34 @@ def first_page(run_id: str | None = None) -> str:
     With no `run_id`, that is the view that has the newest run. Makes the store if needed.
     """
     with client_or_error() as client:
-        run = store.existing_run(client, run_id) if run_id else store.newest_run(client)
-        if run and not run_id and (parent_id := run.data.tags.get("mlflow.parentRunId")):
-            run = store.existing_run(client, parent_id) or run
-        if run or not run_id:
-            experiment = run.info.experiment_id if run else store.experiment_id(client, _EXPERIMENT)
-            key = save_view(client, experiment)
-            if run and run.data.tags.get("role") in ("study", "sweep"):
-                key = save_view(client, experiment, run)
-            elif run_id:
-                return f"experiments/{experiment}/runs/{run.info.run_id}?{_MENUS}"
-            return f"experiments/{experiment}/runs?{_MENUS}&{_VIEW}={key}"
+        if not run_id:
+            return _leaderboard(client, _newest_outer_run(client))
+        if run := store.existing_run(client, run_id):
+            # The views are saved for a model's page too, which is one click from them.
+            leaderboard = _leaderboard(client, run)
+            own_page = f"experiments/{run.info.experiment_id}/runs/{run.info.run_id}?{_MENUS}"
+            return leaderboard if _has_own_view(run) else own_page
     raise no_such_run(run_id)
+
+
+def _newest_outer_run(client: Any) -> Any:
+    """Returns the newest run, or the one that it is nested under. None if the store is empty."""
+    run = store.newest_run(client)
+    parent_id = run.data.tags.get("mlflow.parentRunId") if run else None
+    return (store.existing_run(client, parent_id) if parent_id else None) or run
+
+
+def _has_own_view(run: Any) -> bool:
+    return run.data.tags.get("role") in ("study", "sweep")
+
+
+def _leaderboard(client: Any, run: Any) -> str:
+    """Saves the view of a run's experiment, and any of its own. Returns the page of the narrower one."""
+    experiment = run.info.experiment_id if run else store.experiment_id(client, TrackingSettings.experiment)
+    key = save_view(client, experiment)
+    if run and _has_own_view(run):
+        key = save_view(client, experiment, run)
+    return f"experiments/{experiment}/runs?{_MENUS}&{_VIEW}={key}"
 
 
 def _announce(server: str, page: str) -> None:
