@@ -141,8 +141,8 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
     pin = cache(pinned)
     cells = [replace(cell, recipe=pin_revisions(cell.recipe, pin)) for cell in cells]
     # The runs that join those of an earlier decoct must be trained as those were.
-    stored = [path.parent for path in folder.out.glob(f"{MODELS}/*/*/*/{RECIPE}")]
-    if any(saved_recipe(model).get("format_version") == 1 for model in stored):
+    stored = [saved_recipe(path.parent) for path in folder.out.glob(f"{MODELS}/*/*/*/{RECIPE}")]
+    if any(recipe.get("format_version") == 1 for recipe in stored):
         cells = [replace(cell, recipe=with_format_1_defaults(cell.recipe)) for cell in cells]
     hybrids = _takes_hybrids(cells, stored)
     results, todo = _check_cells(cells, folder, overwrite, hybrids)
@@ -182,9 +182,9 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
     return ablation
 
 
-def _takes_hybrids(cells: Sequence[Cell], stored: Sequence[Path]) -> bool:
+def _takes_hybrids(cells: Sequence[Cell], stored: Sequence[Mapping[str, Any]]) -> bool:
     """Whether budgets choose among the hybrids. The runs that name no student or mixer are all of one family,
-    that of the `stored` runs if there are any, or else a variant would be credited with the difference.
+    that of the `stored` recipes if there are any, or else a variant would be credited with the difference.
     """
 
     def is_open(student: StudentSettings) -> bool:
@@ -192,7 +192,7 @@ def _takes_hybrids(cells: Sequence[Cell], stored: Sequence[Path]) -> bool:
 
     odd = next((c for c in cells if is_open(c.recipe.student) and needs_a_transformer(c.recipe)), None)
     presets = []
-    for recipe in map(saved_recipe, stored):
+    for recipe in stored:
         settled = recipe.get("settled", {})
         if "student.preset" in settled and ("student.mixer" in settled or "mixer" not in recipe["student"]):
             presets.append(str(settled["student.preset"]))

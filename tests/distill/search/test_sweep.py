@@ -104,12 +104,11 @@ def test_a_variant_outranks_its_data_set_which_outranks_the_file(sweep_file, tmp
     )
 
 
-def test_variants_are_of_one_family_unless_they_name_their_own(sweep_file, tmp_path):
+def test_variants_are_of_one_family_unless_they_name_their_own(sweep_file):
     def takes_hybrids(variant, earlier=None):
         cells = read_cells(sweep_file(settings={}, variants={"default": {}, "other": variant}), {})
         recipe = {"student": {"preset": earlier}, "settled": {"student.preset": earlier} if earlier else {}}
-        (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
-        return _takes_hybrids(cells, [tmp_path])
+        return _takes_hybrids(cells, [recipe])
 
     assert takes_hybrids({"losses.gold.weight": 0}) and takes_hybrids({"student.mixer": "attention"})
     assert not takes_hybrids({"student.sharing": "none"})
