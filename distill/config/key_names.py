@@ -4,13 +4,18 @@ import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import get_type_hints
+from typing import Any, get_type_hints
 
 from compress.errors import DecoctError
 from compress.model.shapes import Shape
 from compress.settings import UnknownKey, keys
 from distill.config.losses import BUILT_IN_SETTINGS
 from distill.config.recipe import Recipe
+
+# The class that has the keys of each section of a recipe, but for the losses and the stages.
+SECTIONS: dict[str, Any] = {
+    name: kind for name, kind in get_type_hints(Recipe).items() if dataclasses.is_dataclass(kind)
+} | {"student": Shape}
 
 _MOST_SUGGESTIONS = 3
 # Among all the keys, a short word is a little like many.
@@ -34,9 +39,7 @@ def suggesting_full_keys() -> Iterator[None]:
 
 
 def _all_keys() -> Iterator[str]:
-    kinds = get_type_hints(Recipe) | {"student": Shape}
-    kinds |= {f"losses.{name}": kind for name, kind in BUILT_IN_SETTINGS.items()}
+    kinds = SECTIONS | {f"losses.{name}": kind for name, kind in BUILT_IN_SETTINGS.items()}
     yield from ("task", "metric", "student.preset", "student.checkpoint")
     for name, kind in kinds.items():
-        if dataclasses.is_dataclass(kind):
-            yield from (f"{name}.{key}" for key in keys(kind))
+        yield from (f"{name}.{key}" for key in keys(kind))

@@ -34,7 +34,6 @@ def _tables(evaluation: Evaluation) -> dict[str, Table]:
         tables["classes"] = [["label", "rows", "precision", "recall", "f1"], *rows]
     confusion = evaluation.confusion
     if confusion and len(confusion.labels) <= _MOST_MATRIX_LABELS:
-        truth = "teacher" if evaluation.metric == "agreement" else "gold"
         rows = [[label, *counts] for label, counts in zip(confusion.labels, confusion.counts, strict=True)]
-        tables["confusion"] = [[f"{truth} \\ predicted", *confusion.labels], *rows]
+        tables["confusion"] = [[f"{evaluation.truth} \\ predicted", *confusion.labels], *rows]
     return tables

@@ -92,6 +92,11 @@ class Evaluation(Score):
         """Whether there is a teacher, and gold to score it on."""
         return self.teacher_score is not None and self.metric != "agreement"
 
+    @property
+    def truth(self) -> str:
+        """The name of what the model's answers are compared with."""
+        return "teacher" if self.metric == "agreement" else "gold"
+
     def coverage_at(self, shares: Sequence[float]) -> list[CoveragePoint]:
         """Returns the first point of `coverage` that reaches each share of the rows, without repeats."""
         reaching = ([each for each in self.coverage if each.coverage >= share] for share in shares)
@@ -160,7 +165,7 @@ def _confusion(result: Evaluation) -> list[str]:
     if result.confusion is None or _always_answered(result):
         return []
     labels, counts = result.confusion.labels, result.confusion.counts
-    truth = _truth(result)
+    truth = result.truth
     if len(labels) <= _MATRIX_LABELS:
         head = [f"{truth} \\ predicted", *(printable(label, _HEADING) for label in labels)]
         body = ([printable(labels[i], _NAME), *(f"{n:,}" for n in row)] for i, row in enumerate(counts))
@@ -273,14 +278,14 @@ def _class_changes(result: Evaluation) -> list[str]:
 
 def _broken(result: Evaluation) -> list[str]:
     rows = (result.against.broken if result.against else None) or []
-    return _quotes("Rows that broke:", rows, {"old": "old_answer", "new": "answer", _truth(result): "gold"})
+    return _quotes("Rows that broke:", rows, {"old": "old_answer", "new": "answer", result.truth: "gold"})
 
 
 def _mistakes(result: Evaluation) -> list[str]:
     return _quotes(
         "The surest mistakes:",
         result.mistakes,
-        {"model": "answer", _truth(result): "gold", "score": "confidence"},
+        {"model": "answer", result.truth: "gold", "score": "confidence"},
     )
 
 
@@ -312,10 +317,6 @@ def _quotes(title: str, rows: Sequence[Quote], fields: Mapping[str, str]) -> lis
             shown = [joined]
         lines += [f"  {each}" for each in shown if each]
     return [title, *lines] if lines else []
-
-
-def _truth(result: Evaluation) -> str:
-    return "teacher" if result.metric == "agreement" else "gold"
 
 
 def format_answer(answer: Any) -> str:

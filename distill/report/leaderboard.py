@@ -27,17 +27,16 @@ def table(study: Study) -> list[list[str]]:
 
 def footnotes(study: Study) -> list[str]:
     shorts = [entry for entry in study.entries if entry.length == "short"]
-    presets = sum(entry.preset is not None for entry in shorts)
     failed = sum(entry.failure is not None for entry in study.entries)
     fulls = sum(entry.length == "full" and entry.figures is not None for entry in study.entries)
     tested = f"; the {study.test_rows:,} test rows influenced no choice" if study.test_rows else ""
     lines = [
         f"Scores are {study.metric}. Choices rest on {study.val_rows:,} validation rows{tested}.",
         f"Latency is from text to answer, for one row, on {study.latency_on}; the teacher runs in torch.",
-        f"Took {duration(study.seconds)}. Short runs: {len(shorts)}, of which presets: {presets}; "
+        f"Took {duration(study.seconds)}. Short runs: {len(shorts)}, of which presets: {study.presets}; "
         f"finalists: {fulls}; failed: {failed}; rejected before training: {study.never_trained}.",
     ]
-    if presets == len(shorts):
+    if study.presets == len(shorts):
         lines.append("Every trial was a preset, so no new shape was tried. Give more --minutes or --trials.")
     if study.flatters_teacher:
         lines.append("The teacher was probably trained on the validation rows: compare with it on test.")

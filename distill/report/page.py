@@ -58,7 +58,6 @@ def _page(study: Study, pictures: dict[str, tuple[str, str]]) -> str:
         steps=staircase([run for run in final if run.entry.on_frontier], "bytes"),
         failed=[entry for entry in study.entries if entry.failure is not None],
         trials=len({entry.number for entry in study.entries}),
-        presets=len({entry.number for entry in study.entries if entry.preset}),
         final="trained in full" if study.min_epochs_share == 1 else "trained for longer",
         pairs=len({run.entry.number for run in short} & {run.entry.number for run in full}),
         correlation=correlation if correlation is not None and math.isfinite(correlation) else None,

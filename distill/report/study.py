@@ -89,6 +89,11 @@ class Study:
         return sorted(chosen, key=lambda entry: getattr(entry.figures, self.size))
 
     @property
+    def presets(self) -> int:
+        """How many of the trials were presets."""
+        return len({entry.number for entry in self.entries if entry.preset})
+
+    @property
     def recommended(self) -> Path | None:
         """The folder of the recommended model, if there is one."""
         return next((self.folder / e.folder for e in self.entries if e.recommended and e.folder), None)

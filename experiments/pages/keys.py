@@ -1,24 +1,19 @@
 """The recipe reference, from the settings' own classes. A key's meaning is the comment above its field."""
 
-import dataclasses
 import inspect
 import itertools
 import json
 import types
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from compress.model.shapes import Shape
+from distill.config import key_names
 from distill.config.losses import BUILT_IN_SETTINGS, LossSettings
-from distill.config.recipe import Recipe
 from distill.config.sections import StageSettings
 from distill.search.settings import SearchSettings
 from experiments.pages.cells import Rows
 
-SECTIONS: dict[str, Any] = {
-    name: kind for name, kind in get_type_hints(Recipe).items() if dataclasses.is_dataclass(kind)
-}
-SECTIONS |= {"student": Shape, "stages": StageSettings, "search": SearchSettings}
+SECTIONS = key_names.SECTIONS | {"stages": StageSettings, "search": SearchSettings}
 _HEADER = ("key", "takes", "default", "meaning")
 _WORDS = {bool: "true, false", int: "a whole number", float: "a number", str: "text", dict: "a mapping"}
 
