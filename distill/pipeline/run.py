@@ -31,6 +31,7 @@ from distill.report.result import RunResult
 from distill.teachers.dataset import cacheable
 from distill.tracking import Run
 from distill.training.pacing import Estimate, Pacer
+from distill.training.rung import Rung
 from distill.training.schedule import Stage
 from distill.training.trainer import Trainer
 from distill.transfer.building import TransferSet
@@ -40,11 +41,12 @@ TIMING_SHARE = 0.01
 
 
 def run_pipeline(
-    job: Job[Learner], run: Run, destination: Destination | None = None
+    job: Job[Learner], run: Run, destination: Destination | None = None, rung: Rung | None = None
 ) -> tuple[Plan, TransferSet]:
     """Trains `job.learner` and saves it at `destination`, resuming any work that was left there.
 
-    With no `destination` it stops after calibration. Returns the final plan, and the rows trained on.
+    With no `destination` it stops after calibration. A search trains one `rung` of the run at a time.
+    Returns the final plan, and the rows trained on.
     """
     learner, clock = job.learner, job.clock
     work_folder = destination.workspace.partial if destination else None
@@ -60,7 +62,7 @@ def run_pipeline(
         teacher_outputs = budget.teacher.label(rows.encoded, group) if budget.teacher else None
         plan, trainer = learner.build_trainer(plan, rows, budget.teacher, teacher_outputs, group)
     with clock.phase("training"):
-        plan = _train(job, plan, trainer, budget, run, work_folder)
+        plan = _train(job, plan, trainer, budget, run, work_folder, rung)
 
     with clock.phase("export and scoring"):
         learner.finish_training(run)
@@ -117,7 +119,13 @@ def _start_workers(job: Job[Learner], plan: Plan) -> ProcessGroup:
 
 
 def _train(
-    job: Job[Learner], plan: Plan, trainer: Trainer, budget: TimeBudget, run: Run, work_folder: Path | None
+    job: Job[Learner],
+    plan: Plan,
+    trainer: Trainer,
+    budget: TimeBudget,
+    run: Run,
+    work_folder: Path | None,
+    rung: Rung | None,
 ) -> Plan:
     """Trains within the time budget, storing the plan whenever it changes. Returns the plan as it ended."""
     learner, group, pacer = job.learner, trainer.group, None
@@ -139,13 +147,16 @@ def _train(
     agreed = group.broadcast(learner.stored_recipe(plan).to_yaml().encode())
     if group.rank:
         plan = learner.stored_plan(Recipe.from_data(read_yaml(agreed, RECIPE)))
+    stages, checkpoint = learner.stages(plan, trainer), work_folder / CHECKPOINT if work_folder else None
+    if rung:
+        stages, checkpoint = [rung.applied_to(stage) for stage in stages], rung.checkpoint
+        plan = plan.with_stage_lengths(stages, len(trainer.batches))
     store_plan()
 
     # MLflow never changes a parameter, so those that the pacer may yet change are logged at the end.
     later = ("training", "stages", "finetune") if pacer else ()
     run.params(_parameters(job, plan, without=later))
-    checkpoint = work_folder / CHECKPOINT if work_folder else None
-    trainer.run(learner.stages(plan, trainer), checkpoint, run.metrics, learner.validate, pacer)
+    trainer.run(stages, checkpoint, run.metrics, learner.validate, pacer)
     if later:
         run.params(_parameters(job, plan))
     return plan

@@ -1,19 +1,23 @@
 """A stage of training, and its learning rate at each step, even if its length changes on the way."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from distill.config.sections import EarlierPlans
 
 _REWARMUP_STEPS = 8
+# A paused stage takes this share of its steps again, as the learning rate falls to zero.
+COOLDOWN = 0.25
 
 
 @dataclass(frozen=True)
 class Stage:
     """A run of training steps with its own losses, optimiser and learning-rate schedule.
 
-    Before each of its steps in `cuts`, `cut` prunes the student, given how many pruning steps are left.
-    `earlier` holds, for each change of its length, the step of the change and the length until then.
+    Before each of its `pruning_steps`, `cut` prunes the student, given how many pruning steps are left.
+    `resizes` holds, for each change of its length, the step of the change and the length until then.
+    A paused stage follows the schedule of `whole` up to the step `pause`, and then cools down.
     """
 
     name: str
@@ -23,6 +27,8 @@ class Stage:
     pruning_steps: tuple[int, ...] = ()
     cut: Callable[[int], dict[str, float]] | None = None
     resizes: tuple[tuple[int, int], ...] = ()
+    pause: int | None = None
+    whole: "Stage | None" = None
 
     @property
     def first_steps(self) -> int:
@@ -33,8 +39,18 @@ class Stage:
         """Returns the stage with another length from `step` on. Earlier steps keep their learning rates."""
         return replace(self, steps=steps, resizes=(*self.resizes, (step, self.steps)))
 
+    def paused_at(self, step: int) -> "Stage":
+        """Returns the stage's first steps, followed by a cooldown (Hägele et al., 2024).
+
+        Weights that are taken at a high learning rate say little of how the whole stage would end.
+        """
+        return replace(self, steps=step + math.ceil(COOLDOWN * step), pause=step, whole=self)
+
     def rate(self, step: int, warmup: float) -> float:
         """Returns the learning rate at `step`. After pruning it warms up again, as the optimiser is new."""
+        if self.whole and self.pause:
+            left = min(1, (self.steps - step) / (self.steps - self.pause + 1))
+            return left * self.whole.rate(min(step, self.pause - 1), warmup)
         since = min((step - cut for cut in self.pruning_steps if cut <= step), default=_REWARMUP_STEPS)
         share = schedule(self._position(step), self.first_steps, warmup)
         return self.learning_rate * share * min(1, (since + 1) / _REWARMUP_STEPS)

@@ -235,7 +235,8 @@ class _Monitor:
     def after_step(
         self, step: int, total: int, stage: Stage, ends_stage: bool, rate: float, optimiser: Optimiser
     ) -> None:
-        saving = ends_stage or time.monotonic() - self._saved_at > CHECKPOINT_EVERY_SECONDS
+        is_stale = time.monotonic() - self._saved_at > CHECKPOINT_EVERY_SECONDS
+        saving = ends_stage or is_stale or step == stage.pause
         # Logging checks the losses, so a model that has diverged is never saved.
         if saving or step % math.ceil(total / _LOG_POINTS) == 0:
             self.log(_mean_losses(self.losses, stage, step) | {"train/learning_rate": rate}, step)
@@ -249,7 +250,8 @@ class _Monitor:
             self.objective.train()
             self._validation_seconds += time.monotonic() - started
         if saving:
-            if self.checkpoint:
+            # Training goes on from the pause, and not from the cooldown after it.
+            if self.checkpoint and step <= (stage.pause or step):
                 save_checkpoint(self.checkpoint, step, self.objective, optimiser)
             self._saved_at = time.monotonic()
 
