@@ -29,7 +29,7 @@ from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock
 from distill.report.result import Result
 from distill.report.study import Entry, Study
-from distill.search.space import trial_recipe
+from distill.search.candidates import trial_recipe
 from distill.search.trials import TrialEvaluator
 from distill.tracking import Run
 from distill.transfer.corpus import VAL_ROWS, Inputs

@@ -61,11 +61,9 @@ def with_stored_transfer(recipe: "Recipe", stored: Mapping[str, Any]) -> "Recipe
 
 def is_setup_of(setup: Mapping[str, Any], space: Mapping[str, Any]) -> bool:
     """Whether a study that was stored with no fingerprint searches this space."""
-    # Later versions search the maximum length of fewer tasks.
-    return all(
-        setup["space"].get(key) == space.get(key)
-        for key in {*setup["space"], *space} - {"student.max_length"}
-    )
+    # Later versions search the maximum length of fewer tasks, and the precision too.
+    compared = {*setup["space"], *space} - {"student.max_length"} - ({"export.precision"} - {*setup["space"]})
+    return all(setup["space"].get(key) == space.get(key) for key in compared)
 
 
 def is_plan_of(stored: "Recipe", asked: "Recipe", planned: "Recipe") -> bool:

@@ -19,7 +19,7 @@ _LEAST_TEACHER, _KEPT_WITHOUT_A_BUDGET = 5_000_000, 0.33
 _LEAST_GENERATOR_SHARE, FEW_ROWS = 0.35, 5_000
 _BYTES_A_WEIGHT = {"int4": 1, "int8": 1, "float16": 2, "float32": 4}
 # The keys and the losses that mean the same for any blocks. With another, the student is a Transformer.
-_SIZE_KEYS = {"vocab_size", "embedding_size", "hidden_size", "max_length", "dropout", "embedding_dropout"}
+SIZE_KEYS = {"vocab_size", "embedding_size", "hidden_size", "max_length", "dropout", "embedding_dropout"}
 _LOSSES_FOR_ANY_BLOCKS = {"soft", "gold", "embedding", "hidden"}
 # The `--minutes` on a CPU from which a preset's blocks learn more than the next smaller ones do in that time.
 _LEAST_MINUTES = {"hybrid-tiny": 10, "hybrid-small": 60, "hybrid-medium": 360}
@@ -48,7 +48,7 @@ def needs_a_transformer(recipe: Recipe) -> bool:
     return bool(
         recipe.general
         or recipe.prunes
-        or recipe.student.shape.keys() - _SIZE_KEYS
+        or recipe.student.shape.keys() - SIZE_KEYS
         or recipe.losses.keys() - _LOSSES_FOR_ANY_BLOCKS
         or (isinstance(hidden, HiddenStateSettings) and isinstance(hidden.layers, dict))
     )

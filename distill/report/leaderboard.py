@@ -10,19 +10,20 @@ def table(study: Study) -> list[list[str]]:
         test = "" if metrics.test_score is None else f"{metrics.test_score:.1%}"
         costs = [count(metrics.params), size(metrics.bytes), count(metrics.flops), f"{metrics.p95_ms:.3g} ms"]
         training = duration(metrics.training_seconds) if metrics.training_seconds else ""
-        return [name, f"{metrics.val_score:.1%}", test, *costs, training, remark]
+        distance = "" if metrics.distance is None else f"{metrics.distance:.3g}"
+        return [name, f"{metrics.val_score:.1%}", test, distance, *costs, training, remark]
 
     def remark(entry: Entry) -> str:
-        if entry.recommended:
-            return "recommended"
-        return "" if entry.on_frontier else "off the frontier"
+        standing = "recommended" if entry.recommended else "" if entry.on_frontier else "off the frontier"
+        return ", ".join(filter(None, [entry.preset and "preset", standing]))
 
     listed = [e for e in study.entries if e.figures and (e.on_frontier or e.length == "full")]
     listed.sort(key=lambda entry: getattr(entry.figures, study.size))
-    rows = [["", "validation", "test", "parameters", "bytes", "FLOPs", "p95", "training", ""]]
+    rows = [["", "validation", "test", "distance", "parameters", "bytes", "FLOPs", "p95", "training", ""]]
     rows += [row(e.folder or f"trial {e.number}, {e.length}", e.figures, remark(e)) for e in listed]
     rows.append(row("teacher", study.teacher, ""))
-    return rows if study.test_rows else [[name, validation, *rest] for name, validation, _, *rest in rows]
+    *columns, remarks = zip(*rows, strict=True)
+    return list(map(list, zip(*(column for column in columns if any(column[1:])), remarks, strict=True)))
 
 
 def footnotes(study: Study) -> list[str]:
@@ -30,12 +31,17 @@ def footnotes(study: Study) -> list[str]:
     failed = sum(entry.failure is not None for entry in study.entries)
     fulls = sum(entry.length == "full" and entry.figures is not None for entry in study.entries)
     tested = f"; the {study.test_rows:,} test rows influenced no choice" if study.test_rows else ""
+    middles = sum(entry.length == "middle" for entry in study.entries)
     lines = [
-        f"Scores are {study.metric}. Choices rest on {study.val_rows:,} validation rows{tested}.",
+        f"Scores are {study.metric}. The final choice rests on {study.val_rows:,} validation rows{tested}.",
         f"Latency is from text to answer, for one row, on {study.latency_on}; the teacher runs in torch.",
         f"Took {duration(study.seconds)}. Short runs: {len(shorts)}, of which presets: {study.presets}; "
-        f"finalists: {fulls}; failed: {failed}; rejected before training: {study.never_trained}.",
+        f"middle runs: {middles}; finalists: {fulls}; failed: {failed}; "
+        f"rejected before training: {study.never_trained}.",
     ]
+    if study.distance_rows:
+        rows = f"{study.distance_rows:,} held-out rows"
+        lines.insert(1, f"Trials were ranked by distance from the teacher on {rows}; lower is better.")
     if study.presets == len(shorts):
         lines.append("Every trial was a preset, so no new shape was tried. Give more --minutes or --trials.")
     if study.flatters_teacher:

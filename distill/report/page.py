@@ -41,7 +41,7 @@ def _page(study: Study, pictures: dict[str, tuple[str, str]]) -> str:
         "duration": duration,
         "ms": milliseconds,
         "shell": shlex.quote,
-        "setting": lambda value: f"{value:.3g}" if isinstance(value, float) else value,
+        "setting": _setting,
         "gpu": _fastest_on_each_gpu,
     }
     short, full, final = scored(study, "short"), scored(study, "full"), contenders(study)
@@ -53,6 +53,7 @@ def _page(study: Study, pictures: dict[str, tuple[str, str]]) -> str:
         study=study,
         pictures=pictures,
         short=short,
+        middle=scored(study, "middle"),
         full=full,
         best=next((run for run in final if run.entry.recommended), None),
         steps=staircase([run for run in final if run.entry.on_frontier], "bytes"),
@@ -65,6 +66,12 @@ def _page(study: Study, pictures: dict[str, tuple[str, str]]) -> str:
         budget=budget_text(study),
         gpus=sorted({name for each in metrics for name in _fastest_on_each_gpu(each)}),
     )
+
+
+def _setting(value: object) -> object:
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return f"{value:.3g}" if isinstance(value, float) else value
 
 
 def _margin_of_error(study: Study, runs: list[Scored]) -> float | None:

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 from distill.host.formatting import count, size
-from distill.report.study import Entry, Study, TrialMetrics
+from distill.report.study import Entry, Length, Study, TrialMetrics
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,10 @@ class Scored:
         return getattr(self.figures, field)
 
 
-def scored(study: Study, length: Literal["short", "full"]) -> list[Scored]:
-    """Returns the finished runs of one length, best first."""
+def scored(study: Study, length: Length) -> list[Scored]:
+    """Returns the finished runs of one length, best first. Finalists are ranked by their score."""
     runs = [Scored(e, e.figures) for e in study.entries if e.figures and e.length == length]
-    return sorted(runs, key=lambda run: -run.score)
+    return sorted(runs, key=lambda run: -(run.score if length == "full" else run.figures.merit))
 
 
 def contenders(study: Study) -> list[Scored]:

@@ -1,21 +1,26 @@
 """The results of a search, as stored in `study.json`. Imports neither torch nor Optuna."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from compress.errors import DecoctError
 
-FORMAT_VERSION = 1
+# Format 2 added middle runs and distances.
+FORMAT_VERSION = 2
 STUDY = "study.json"
+# A trial's rungs, in order.
+Length = Literal["short", "middle", "full"]
 
 
 @dataclass(frozen=True)
 class TrialMetrics:
-    """One model's score beside its costs. Only a model trained in full, or the teacher, has a `test_score`.
+    """One model's score beside its costs. Only a finalist, or the teacher, has a `test_score`.
 
     `p50_ms` and `p95_ms` are from text to answer, for one row. `gpu` has its keys from `compress.bench.gpu`.
+    `distance` is from the teacher, as `distill.search.distance` measures it.
     """
 
     val_score: float
@@ -31,11 +36,17 @@ class TrialMetrics:
     augmented_rows: int | None = None
     started_from: str | None = None
     gpu: dict[str, float] = field(default_factory=dict)
+    distance: float | None = None
+
+    @property
+    def merit(self) -> float:
+        """What trials are ranked by, the higher the better: closeness to the teacher, or else the score."""
+        return self.val_score if self.distance is None else -math.log10(self.distance)
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One trial's short run, or its full run under the same `number`. It has `figures` or a `failure`.
+    """One rung of a trial, all of which have the same `number`. It has `figures` or a `failure`.
 
     `settings` are the searched recipe keys. `folder` is a full run's model, relative to the study's folder.
     The frontier is of the full runs, or of the short ones in a study that has no full ones. `epochs_share`
@@ -43,7 +54,7 @@ class Entry:
     """
 
     number: int
-    length: Literal["short", "full"]
+    length: Length
     settings: dict[str, Any]
     preset: str | None = None
     figures: TrialMetrics | None = None
@@ -62,6 +73,7 @@ class Study:
     `size` and `cost` name the fields of `TrialMetrics` that the study minimised.
     `budget` has those of min_params, max_params, min_size, max_size and max_latency (ms) that were set.
     `rank_correlation` is Spearman's, between the short and the full runs of the trials that had both.
+    `distance_rows` are the held-out rows on which distances were measured.
     """
 
     folder: Path
@@ -81,6 +93,7 @@ class Study:
     seconds: float
     hardware: dict[str, str]
     run_id: str | None
+    distance_rows: int = 0
 
     @property
     def frontier(self) -> list[Entry]:

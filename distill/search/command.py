@@ -1,6 +1,7 @@
 """`decoct search`: check the command, label one transfer set, run the workers, and report."""
 
 import json
+import math
 import time
 import uuid
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from typing import Any
 from compress import cost
 from compress.errors import DecoctError
 from compress.settings import plain_data
+from compress.task import Input
 from distill.commands.assistant import make_assistant, needs_an_assistant
 from distill.commands.finetune import lacks_a_teacher, make_teacher
 from distill.config.migrations import is_setup_of, with_stored_transfer
@@ -26,30 +28,34 @@ from distill.pipeline.distillation import Distillation
 from distill.pipeline.job import Job
 from distill.pipeline.latency import Stopwatch, fit_latency
 from distill.pipeline.native import build_runtime
+from distill.pipeline.route import with_default_family
 from distill.pipeline.run import log_lineage, start_budget
 from distill.pipeline.selection import describe, select_transfer_set
 from distill.pipeline.students import student_job
-from distill.pipeline.time_budget import Clock, check_scoring_fits
+from distill.pipeline.time_budget import Clock, TimeBudget, check_scoring_fits
 from distill.report.study import STUDY, Study
+from distill.search.axes import Space, space_to_data
+from distill.search.candidates import preset_points
 from distill.search.database import storage_url
+from distill.search.distance import Distance, extra_rows, has_distance
 from distill.search.identity import DEFAULT_NAME, Identity, results_agree, setup_agrees, study_fingerprint
 from distill.search.pool import run_workers
 from distill.search.results import START_AGAIN, collect_results, publish
-from distill.search.schedule import SHORT_TIME
+from distill.search.rungs import SHORT_TIME, Rungs, short_runs_within
 from distill.search.settings import DEFAULT_TRIALS, SearchSettings, Sizes
-from distill.search.space import Space, build_space, preset_points, space_to_data, widest_vocabulary
+from distill.search.space import PRESET, asks_for_transformers, build_space, widest_vocabulary
 from distill.search.spec import WorkerSpec
 from distill.search.store import Store, check_storage, open_store, stored_notes
 from distill.tasks import TASKS
 from distill.teachers.answers.function import TeacherFunction
 from distill.tracking import Run, track
+from distill.transfer.building import TransferSet
 from distill.transfer.corpus import VAL_ROWS, Inputs
 
 # Under `--minutes`, the transfer set is one that a single run could have in this share of them.
 _ONE_RUN = 1 / 3
 _MOST_PRESETS = 6
-_LEAST_SHORT_SHARE = 1 / 40
-_REPORT_SECONDS = 12
+_REPORT_SECONDS, _WORKER_START_SECONDS = 12, 20
 
 
 @dataclass(frozen=True)
@@ -133,12 +139,19 @@ class Search:
         budget = replace(recipe.budget, max_params=cost.parameters(config))
         return replace(self, recipe=replace(recipe, budget=budget))
 
+    def _with_default_family(self, context: Context) -> Context:
+        """Returns the context that builds what `decoct distill` would, in the time of one finalist."""
+        if asks_for_transformers(self.settings):
+            return context
+        minutes = self.recipe.budget.minutes
+        return with_default_family(context, self._base_recipe(minutes and minutes * _ONE_RUN))
+
     def _run(self, context: Context, url: str, folder: Collection, clock: Clock) -> Study:
         minutes = self.recipe.budget.minutes
         # The job of the largest student. It is never trained, but gives the space and the transfer set.
-        job = student_job(self._base_recipe(), context, clock)
+        job = student_job(self._base_recipe(), self._with_default_family(context), clock)
         space = build_space(job, self.settings, self._sizes, self.fixed)
-        identity = self._identify(job, space, url, folder)
+        identity = self._identify(job, context, url, folder)
         if folder.finished(identity.request, self.settings.extent) and (study := _intact_study(folder)):
             return study
         is_resumed = folder.holds(identity.request)
@@ -152,7 +165,7 @@ class Search:
         with (
             folder.open(identity.request, self.settings.extent, identity.fingerprint),
             resumable(),
-            open_store(url, identity.name, self.settings.objectives(self._sizes)) as store,
+            open_store(url, identity.name, self.settings.costs(self._sizes)) as store,
             ExitStack() as stack,
         ):
             with store.lock():
@@ -161,7 +174,7 @@ class Search:
                 run = stack.enter_context(tracked)
                 store.note("run", run_id or run.key)
                 setup = store.notes().get("setup") or self._set_up(job, space, store)
-            recipe, context = self._label(setup, context, clock, check_rows=not identity.fingerprint)
+            recipe, context, held_out = self._label(setup, context, clock, not identity.fingerprint)
             spec = WorkerSpec(
                 recipe=recipe,
                 search=self.settings,
@@ -176,6 +189,7 @@ class Search:
                 started=time.time() - clock.seconds,
                 deadline=self._deadline(context, clock),
                 run_id=run.key,
+                held_out=held_out,
             )
             _announce(spec, run, job)
             run_workers(spec, store, context.device)
@@ -188,7 +202,7 @@ class Search:
             warn(f"The study took {duration(clock.seconds)}, more than --minutes {minutes:g}.")
         return study
 
-    def _identify(self, job: Job[Distillation], space: Space, url: str, folder: Collection) -> Identity:
+    def _identify(self, job: Job[Distillation], context: Context, url: str, folder: Collection) -> Identity:
         """Returns the identity of the study in `folder` if this command made it, or else a new one."""
         prefix = f"{self.recipe.tracking.name or DEFAULT_NAME}-" if self.storage else ""
         minutes = self.recipe.budget.minutes
@@ -198,9 +212,11 @@ class Search:
             if fingerprint.matches(stored["fingerprint"]):
                 return Identity(stored["request"], fingerprint.record)
         elif stored and not folder.would_clear(stored["request"]):
-            # An earlier decoct began it, so it is recognised by what else it stored.
+            # An earlier decoct began it, which tried only Transformers. It is known by what else it stored.
+            job = student_job(job.recipe, context, job.clock)
+            space = build_space(job, self.settings, self._sizes, self.fixed)
             old = Identity(stored["request"], None)
-            setup = stored_notes(url, old.name, self.settings.objectives(self._sizes)).get("setup")
+            setup = stored_notes(url, old.name, self.settings.costs(self._sizes)).get("setup")
             if (
                 setup
                 and old.prefix == prefix
@@ -225,41 +241,65 @@ class Search:
             plan, budget = start_budget(job, job.plan)
             budget = replace(budget, minutes=minutes and minutes * _ONE_RUN, fills=False)
             transfer = select_transfer_set(settings, learner.context, learner.built.words, budget)
-        share = self.settings.short_share
-        trials = self.settings.trials or DEFAULT_TRIALS
+        share, trials = self.settings.short_share, self.settings.trials or DEFAULT_TRIALS
+        wanted = min(_MOST_PRESETS, max(2, trials // 3), trials)
         if minutes:
             epochs = learner.resolve_training(plan, transfer, budget).epochs
-            # This student is the largest, and takes about twice as long as a typical one.
-            full_seconds = epochs * transfer.ids.tokens / budget.costs.training_speed / 2
-            affordable = round(60 * minutes * SHORT_TIME / 2 / trials / full_seconds, 3)
-            share = min(share, max(_LEAST_SHORT_SHARE, affordable))
+            share, trials = self._short_runs_within(minutes, trials, epochs, transfer, budget)
+            wanted = min(wanted, max(1, trials // 3))
         if self.settings.presets and not store.trials("short"):
-            wanted = min(_MOST_PRESETS, max(2, trials // 3), trials)
             with silence():
                 for preset, point in preset_points(job, space, self._sizes, wanted):
                     store.enqueue("short", point, {"preset": preset})
+        rungs = Rungs.of(job.recipe, share, self.settings.short_share)
+        by_distance = has_distance(job.recipe, job.data.task.spec)
         setup = {
             "identity": uuid.uuid4().hex,
             "max_rows": job.plan.data.max_rows,
             "transfer": plain_data(transfer.settings),
             "tokens": transfer.ids.tokens,
-            "short_share": share,
+            "short_share": rungs.short,
+            "planned_share": rungs.planned,
+            "by_distance": by_distance,
+            "extra_rows": extra_rows(learner.context, transfer) if by_distance else 0,
             "space": space_to_data(space),
         }
+        store.name_objectives(by_distance)
         store.note("setup", setup)
         return setup
 
+    def _short_runs_within(
+        self, minutes: float, trials: int, epochs: float, transfer: TransferSet, budget: TimeBudget
+    ) -> tuple[float, int]:
+        """Returns a short run's share of a full one, and how many such runs `--minutes` has room for."""
+        tokens, costs = transfer.ids.tokens, budget.costs
+        labelling = transfer.ids.lengths @ budget.uncached(transfer.encoded) / costs.labelling_speed
+        left = 60 * minutes - budget.clock.seconds - labelling - _WORKER_START_SECONDS - _REPORT_SECONDS
+        # A typical student is a third quicker than this, the largest. A worker has only some of the cores.
+        full_seconds = 2 / 3 * epochs * tokens / costs.training_speed * math.sqrt(self.workers)
+        seconds = SHORT_TIME * left * self.workers
+        return short_runs_within(seconds, trials, self.settings.short_share, full_seconds, tokens)
+
     def _label(
         self, setup: dict[str, Any], context: Context, clock: Clock, check_rows: bool
-    ) -> tuple[Recipe, Context]:
-        """Fills the teacher's cache, with every core. Returns the trials' recipe and their context."""
+    ) -> tuple[Recipe, Context, list[Input]]:
+        """Fills the teacher's cache, with every core.
+
+        Returns the trials' recipe, their context, and the augmented rows that are held out of their training.
+        """
         data = replace(context.data.settings, max_rows=setup["max_rows"])
         base = with_stored_transfer(replace(self._base_recipe(), data=data), setup["transfer"])
         if data != context.data.settings:
             context = load_context(base, context.data.inputs, clock, context.backbone)
-        job = student_job(base, context, clock)
+        is_hybrid = PRESET in setup["space"]
+        job = student_job(base, self._with_default_family(context) if is_hybrid else context, clock)
         plan, budget = start_budget(job, job.plan)
-        transfer = select_transfer_set(plan.transfer, job.learner.context, job.learner.built.words, budget)
+        # A transfer set is a prefix of one with more augmented rows.
+        augmented = plan.transfer.augmented or 0
+        more = replace(plan.transfer, augmented=augmented + setup.get("extra_rows", 0))
+        larger = select_transfer_set(more, job.learner.context, job.learner.built.words, budget)
+        transfer = larger.first(min(len(larger.rows), larger.probes.stop + augmented))
+        held_out = larger.rows.texts[len(transfer.rows) :]
         # Only where no fingerprint vouches for the data: balanced rows may differ a little between machines.
         if check_rows and transfer.ids.tokens != setup["tokens"]:
             raise DecoctError("The study's trials were trained on other rows. Choose another --out.")
@@ -267,9 +307,11 @@ class Search:
         budget.announce_labelling(transfer.encoded)
         if budget.teacher:
             budget.teacher.label(transfer.encoded)
+        if setup.get("by_distance"):
+            Distance(base, context, held_out)
         context.evaluator.teacher_decisions(context.data.corpus.scored, "Scoring the teacher")
         context.evaluator.teacher_decisions(context.evaluator.selection_sample())
-        return base, context
+        return base, context, held_out
 
     def _deadline(self, context: Context, clock: Clock) -> float | None:
         """Returns when the trials must end, on the wall clock, to leave time for timing and the report."""
@@ -313,9 +355,9 @@ def _announce(spec: WorkerSpec, run: Run, job: Job[Distillation]) -> None:
     if sizes.measure == "bytes":
         span = f"{size(sizes.least)} to {size(sizes.most)}"
     how_many = f"Short runs ({spec.trials})" if spec.trials else "Short runs"
-    note(f"{how_many}, each {spec.short_share:.1%} of a full one, from {span}; then the best for longer.")
+    note(f"{how_many}, each {spec.rungs.short:.1%} of a full one, from {span}; then the best for longer.")
     space = {key: json.dumps(axis) for key, axis in spec.setup["space"].items()}
-    settings = plain_data(spec.search) | {"space": space, "short_share": spec.short_share}
+    settings = plain_data(spec.search) | {"space": space, "short_share": spec.rungs.short}
     run.params({"search": settings, "budget": plain_data(spec.recipe.budget)})
     log_lineage(job, run)
     run.tags({"role": "study", "optuna.study": spec.study})

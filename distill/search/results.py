@@ -34,6 +34,7 @@ START_AGAIN = "Put the cause right, and add --overwrite; with --storage, a new -
 def collect_results(spec: WorkerSpec, store: Store, context: Context, clock: Clock) -> Study:
     """Gathers the full runs' models, times them beside the teacher, and finds the frontier."""
     shorts, fulls = store.trials("short"), store.trials("full")
+    trials = [*shorts, *store.trials("middle"), *fulls]
     evaluator = TrialEvaluator(context)
     if not (short := finished_metrics(shorts)):
         reasons = dict.fromkeys(t.attrs["failure"].rstrip(".") for t in shorts if "failure" in t.attrs)
@@ -53,7 +54,7 @@ def collect_results(spec: WorkerSpec, store: Store, context: Context, clock: Clo
     allowed = {number: each for number, each in full.items() if not limit or each.p95_ms <= limit}
     if slow := sorted(full.keys() - allowed.keys()):
         warn(f"Timed again, trial {', '.join(map(str, slow))} is over --max-latency {limit:g}ms.")
-    best = frontier(allowed or full or short, spec.objectives[1:])
+    best = frontier(allowed or full or short, spec.costs)
     chosen = max(sorted(best & {*here}), key=lambda number: full[number].val_score, default=None)
 
     def entry(trial: Trial) -> Entry:
@@ -63,13 +64,13 @@ def collect_results(spec: WorkerSpec, store: Store, context: Context, clock: Clo
             length=trial.length,
             settings=trial.attrs.get("settings", trial.point),
             preset=trial.attrs.get("preset"),
-            figures=(full if is_full else short).get(number),
+            figures=(full if is_full else finished_metrics([trial])).get(number),
             failure=trial.attrs.get("failure"),
-            on_frontier=number in best and is_full == bool(full),
+            on_frontier=number in best and trial.length == ("full" if full else "short"),
             recommended=is_full and number == chosen,
             folder=f"{MODELS}/{model_name(number)}" if is_full and number in here else None,
             run_id=trial.attrs.get("run_id"),
-            epochs_share=trial.attrs["share"] if is_full else spec.short_share,
+            epochs_share=trial.attrs.get("share", spec.rungs.short),
         )
 
     name = public_name(context.teacher.name)
@@ -81,16 +82,17 @@ def collect_results(spec: WorkerSpec, store: Store, context: Context, clock: Clo
         size=spec.sizes.measure,
         cost=spec.search.cost,
         budget=spec.sizes.limits(spec.recipe.budget),
-        entries=[entry(trial) for trial in (*shorts, *fulls) if trial.state in ("finished", "failed")],
+        entries=[entry(trial) for trial in trials if trial.state in ("finished", "failed")],
         never_trained=sum(trial.state == "rejected" for trial in shorts),
         importances=store.importances(),
         rank_correlation=_rank_correlation(short, full),
         val_rows=len(evaluator.rows),
         test_rows=len(context.data.corpus.test),
         latency_on=watch.where,
-        seconds=round(clock.seconds + _other_commands_seconds([*shorts, *fulls], spec), 1),
+        seconds=round(clock.seconds + _other_commands_seconds(trials, spec), 1),
         hardware=hardware(),
         run_id=spec.run_id,
+        distance_rows=max(trial.attrs.get("distance_rows", 0) for trial in shorts),
     )
 
 
@@ -182,7 +184,7 @@ def _teacher_metrics(context: Context, evaluator: TrialEvaluator, latency: Laten
 
 
 def _rank_correlation(short: dict[int, TrialMetrics], full: dict[int, TrialMetrics]) -> float | None:
-    scores = [[metrics[number].val_score for number in full] for metrics in (short, full)]
+    scores = [[metrics[number].merit for number in full] for metrics in (short, full)]
     if len(full) < 3 or any(len(set(each)) == 1 for each in scores):
         return None
     return round(float(spearmanr(*scores).statistic), 3)

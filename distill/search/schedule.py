@@ -1,23 +1,24 @@
-"""Decides which trial a free worker runs next, and which short runs are repeated in full."""
+"""Decides which trial a free worker runs next, and when trials go on from one rung to the next."""
 
-import math
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from distill.host.progress import note
-from distill.report.study import TrialMetrics
-from distill.search.settings import Sizes
+from distill.report.study import Length, TrialMetrics
+from distill.search.promotion import promoted
+from distill.search.rungs import SHORT_TIME
 from distill.search.spec import WorkerSpec
 from distill.search.store import Store, Trial
 
-# Under `--minutes`, the short runs get this share of the time that is left once the rows are labelled.
-SHORT_TIME = 0.45
 # After so many rejected points in a row, sampling turns random; and then the space is taken to hold no more.
 _STUCK, _PATIENCE = 8, 40
+# The trials of each band that get a middle run, and under `--minutes` the most of the time left for those.
+_MIDDLE_PER_BAND, _MIDDLE_TIME = 2, 0.35
 # Under `--minutes`, finalists are dropped, down to this many, until each gets this share of its epochs.
 _FEWEST_FINALISTS, _LEAST_SHARE = 3, 0.5
+# Beside a short run's fixed costs, a full one is timed against the teacher and logged.
+_SECONDS_TO_FINISH = 8
 # The share of the time left that is planned for.
 _SAFETY = 0.9
 
@@ -28,7 +29,10 @@ def finished_metrics(trials: list[Trial]) -> dict[int, TrialMetrics]:
 
 @dataclass
 class Schedule:
-    """One worker's source of trials, which decides from the database alone. `rows` are validation rows."""
+    """One worker's source of trials, which decides from the database alone. `rows` are validation rows.
+
+    Each promotion is stored as a note, so that it is made only once.
+    """
 
     spec: WorkerSpec
     store: Store
@@ -45,6 +49,10 @@ class Schedule:
                 return trial
             time.sleep(0.5)
 
+    @property
+    def _middle_note(self) -> str:
+        return f"{self.spec.search.extent}, middle"
+
     def _next(self) -> tuple[Trial | None, bool]:
         """Returns a claimed trial or None, and whether to wait and ask again."""
         spec, store = self.spec, self.store
@@ -54,7 +62,7 @@ class Schedule:
         for trial in running:
             if trial.command != spec.command and not (trial.command and store.is_alive(trial.command)):
                 return store.take_over(trial, spec.space, owner), False
-        if spec.search.extent not in store.notes():
+        if not {spec.search.extent, self._middle_note} & store.notes().keys():
             shorts = store.trials("short")
             if self._wants_more(shorts):
                 # TPE can keep drawing points that have been tried.
@@ -63,26 +71,39 @@ class Schedule:
                 return store.start("short", spec.space, sampler, seed, owner | {"sampler": sampler}), False
             if any(trial.length == "short" for trial in running):
                 return None, True
-            self._promote(spec.search.extent, set())
+            self._promote_to_middle()
+        if spec.search.extent not in store.notes():
+            if self._is_waiting("middle"):
+                return store.start("middle", spec.space, "random", seed, owner), False
+            if any(trial.length == "middle" for trial in running):
+                return None, True
+            self._promote_to_full(spec.search.extent, set())
         late = spec.deadline is not None and time.time() > spec.deadline
-        failed = {trial.number for trial in store.trials("full") if trial.state == "failed"}
+        failed = self._failed("full")
         again = f"{spec.search.extent}, without {len(failed)} failed"
         if 0 < len(failed) <= spec.search.finalists and not late and again not in store.notes():
-            self._promote(again, failed)
-        if any(trial.state == "waiting" for trial in store.trials("full")):
+            self._promote_to_full(again, failed)
+        if self._is_waiting("full"):
             return store.start("full", spec.space, "random", seed, owner), False
         # Another command's trial may yet need taking over, and its model belongs in this folder too.
         return None, not late and any(trial.command != spec.command for trial in running)
 
+    def _is_waiting(self, length: Length) -> bool:
+        return any(trial.state == "waiting" for trial in self.store.trials(length))
+
+    def _failed(self, length: Length) -> set[int]:
+        return {trial.number for trial in self.store.trials(length) if trial.state == "failed"}
+
     def _wants_more(self, shorts: list[Trial]) -> bool:
-        counted = sum(trial.state in ("running", "finished", "failed") for trial in shorts)
-        if self.spec.trials is not None and counted >= self.spec.trials:
+        counted = [trial for trial in shorts if trial.state in ("running", "finished", "failed")]
+        if self.spec.trials is not None and len(counted) >= self.spec.trials:
             return False
         if self._rejected_in_a_row(shorts) >= _PATIENCE:
             return False
         if self.spec.deadline is None or not counted:
             return True
-        share = SHORT_TIME if self.spec.search.finalists else _SAFETY
+        only_presets = all("preset" in trial.attrs for trial in counted)
+        share = SHORT_TIME if self.spec.search.finalists and not only_presets else _SAFETY
         seconds = [trial.attrs["seconds"] for trial in shorts if trial.state == "finished"] or [0.0]
         ends = time.time() + sum(seconds) / len(seconds)
         return ends < self.began + share * (self.spec.deadline - self.began)
@@ -91,79 +112,76 @@ class Schedule:
         own = (trial for trial in reversed(shorts) if trial.command == self.spec.command)
         return len(list(takewhile(lambda trial: trial.state == "rejected", own)))
 
-    def _promote(self, occasion: str, failed: set[int]) -> None:
-        """Queues the finalists' full runs, and stores the note `occasion` so that it is done only once."""
-        spec, shorts = self.spec, self.store.trials("short")
-        metrics = {number: each for number, each in finished_metrics(shorts).items() if number not in failed}
-        known = {trial.number for trial in self.store.trials("full")}
-        count = spec.search.finalists
-        while True:
-            numbers = finalists(metrics, spec.sizes, spec.search.cost, count, self.rows)
-            chosen = [shorts[number] for number in numbers if number not in known]
-            # The longest go first, so that the workers end together.
-            queue = sorted(chosen, key=lambda trial: -trial.attrs["figures"]["training_seconds"])
-            share = self._affordable_share(queue)
-            if share >= _LEAST_SHARE or count <= (_FEWEST_FINALISTS if share > spec.short_share else 1):
+    def _promote_to_middle(self) -> None:
+        """Queues middle runs for as many bands as there is time for, if any band has a choice to make."""
+        spec, rungs = self.spec, self.spec.rungs
+        metrics, numbers = finished_metrics(self.store.trials("short")), list[int]()
+        for bands in range(spec.search.finalists if rungs.middle else 0, 0, -1):
+            assert rungs.middle
+            best = self._best(metrics, bands, _MIDDLE_PER_BAND)
+            work = rungs.work(rungs.short, rungs.middle)
+            if self._affordable_work(self._new_in("middle", best), _MIDDLE_TIME, 0) >= work:
+                numbers = best if len(best) > len(self._best(metrics, bands)) else []
                 break
-            count = min(count, len(metrics)) - 1
-        share = max(share, spec.short_share)
-        if chosen:
+        if queue := self._new_in("middle", numbers):
+            note(f"Going on from their checkpoints: trial {_listed(queue)}.")
+            self._enqueue("middle", queue, rungs.short, rungs.middle)
+        self.store.note(self._middle_note, numbers)
+
+    def _promote_to_full(self, occasion: str, failed: set[int]) -> None:
+        """Queues the finalists, which are chosen on the furthest rung that was run."""
+        spec, rungs = self.spec, self.spec.rungs
+        middle = self.store.notes().get(self._middle_note, [])
+        metrics = finished_metrics([trial for trial in self.store.trials("middle") if trial.number in middle])
+        reached = rungs.middle or 0.0
+        if not metrics.keys() - failed:
+            metrics, reached = finished_metrics(self.store.trials("short")), rungs.short
+        metrics = {n: each for n, each in metrics.items() if n not in failed | self._failed("middle")}
+        start, least = reached if rungs.planned else 0.0, rungs.work(0, reached)
+        bands = spec.search.finalists
+        while True:
+            numbers = self._best(metrics, bands)
+            queue = self._new_in("full", numbers)
+            share = round(min(1.0, start + self._affordable_work(queue, _SAFETY, _SECONDS_TO_FINISH)), 3)
+            if share >= _LEAST_SHARE or bands <= (_FEWEST_FINALISTS if share > 2 * least else 1):
+                break
+            bands = min(bands, len(metrics)) - 1
+        share = min(1.0, max(share, least))
+        if queue:
             cut = f" To end within --minutes, each gets {share:.0%} of its epochs." if share < 1 else ""
-            note(f"Going on with the finalists: trial {', '.join(str(t.number) for t in chosen)}.{cut}")
-        for trial in queue:
-            attrs = {key: trial.attrs.get(key) for key in ("settings", "preset", "excess")}
-            self.store.enqueue("full", trial.point, attrs | {"number": trial.number, "share": share})
+            note(f"Going on with the finalists: trial {_listed(queue)}.{cut}")
+        self._enqueue("full", queue, start, share)
         self.store.note(occasion, numbers)
 
-    def _affordable_share(self, chosen: list[Trial]) -> float:
-        """Returns the share of their epochs with which these trials' full runs end before the deadline."""
-        if self.spec.deadline is None or not chosen:
+    def _best(self, metrics: dict[int, TrialMetrics], bands: int, each: int = 1) -> list[int]:
+        return promoted(metrics, self.spec.sizes, self.spec.search.cost, bands, self.rows, each)
+
+    def _new_in(self, length: Length, numbers: list[int]) -> list[Trial]:
+        """Returns the short runs of those that the rung lacks, longest first so that workers end together."""
+        shorts, known = self.store.trials("short"), {trial.number for trial in self.store.trials(length)}
+        new = [shorts[number] for number in numbers if number not in known]
+        return sorted(new, key=lambda trial: -trial.attrs["figures"]["training_seconds"])
+
+    def _enqueue(self, length: Length, shorts: list[Trial], start: float, share: float | None) -> None:
+        for trial in shorts:
+            attrs = {key: trial.attrs.get(key) for key in ("settings", "preset", "excess")}
+            attrs |= {"number": trial.number, "start": start, "share": share}
+            self.store.enqueue(length, trial.point, attrs)
+
+    def _affordable_work(self, shorts: list[Trial], time_share: float, more_seconds: float) -> float:
+        """Returns how much of a full run each of these trials can have, in a share of the time left."""
+        if self.spec.deadline is None or not shorts:
             return 1.0
         # Each worker's seconds of training, and of other work.
-        loads = [[0.0, 0.0] for _ in range(self.spec.workers)]
-        for trial in chosen:
+        loads, rungs = [[0.0, 0.0] for _ in range(self.spec.workers)], self.spec.rungs
+        for trial in shorts:
             training = trial.attrs["figures"]["training_seconds"]
             load = min(loads)
-            load[0] += training / self.spec.short_share
-            # Beside a short run's fixed costs, a full one is timed against the teacher and logged.
-            load[1] += trial.attrs["seconds"] - training + 8
-        left = (self.spec.deadline - time.time()) * _SAFETY
-        return round(min(1.0, *((left - fixed) / training for training, fixed in loads if training)), 3)
+            load[0] += training / rungs.work(0, rungs.short)
+            load[1] += trial.attrs["seconds"] - training + more_seconds
+        left = (self.spec.deadline - time.time()) * time_share
+        return float(min(((left - fixed) / training for training, fixed in loads if training), default=1))
 
 
-def finalists(
-    metrics: Mapping[int, TrialMetrics], sizes: Sizes, cost: str | None, count: int, rows: int
-) -> list[int]:
-    """Returns the best short run in each of `count` bands of size, and of half as many bands of `cost`.
-
-    A short run flatters small models, which learn sooner, so only like is compared with like. A band is
-    passed over if a cheaper trial beats its best beyond the noise of `rows` rows.
-    """
-    if not count:
-        return []
-    if count >= len(metrics):
-        return list(metrics)
-    chosen = _best_of_bands(metrics, sizes.measure, sizes.least, sizes.most, count)
-    if cost:
-        amounts = [getattr(each, cost) for each in metrics.values()]
-        chosen += _best_of_bands(metrics, cost, min(amounts), max(amounts), max(2, count // 2))
-    costs = [sizes.measure, *filter(None, [cost])]
-
-    def hopeless(trial: TrialMetrics) -> bool:
-        noise = 2 * math.sqrt(max(trial.val_score * (1 - trial.val_score), 1 / rows) / rows)
-        cheaper = (f for f in metrics.values() if all(getattr(f, c) <= getattr(trial, c) for c in costs))
-        return any(other.val_score > trial.val_score + noise for other in cheaper)
-
-    return [number for number in dict.fromkeys(chosen) if not hopeless(metrics[number])]
-
-
-def _best_of_bands(
-    metrics: Mapping[int, TrialMetrics], cost: str, least: float, most: float, count: int
-) -> list[int]:
-    """Returns each band's best trial. Bands are even on a log scale, the outer two centred on the ends."""
-    best: dict[int, int] = {}
-    amounts = {number: getattr(each, cost) for number, each in metrics.items()}
-    for number in sorted(metrics, key=lambda number: (-metrics[number].val_score, amounts[number])):
-        position = math.log(amounts[number] / least) / math.log(most / least) if most > least else 0
-        best.setdefault(round(min(max(position, 0), 1) * (count - 1)), number)
-    return [best[band] for band in sorted(best)]
+def _listed(trials: list[Trial]) -> str:
+    return ", ".join(map(str, sorted(trial.number for trial in trials)))

@@ -60,9 +60,9 @@ class SearchSettings:
         """Describes how far the study goes. A later command may change it, to take a finished one further."""
         return f"trials {self.trials}, finalists {self.finalists}"
 
-    def objectives(self, sizes: "Sizes") -> list[str]:
-        """The fields of `TrialMetrics` that the study optimises: the score, and then the costs."""
-        return ["val_score", sizes.measure, *filter(None, [self.cost])]
+    def costs(self, sizes: "Sizes") -> list[str]:
+        """The fields of `TrialMetrics` that the study minimises."""
+        return [sizes.measure, *filter(None, [self.cost])]
 
 
 @dataclass(frozen=True)

@@ -1,115 +1,48 @@
-"""The search space: the recipe keys that a study varies, its first points, and the student at each point."""
+"""The search space: the recipe keys that a study varies, around the presets of its student's family."""
 
-import math
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from compress import cost
-from compress.budget import Budget
 from compress.errors import DecoctError
 from compress.model.config import StudentConfig
 from compress.model.presets import DEFAULT_PRESETS, LADDERS, PRESETS, family
 from compress.model.shapes import Shape
-from compress.pruning.units import estimate_pruned
-from compress.settings import Positive, parse
-from compress.size import size_bound, tokenizer_bytes
-from distill.config.recipe import Recipe, StudentSettings
-from distill.config.sources import compose
 from distill.pipeline import defaults
-from distill.pipeline.context import Context
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.job import Job
-from distill.pipeline.latency import fit_latency
-from distill.pipeline.students import student_job
+from distill.pipeline.route import SIZE_KEYS
+from distill.search.axes import Range, Space, read_axis
 from distill.search.settings import SearchSettings, Sizes
 
 VOCABULARY, LENGTH, RATE = "student.vocab_size", "student.max_length", "training.learning_rate"
-MIXER = "student.mixer"
+MIXER, PRESET, PRECISION = "student.mixer", "student.preset", "export.precision"
 # LSH pays only on thousands of tokens, and no mixer at all is the floor.
 _MIXERS = ("attention", "lstm", "gru", "gated-conv", "dilated-conv", "separable-conv")
+# A hybrid's first mixer, and that of its later passes. Optuna's choices cannot be lists.
+THEN = ", then "
+_HYBRID_MIXERS = (
+    f"lstm{THEN}conv-attention",
+    f"lstm{THEN}attention",
+    f"lstm{THEN}gated-conv",
+    "conv-attention",
+    "lstm",
+)
 _NEED_ATTENTION = ("prune.", "losses.attention.", "losses.relations.", "export.format")
 # The other sections decide what the teacher reads, which all trials share.
 _SEARCHABLE = ("student", "inherit", "losses", "training", "stages", "prune", "export")
 _NOT_SEARCHABLE = ("training.device", "student.checkpoint")
 
 
-@dataclass(frozen=True)
-class Range:
-    """An axis of numbers, with both ends included. They are whole numbers if `low` is one."""
-
-    low: int | float
-    high: int | float
-    step: Positive | None = None
-    log: bool = False
-
-    @property
-    def whole(self) -> bool:
-        return isinstance(self.low, int)
-
-
-# The values of one recipe key: a range, or a tuple of choices.
-Axis = Range | tuple[Any, ...]
-Space = dict[str, Axis]
-
-
-def _read_axis(recipe: Recipe, key: str, given: object) -> Axis:
-    """Parses the user's `search.space.<key>`, checking each value as that key of `recipe`."""
-    where = f"search.space.{key}"
-
-    def checked(value: object) -> Any:
-        found = _value_at(compose(recipe.to_data(), None, {}, {key: value}).to_data(), key)
-        # A loss of weight 0 is not in a recipe at all.
-        return 0.0 if found is None and key.endswith(".weight") else found
-
-    if not isinstance(given, Mapping):
-        choices = [checked(value) for value in (given if isinstance(given, list | tuple) else [given])]
-        if not choices or any(isinstance(choice, list | dict) for choice in choices):
-            raise DecoctError(f"{where} must list single values, as in [2, 4], or be {{low: 2, high: 8}}.")
-        return tuple(dict.fromkeys(choices))
-    span = parse(Range, given, where)
-    low, high = checked(given["low"]), checked(given["high"])
-    problems = {
-        "is not a number, so list its choices": {type(low), type(high)} not in ({int}, {float}),
-        "needs a low that is at most its high": span.low > span.high,
-        "takes step or log, not both": span.log and span.step,
-        "needs a low above 0 on a log scale": span.log and span.low <= 0,
-        "needs a whole step": isinstance(low, int) and span.step and span.step % 1,
-    }
-    for problem, applies in problems.items():
-        if applies:
-            raise DecoctError(f"{where} {problem}.")
-    if span.step:
-        high = type(low)(low + span.step * math.floor((high - low) / span.step + 1e-9))
-    return Range(low, high, span.step, span.log)
-
-
-def _nearest(axis: Axis, value: Any) -> Any:
-    """Returns the value on the axis that is closest to `value`."""
-    number = isinstance(value, int | float)
-    if not isinstance(axis, Range):
-        numbers = [choice for choice in axis if number and isinstance(choice, int | float)]
-        return value if value in axis else min(numbers, key=lambda n: abs(n - value), default=axis[0])
-    inside = min(max(value if number else axis.high, axis.low), axis.high)
-    if axis.step:
-        inside = axis.low + axis.step * round((inside - axis.low) / axis.step)
-    return round(inside) if axis.whole else float(inside)
-
-
-def space_to_data(space: Space) -> dict[str, Any]:
-    return {key: vars(axis) if isinstance(axis, Range) else list(axis) for key, axis in space.items()}
-
-
-def space_from_data(data: Mapping[str, Any]) -> Space:
-    return {key: Range(**axis) if isinstance(axis, dict) else tuple(axis) for key, axis in data.items()}
-
-
 def build_space(job: Job[Distillation], search: SearchSettings, sizes: Sizes, fixed: set[str]) -> Space:
     """Returns the default axes for the job, without the keys that the user `fixed`, plus `search.space`."""
-    space = _shape_axes(job, sizes) | _training_axes(job)
+    space = (_hybrid_axes(job, sizes) if is_hybrid(job) else _shape_axes(job, sizes)) | _training_axes(job)
+    # Fewer bits buy nothing where size is counted in parameters.
+    is_new_encoder = not (job.recipe.student.checkpoint or job.data.task.spec.generates)
+    if sizes.measure == "bytes" and is_new_encoder and job.recipe.export.precision == "auto":
+        space[PRECISION] = ("int4", "int8")
     # Only an embedder truncates its rows. The others read all of a row, in however many windows.
     if job.data.task.spec.output == "vector" and (job.recipe.budget.max_latency or search.objective):
         longest = student_config(job).max_length
@@ -120,7 +53,7 @@ def build_space(job: Job[Distillation], search: SearchSettings, sizes: Sizes, fi
         space.pop("student.heads", None)
     if not _takes_any_mixer(job, search):
         space.pop(MIXER, None)
-    if "student.preset" in search.space:
+    if PRESET in search.space:
         space = {key: axis for key, axis in space.items() if key == LENGTH or not key.startswith("student.")}
     space = {key: axis for key, axis in space.items() if key not in fixed}
     for key, given in search.space.items():
@@ -131,7 +64,7 @@ def build_space(job: Job[Distillation], search: SearchSettings, sizes: Sizes, fi
             )
         space.pop(key, None)
         if given is not None:
-            space[key] = _read_axis(job.recipe, key, given)
+            space[key] = read_axis(job.recipe, key, given)
     if job.recipe.prunes and not job.recipe.prune.keep and "prune.keep" not in space:
         raise DecoctError(
             "A search must know each trial's size. To prune, set prune.keep or search.space.prune.keep."
@@ -141,97 +74,15 @@ def build_space(job: Job[Distillation], search: SearchSettings, sizes: Sizes, fi
     return space
 
 
-def preset_points(
-    job: Job[Distillation], space: Space, sizes: Sizes, count: int
-) -> list[tuple[str, dict[str, Any]]]:
-    """Returns the preset and the point that `decoct distill` would train at `count` budgets in the range."""
-    context = job.learner.context
-    points: list[tuple[str, dict[str, Any]]] = []
-    for most in np.geomspace(sizes.most, sizes.lowest_budget, count):
-        recipe = replace(job.recipe, budget=sizes.budget(job.recipe.budget, most))
-        with suppress(DecoctError):
-            is_timed = recipe.budget.max_latency and not recipe.prunes
-            preset = student_job(
-                recipe, context, job.clock, fit_latency(recipe, context) if is_timed else None
-            )
-            known = {
-                "prune.keep": recipe.prune.keep or 1.0,
-                "student.decoder_depth": len(student_config(preset).decoder.passes),
-                RATE: _default_rate(preset),
-            }
-            values = preset.learner.stored_recipe(preset.plan).to_data()
-            point = {
-                key: _nearest(axis, known.get(key, _value_at(values, key))) for key, axis in space.items()
-            }
-            if all(point != other for _, other in points):
-                points.append((preset.plan.student.preset or "checkpoint", point))
-    return points
+def asks_for_transformers(search: SearchSettings) -> bool:
+    """Whether the user's axes vary a setting that would make `decoct distill` train a Transformer."""
+    keys = [key for key, axis in search.space.items() if axis is not None]
+    shape = {key.removeprefix("student.") for key in keys if key.startswith("student.")}
+    return bool(shape - SIZE_KEYS) or any(key.startswith(_NEED_ATTENTION) for key in keys)
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A trial's settings, and the log of each size over its limit: Optuna's constraints, met at 0 or less."""
-
-    settings: dict[str, Any]
-    excess: dict[str, float]
-
-    @property
-    def fits(self) -> bool:
-        return max(self.excess.values()) <= 0
-
-
-def trial_recipe(base: Recipe, settings: Mapping[str, Any]) -> Recipe:
-    """Returns `base` with a trial's settings. It always names a preset, so that the budget chooses none."""
-    if not (base.student.checkpoint or base.student.preset):
-        settings = {"student.preset": DEFAULT_PRESETS[family(base.task, base.export.format)], **settings}
-    return compose(base.to_data(), None, {}, settings)
-
-
-def size_candidate(
-    point: Mapping[str, Any], base: Recipe, space: Space, sizes: Sizes, context: Context, grow: bool
-) -> Candidate:
-    """Returns the candidate for a point, with its vocabulary trimmed to fit the budget, as `distill` would.
-
-    With `grow`, the vocabulary is also raised to reach the range. A sampler that learns is better told of a
-    miss, or it would spend most of its trials at the lower end.
-    """
-    settings = {key: float(f"{v:.3g}") if isinstance(v, float) else v for key, v in point.items()}
-    recipe = trial_recipe(base, settings)
-    if "student.groups" in space:
-        shape = recipe.student.shape
-        most = 1 if shape.get("sharing") == "none" else shape.get("depth", settings["student.groups"])
-        settings["student.groups"] = min(settings["student.groups"], most)
-        recipe = trial_recipe(base, settings)
-    prune = recipe.prune if recipe.prunes else None
-
-    def sized(student: StudentSettings, budget: Budget) -> Candidate:
-        built = context.builder.build(student, budget, recipe.export, prune)
-        config = built.student.config
-        if prune and prune.keep:
-            config = estimate_pruned(config, prune.keep)
-        export, params = recipe.export, cost.parameters(config)
-        tokenizer = tokenizer_bytes(built.tokenizer, config, export.format)
-        size = size_bound(config, context.backbone.labels, tokenizer, export.weights, export.format)
-        excess = {"min": math.log(sizes.least / (params if sizes.measure == "params" else size))}
-        if base.budget.max_params:
-            excess["max_params"] = math.log(params / base.budget.max_params)
-        if base.budget.max_size:
-            excess["max_size"] = math.log(size / base.budget.max_size)
-        return Candidate(settings | ({VOCABULARY: config.vocab_size} if VOCABULARY in space else {}), excess)
-
-    drawn, axis = sized(recipe.student, Budget()), space.get(VOCABULARY)
-    too_small = drawn.excess["min"] > 0
-    if drawn.fits or not isinstance(axis, Range) or (too_small and not grow):
-        return drawn
-    student, budget = recipe.student, base.budget
-    if too_small:
-        student = replace(student, shape=student.shape | {"vocab_size": axis.high})
-        budget = sizes.budget(budget, sizes.lowest_budget)
-    try:
-        resized = sized(student, budget)
-    except DecoctError:
-        return drawn
-    return resized if resized.settings[VOCABULARY] >= axis.low else drawn
+def is_hybrid(job: Job[Distillation]) -> bool:
+    return job.plan.student.preset in LADDERS["hybrid"]
 
 
 def widest_vocabulary(job: Job[Distillation], space: Space) -> int:
@@ -243,6 +94,30 @@ def widest_vocabulary(job: Job[Distillation], space: Space) -> int:
 
 def student_config(job: Job[Distillation]) -> StudentConfig:
     return job.learner.built.student.config
+
+
+def _hybrid_axes(job: Job[Distillation], sizes: Sizes) -> Space:
+    """Returns axes from the preset below the range of sizes to the one above the job's, the largest."""
+    names, builder = LADDERS["hybrid"], job.learner.context.builder
+    fitter = builder.fitter(sizes.budget(job.recipe.budget, sizes.least), job.recipe.export, "int4")
+    own, largest = names.index(str(job.plan.student.preset)), student_config(job)
+    below = min(own, fitter.choose([builder.config(PRESETS[name]) for name in names])) - 1
+    low, high = PRESETS[names[max(0, below)]], PRESETS[names[min(own + 1, len(names) - 1)]]
+    words = min(builder.vocabulary.largest, max(high.vocab_size, largest.vocab_size))
+    fewest = max(builder.vocabulary.smallest, min(low.vocab_size, words) // 2)
+    widest = max(high.embedding_size, largest.embedding_size)
+    assert isinstance(low.ffn_size, int) and isinstance(high.ffn_size, int)
+    # The preset gives a trial the losses and the other settings of its family.
+    space: Space = {} if job.recipe.student.preset else {PRESET: (DEFAULT_PRESETS["hybrid"],)}
+    return space | {
+        VOCABULARY: Range(fewest, words, log=True),
+        "student.embedding_size": Range(low.embedding_size, widest, log=True),
+        "student.hidden_size": _stepped(low.hidden_size, high.hidden_size, 16),
+        "student.depth": Range(2, 4),
+        "student.ffn_size": _stepped(low.ffn_size, high.ffn_size, 32),
+        "student.sharing": ("none", "all"),
+        MIXER: _HYBRID_MIXERS,
+    }
 
 
 def _shape_axes(job: Job[Distillation], sizes: Sizes) -> Space:
@@ -309,18 +184,12 @@ def _stepped(low: int, high: int, step: int) -> Range:
 def _training_axes(job: Job[Distillation]) -> Space:
     space: Space = {}
     if job.plan.stages_need("learning_rate"):
-        rate = _default_rate(job)
+        rate = default_rate(job)
         space[RATE] = Range(rate / 2, rate * 2.5, log=True)
     if hidden := job.plan.losses.get("hidden"):
         space["losses.hidden.weight"] = Range(hidden.weight / 3, hidden.weight * 2, log=True)
     return space
 
 
-def _default_rate(job: Job[Distillation]) -> float:
+def default_rate(job: Job[Distillation]) -> float:
     return defaults.learning_rate(student_config(job), job.plan.student.checkpoint, job.plan.inherit.blocks)
-
-
-def _value_at(values: Any, key: str) -> Any:
-    for name in key.split(".", 2):
-        values = values.get(name) if isinstance(values, dict) else None
-    return values

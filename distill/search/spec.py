@@ -1,17 +1,20 @@
 """All that a worker process is told about its study, as plain data that crosses a pipe."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from compress.settings import plain_data
+from compress.task import Input
 from distill.config.recipe import ROLES, Recipe
 from distill.host.collection import MODELS
-from distill.host.workspace import holds
+from distill.host.workspace import holds, partial_of
 from distill.readers.plain_data import table_from_data
+from distill.search.axes import Space, space_from_data
+from distill.search.rungs import Rungs
 from distill.search.settings import DEFAULT_TRIALS, SearchSettings, Sizes
-from distill.search.space import Space, space_from_data
 from distill.transfer.corpus import Inputs
 
 
@@ -20,7 +23,7 @@ class WorkerSpec:
     """What the workers of one command run. `recipe` has the study's resolved transfer set.
 
     `setup` is the study's note of that name. `command` tells this command from others that share the study.
-    `started` and `deadline` are on the wall clock.
+    `started` and `deadline` are on the wall clock. `held_out` are augmented rows that no trial trains on.
     """
 
     recipe: Recipe
@@ -36,14 +39,19 @@ class WorkerSpec:
     started: float
     deadline: float | None
     run_id: str | None
+    held_out: Sequence[Input] = ()
 
     @property
     def space(self) -> Space:
         return space_from_data(self.setup["space"])
 
     @property
-    def short_share(self) -> float:
-        return float(self.setup["short_share"])
+    def rungs(self) -> Rungs:
+        return Rungs.stored_in(self.setup)
+
+    @property
+    def ranks_by_distance(self) -> bool:
+        return bool(self.setup.get("by_distance"))
 
     @property
     def sizes(self) -> Sizes:
@@ -54,8 +62,8 @@ class WorkerSpec:
         return self.search.trials or (None if self.deadline else DEFAULT_TRIALS)
 
     @property
-    def objectives(self) -> list[str]:
-        return self.search.objectives(self.sizes)
+    def costs(self) -> list[str]:
+        return self.search.costs(self.sizes)
 
     def request(self, number: int) -> str:
         """Returns the name by which a trial's model folder is recognised as this study's."""
@@ -66,6 +74,9 @@ class WorkerSpec:
 
     def folder(self, number: int) -> Path:
         return Path(self.out, MODELS, model_name(number))
+
+    def checkpoint(self, number: int) -> Path:
+        return partial_of(Path(self.out)) / f"{self.setup['identity']}-{model_name(number)}.safetensors"
 
     def to_json(self) -> str:
         settings = {"recipe": self.recipe.to_data(), "search": plain_data(self.search)}
@@ -78,6 +89,7 @@ class WorkerSpec:
             "recipe": Recipe.from_data(data["recipe"]),
             "search": SearchSettings.from_data(data["search"]),
             "inputs": Inputs(*(list(map(table_from_data, data["inputs"][role])) for role in ROLES)),
+            "held_out": [text if isinstance(text, str) else tuple(text) for text in data["held_out"]],
         }
         return cls(**data | parts)
 

@@ -1,4 +1,4 @@
-"""A search in Optuna's database: one study of the short runs, and `<name>/full` of the full ones.
+"""A search in Optuna's database: a study of the short runs, and `<name>/middle` and `<name>/full`.
 
 This is the only importer of optuna. Hold `Store.lock()` around anything that reads and then writes.
 """
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import optuna
 from optuna import samplers
@@ -18,11 +18,11 @@ from sqlalchemy import NullPool, create_engine, inspect, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
 from compress.errors import DecoctError
+from distill.report.study import Length, TrialMetrics
+from distill.search.axes import Axis, Range, Space
 from distill.search.database import open_locks
-from distill.search.space import Axis, Range, Space
 from distill.tracking.location import without_secrets
 
-Length = Literal["short", "full"]
 State = Literal["waiting", "running", "finished", "failed", "rejected"]
 
 _STATES: dict[TrialState, State] = {
@@ -49,7 +49,7 @@ class Trial:
 
     @property
     def number(self) -> int:
-        """The number that people see. A full run has that of its short run."""
+        """The number that people see. A later rung has that of its short run."""
         return int(self.attrs.get("number", self.index))
 
     @property
@@ -59,22 +59,28 @@ class Trial:
 
 
 class Store:
-    """The trials and notes of one search. `objectives` name `TrialMetrics` fields: the score, then costs."""
+    """The trials and notes of one search. It maximises a trial's merit, and minimises its `costs`."""
 
-    def __init__(self, url: str, name: str, objectives: Sequence[str]) -> None:
-        self.name, self._objectives = name, objectives
+    def __init__(self, url: str, name: str, costs: Sequence[str]) -> None:
+        self.name, self._costs = name, costs
         self._locks = open_locks(url)
-        directions: list[Any] = ["maximize", *("minimize" for _ in objectives[1:])]
+        directions: list[Any] = ["maximize", *("minimize" for _ in costs)]
         # Two processes that create the tables at once crash.
         with self._locks.held("tables"), _quiet():
             self._storage = _open_storage(url)
             self._studies: dict[str, optuna.Study] = {}
-            for length, each in {"short": name, "full": f"{name}/full"}.items():
-                study = optuna.create_study(
+            for length in get_args(Length):
+                each = name if length == "short" else f"{name}/{length}"
+                self._studies[length] = optuna.create_study(
                     storage=self._storage, study_name=each, directions=directions, load_if_exists=True
                 )
-                study.set_metric_names(_metric_names(objectives))
-                self._studies[length] = study
+
+    def name_objectives(self, by_distance: bool) -> None:
+        """Names the values of a new study, for those who open it in Optuna."""
+        merit = "-log10 distance" if by_distance else "val_score"
+        with _quiet():
+            for study in self._studies.values():
+                study.set_metric_names([merit, *_cost_names(self._costs)])
 
     def close(self) -> None:
         _close_storage(self._storage)
@@ -101,7 +107,9 @@ class Store:
         return [Trial(length, t.number, _STATES[t.state], dict(t.params), dict(t.user_attrs)) for t in stored]
 
     def running(self) -> list[Trial]:
-        return [trial for trial in self.trials("short") + self.trials("full") if trial.state == "running"]
+        return [
+            trial for length in get_args(Length) for trial in self.trials(length) if trial.state == "running"
+        ]
 
     def enqueue(self, length: Length, point: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
         self._studies[length].enqueue_trial(dict(point), dict(attrs))
@@ -134,9 +142,9 @@ class Store:
         """Ends a trial, unless it has ended already. A finished one has its metrics in `attrs["figures"]`."""
         values = None
         if state == "finished":
-            score, *costs = (attrs["figures"][name] for name in self._objectives)
+            metrics = TrialMetrics(**attrs["figures"])
             # Halving a size is worth as much at any size.
-            values = [score, *map(math.log10, costs)]
+            values = [metrics.merit, *(math.log10(getattr(metrics, cost)) for cost in self._costs)]
         with suppress(optuna.exceptions.UpdateFinishedTrialError), _quiet():
             self.record(trial, attrs)
             live = self._live(trial)
@@ -146,7 +154,7 @@ class Store:
             self._studies[trial.length].tell(trial.index, values, ending, skip_if_finished=True)
 
     def importances(self) -> dict[str, float]:
-        """Returns each setting's importance for a top-quartile score (PED-ANOVA, Watanabe et al. 2023)."""
+        """Returns each setting's importance for a top-quartile merit (PED-ANOVA, Watanabe et al. 2023)."""
         study = self._studies["short"]
         if len(study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])) < 5:
             return {}
@@ -178,10 +186,10 @@ def check_storage(url: str) -> None:
 
 
 @contextmanager
-def open_store(url: str, name: str, objectives: Sequence[str]) -> Iterator[Store]:
+def open_store(url: str, name: str, costs: Sequence[str]) -> Iterator[Store]:
     """Opens or creates a study. A database error, now or in the block, becomes a `DecoctError`."""
     with _failing_clearly(url):
-        store = Store(url, name, objectives)
+        store = Store(url, name, costs)
         try:
             yield store
         finally:
@@ -189,15 +197,15 @@ def open_store(url: str, name: str, objectives: Sequence[str]) -> Iterator[Store
                 store.close()
 
 
-def stored_notes(url: str, name: str, objectives: Sequence[str]) -> dict[str, Any]:
-    """Returns the notes of a stored study, and changes nothing. Empty unless it has these objectives."""
+def stored_notes(url: str, name: str, costs: Sequence[str]) -> dict[str, Any]:
+    """Returns the notes of a stored study, and changes nothing. Empty unless it has these costs."""
     if _is_missing_file(url):
         return {}
     with _failing_clearly(url), _quiet(), suppress(KeyError):
         storage = _open_storage(url)
         try:
             study = optuna.load_study(study_name=name, storage=storage)
-            if study.metric_names == _metric_names(objectives):
+            if (study.metric_names or [])[1:] == _cost_names(costs):
                 return study.user_attrs
         finally:
             _close_storage(storage)
@@ -209,8 +217,8 @@ def _is_missing_file(url: str) -> bool:
     return address.get_backend_name() == "sqlite" and not Path(str(address.database)).exists()
 
 
-def _metric_names(objectives: Sequence[str]) -> list[str]:
-    return [objectives[0], *(f"log10 {cost}" for cost in objectives[1:])]
+def _cost_names(costs: Sequence[str]) -> list[str]:
+    return [f"log10 {cost}" for cost in costs]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Runs and scores one trial, short or full, as a child run in MLflow. An error ends that trial alone."""
+"""Runs and scores one rung of a trial, as a child run in MLflow. An error ends that trial alone."""
 
 import gc
 import math
@@ -38,10 +38,13 @@ from distill.pipeline.time_budget import Clock
 from distill.report.origin import public_name
 from distill.report.result import Result
 from distill.report.study import TrialMetrics
-from distill.search.space import size_candidate, student_config, trial_recipe
+from distill.search.candidates import size_candidate, trial_recipe
+from distill.search.distance import Distance
+from distill.search.space import student_config
 from distill.search.spec import WorkerSpec, model_name
 from distill.search.store import STORAGE_ERRORS, Store, Trial
 from distill.tracking import Run, track
+from distill.training.rung import Rung
 from distill.training.trainer import Diverged
 
 _AS_IN_THE_RESULT = ("params", "bytes", "p50_ms", "original_rows", "augmented_rows", "started_from", "gpu")
@@ -98,18 +101,20 @@ class TrialRunner:
         self._spec, self._store, self._context = spec, store, context
         self.evaluator = TrialEvaluator(context)
         self._watch = Stopwatch(context, spec.recipe.budget)
+        self._distance = Distance(spec.recipe, context, spec.held_out) if spec.ranks_by_distance else None
 
     def run(self, trial: Trial) -> None:
         title = f"Trial {trial.number}"
-        if trial.length == "full":
+        if trial.length != "short":
             share = trial.attrs["share"]
-            title += " in full" if share == 1 else f" again, for {share:.0%} of its epochs"
+            title += " in full" if share == 1 else f" to {share:.0%} of its epochs"
         if preset := trial.attrs.get("preset"):
             title += f" ({preset})"
         started = time.monotonic()
         try:
             with silence():
-                metrics, excess = self._short(trial) if trial.length == "short" else self._full(trial)
+                rungs = {"short": self._short, "middle": self._middle, "full": self._full}
+                metrics, excess = rungs[trial.length](trial)
         except (OSError, *STORAGE_ERRORS):
             # A full disk or a lost database is not the trial's fault, which stays to be resumed.
             raise
@@ -121,24 +126,27 @@ class TrialRunner:
         else:
             seconds = round(time.monotonic() - started, 1)
             elapsed = round(time.time() - self._spec.started)
-            attrs = {"figures": asdict(metrics), "seconds": seconds, "elapsed": elapsed}
+            attrs: dict[str, Any] = {"figures": asdict(metrics), "seconds": seconds, "elapsed": elapsed}
+            if self._distance:
+                attrs["distance_rows"] = len(self._distance)
             self._store.end(trial, "finished", attrs, excess)
+            distance = "" if metrics.distance is None else f"distance {metrics.distance:.3g}, "
             note(
-                f"{title}: {metrics.val_score:.1%}, {count(metrics.params)} parameters, "
+                f"{title}: {metrics.val_score:.1%}, {distance}{count(metrics.params)} parameters, "
                 f"{size(metrics.bytes)}, {metrics.p95_ms:.3g} ms at p95; took {duration(seconds)}."
             )
         gc.collect()
         torch.cuda.empty_cache()
 
     def _short(self, trial: Trial) -> tuple[TrialMetrics, dict[str, float]]:
-        """Trains a short run, which saves no model. Returns its metrics and its constraints."""
+        """Checks a new point, and trains its first rung. Returns its metrics and its constraints."""
         spec, context = self._spec, self._context
         grow = trial.attrs.get("sampler") == "random"
         try:
             found = size_candidate(trial.point, spec.recipe, spec.space, spec.sizes, context, grow)
             if not found.fits:
                 raise _Rejected("outside the range of sizes", found.excess)
-            job = self._job(found.settings, spec.short_share)
+            job = self._job(found.settings, spec.rungs.short)
         except DecoctError as error:
             raise _Rejected(str(error)) from None
         with self._store.lock():
@@ -150,20 +158,32 @@ class TrialRunner:
         limit = (spec.recipe.budget.max_latency or 0) * (1 if "preset" in trial.attrs else MARGIN)
         excess = dict(found.excess)
         # A pruned student's shape is known only afterwards, and its pruning steps hold it to the limit.
-        timed = None if job.learner.pruner else self._timed(job, limit)
-        if timed and limit:
-            excess["max_latency"] = math.log(timed[0].p95_ms / limit)
-            if excess["max_latency"] > 0:
-                raise _Rejected(f"too slow, at {timed[0].p95_ms:.3g} ms", excess)
+        if limit and not job.learner.pruner:
+            with self._watch.exported(job.learner.built, job.plan.export) as folder:
+                taken = self._watch.time_against(folder, limit).p95_ms
+            excess["max_latency"] = math.log(taken / limit)
+            if taken > limit:
+                raise _Rejected(f"too slow, at {taken:.3g} ms", excess)
         self._store.record(trial, {"excess": excess})
 
+        metrics = self._train_and_measure(trial, job, self._rung(trial, 0, spec.rungs.short))
+        if limit and job.learner.pruner:
+            excess["max_latency"] = math.log(MARGIN * metrics.p95_ms / limit)
+        return metrics, excess
+
+    def _middle(self, trial: Trial) -> tuple[TrialMetrics, dict[str, float]]:
+        start, share = trial.attrs["start"], trial.attrs["share"]
+        job = self._job(trial.attrs["settings"], share)
+        return self._train_and_measure(trial, job, self._rung(trial, start, share)), trial.attrs["excess"]
+
+    def _train_and_measure(self, trial: Trial, job: Job[Distillation], rung: Rung | None) -> TrialMetrics:
+        """Trains a rung that saves no model, and measures the student on a temporary export."""
+        context = self._context
         with self._tracked(trial) as run:
-            _, transfer = run_pipeline(job, run)
-            # A generator's vocabulary is chosen as it trains.
-            final = None if context.backbone.task.generates else timed
-            latency, byte_count = final or self._timed(job, limit)
-            if limit and not timed:
-                excess["max_latency"] = math.log(MARGIN * latency.p95_ms / limit)
+            _, transfer = run_pipeline(job, run, rung=rung)
+            with self._watch.exported(job.learner.built, job.plan.export) as folder:
+                latency = self._watch.time_against(folder, self._spec.recipe.budget.max_latency or 0)
+                byte_count, distance = inference_bytes(folder), self._distance_of(folder, job)
             config, checkpoint = student_config(job), job.plan.student.checkpoint
             metrics = TrialMetrics(
                 val_score=self.evaluator.score(job.learner.predictor()),
@@ -171,7 +191,8 @@ class TrialRunner:
                 bytes=byte_count,
                 flops=self.evaluator.flops(config),
                 **rounded_latency(latency),
-                training_seconds=round(job.clock.phases["training"], 2),
+                training_seconds=round(job.clock.phases["training"] + self._earlier_seconds(trial), 2),
+                distance=distance,
                 original_rows=transfer.original_rows,
                 augmented_rows=transfer.augmented_rows,
                 started_from=checkpoint and public_name(checkpoint),
@@ -179,18 +200,14 @@ class TrialRunner:
             )
             run.metrics(mlflow_metrics(metrics))
             run.tags({"metric": self.evaluator.metric, "scored_on": "validation"})
-        return metrics, excess
-
-    def _timed(self, job: Job[Distillation], limit: float) -> tuple[Latency, int]:
-        """Exports the student to a temporary folder, and returns its latency and its bytes."""
-        with self._watch.exported(job.learner.built, job.plan.export) as folder:
-            return self._watch.time_against(folder, limit), inference_bytes(folder)
+        return metrics
 
     def _full(self, trial: Trial) -> tuple[TrialMetrics, dict[str, float]]:
         """Trains a full run in `<out>.partial`, and moves the model into the study once it is whole."""
         spec, number = self._spec, trial.number
         home, request = spec.folder(number), spec.request(number)
         job = self._job(trial.attrs["settings"], trial.attrs["share"])
+        rung = self._rung(trial, trial.attrs.get("start", 0), trial.attrs["share"])
         with self._tracked(trial) as run:
             workspace = Workspace(partial_of(Path(spec.out)) / home.name, overwrite=True)
             if holds(workspace.out, request):
@@ -200,7 +217,7 @@ class TrialRunner:
                 run.model(home)
             else:
                 with workspace.open(request):
-                    run_pipeline(job, run, Destination(workspace, request, {}))
+                    run_pipeline(job, run, Destination(workspace, request, {}), rung)
                 move_model(workspace.out, home)
             result = Result.load(home)
             tested = bool(self._context.data.corpus.test)
@@ -210,19 +227,38 @@ class TrialRunner:
                 p95_ms=result.budget_p95_ms or result.p95_ms,
                 test_score=result.score if tested else None,
                 test_interval=result.interval if tested else None,
-                training_seconds=result.phase_seconds["training"],
+                training_seconds=round(result.phase_seconds["training"] + self._earlier_seconds(trial), 2),
+                distance=self._distance_of(home, job),
                 **{name: getattr(result, name) for name in _AS_IN_THE_RESULT},
             )
             run.metrics(mlflow_metrics(metrics))
         return metrics, trial.attrs["excess"]
 
     def _job(self, settings: dict[str, Any], share: float) -> Job[Distillation]:
-        """Returns the job for these settings, with `share` of the epochs of a full run."""
+        """Returns the job for these settings: the run that all rungs follow, or one of `share` of it."""
         job = student_job(trial_recipe(self._spec.recipe, settings), self._context, Clock())
+        share = self._spec.rungs.planned or share
         if share == 1:
             return job
         full = defaults.resolve_training(job.plan, student_config(job), self._spec.setup["tokens"])
         return replace(job, plan=full.shortened(share))
+
+    def _rung(self, trial: Trial, start: float, end: float) -> Rung | None:
+        if not (planned := self._spec.rungs.planned):
+            return None
+        checkpoint = self._spec.checkpoint(trial.number)
+        return Rung(checkpoint, start / planned, end / planned, is_last=trial.length == "full")
+
+    def _distance_of(self, folder: Path, job: Job[Distillation]) -> float | None:
+        return self._distance.of(folder, job.learner.built.tokenizer) if self._distance else None
+
+    def _earlier_seconds(self, trial: Trial) -> float:
+        """Returns the training time of the rungs that this one went on from."""
+        if not trial.attrs.get("start"):
+            return 0.0
+        earlier = [*self._store.trials("short"), *self._store.trials("middle")]
+        own = [each for each in earlier if each.number == trial.number and each.state == "finished"]
+        return float(own[-1].attrs["figures"]["training_seconds"])
 
     @contextmanager
     def _tracked(self, trial: Trial) -> Iterator[Run]:

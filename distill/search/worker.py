@@ -39,7 +39,7 @@ def work(line: bytes, number: int, device: str, lock: str) -> None:
     run_plugins(data["plugins"])
     spec = WorkerSpec.from_data(data)
     spec = replace(spec, recipe=replace(spec.recipe, training=replace(spec.recipe.training, device=device)))
-    with open_store(spec.storage, spec.study, spec.objectives) as store:
+    with open_store(spec.storage, spec.study, spec.costs) as store:
         with silence():
             runner = TrialRunner(spec, store, load_context(spec.recipe, spec.inputs, Clock(0)))
         schedule = Schedule(spec, store, number, len(runner.evaluator.rows))

@@ -13,8 +13,9 @@ from distill.tracking.run import now_ms
 
 _TAG_PREFIX = "mlflow.sharedViewState."
 _NEWEST_RUNS = 200
-_COLUMNS = ("score", "teacher_score", "params", "bytes", "p50_ms", "trusted_share")
-_STUDY_COLUMNS = ("val_score", "score", "teacher_score", "params", "bytes", "p95_ms", "trusted_share")
+_SHARED_COLUMNS = ("score", "teacher_score", "params", "bytes")
+_COLUMNS = (*_SHARED_COLUMNS, "p50_ms", "trusted_share")
+_STUDY_COLUMNS = ("val_score", "distance", *_SHARED_COLUMNS, "p95_ms", "trusted_share")
 _STUDY_TAGS = ("preset", "frontier", "recommended")
 _GPU_LATENCY = re.compile(r"latency/.*/batch-1(-length-\d+)?/(.*/)?p50_ms")
 _TRADE_OFFS, _CURVES = "Score against cost", "Training curves"

@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import get_args
 
 import optuna
 import psutil
@@ -17,7 +18,7 @@ from mlflow import MlflowClient
 
 import decoct
 from compress.runtime.folder import FILES
-from distill.report.study import Study
+from distill.report.study import Length, Study
 from distill.search.database import storage_url
 from distill.search.store import open_store
 from distill.tracking.location import tracking_uri
@@ -53,6 +54,26 @@ def ask_once_both_are_ready(self):
 
 if os.getpid() != TEST_PID:
     Schedule.next = ask_once_both_are_ready
+"""
+# Notes the step from which a worker trains each rung.
+COUNTED_STEPS = """
+import os
+from pathlib import Path
+
+from distill.training.trainer import Trainer
+
+resume = Trainer._resume
+
+
+def noted(self, stages, checkpoint):
+    step, state = resume(self, stages, checkpoint)
+    with Path(__file__).with_name("first-steps").open("a") as file:
+        print(step, file=file)
+    return step, state
+
+
+if os.getpid() != TEST_PID:
+    Trainer._resume = noted
 """
 TROUBLE = """
 import os
@@ -193,6 +214,30 @@ def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(
 
 
 @pytest.mark.usefixtures("forked_workers")
+def test_hybrids_are_ranked_by_distance_and_go_on_from_their_checkpoints(teacher_folder, files, tmp_path):
+    (plugin := tmp_path / "plugin.py").write_text(BRIEF + COUNTED_STEPS.replace("TEST_PID", str(os.getpid())))
+    settings = {key: value for key, value in QUICK.items() if key != "student.depth"}
+    settings |= {"search.finalists": 1, "tracking.enabled": False}
+    options = {"min_size": "70kB", "max_size": "150kB", "settings": settings, "plugins": [plugin]}
+
+    study = decoct.search(teacher_folder, files / "train.csv", tmp_path / "study", trials=3, **options)
+
+    shorts, middles, [full] = ([e for e in study.entries if e.length == each] for each in get_args(Length))
+    assert study.distance_rows > study.val_rows
+    assert all(entry.settings["export.precision"] in ("int4", "int8") for entry in shorts)
+    assert shorts[0].settings["student.mixer"] == ["lstm", "conv-attention", "conv-attention"]
+    ranked = sorted(shorts, key=lambda entry: entry.figures.distance)
+    assert {entry.number for entry in middles} == {entry.number for entry in ranked[:2]}
+    assert full.number == min(middles, key=lambda entry: entry.figures.distance).number
+    assert full.figures.distance < ranked[0].figures.distance
+    firsts = [int(line) for line in (tmp_path / "first-steps").read_text().split()]
+    assert firsts[:3] == [0, 0, 0] and 0 < max(firsts[3:5]) < firsts[5]
+    again = decoct.distill(recipe=study.recommended / "recipe.yaml", out=tmp_path / "again")
+    weights = [(each / "model.safetensors").read_bytes() for each in (again.folder, study.recommended)]
+    assert weights[0] == weights[1]
+
+
+@pytest.mark.usefixtures("forked_workers")
 def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(
     teacher_folder, files, tmp_path, monkeypatch
 ):
@@ -229,7 +274,7 @@ def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(
         search(seed=5)
 
     # A study that began in the first format of recipes lacks this key, and goes on as it began.
-    with open_store(storage_url(None, study.folder), "decoct", ["val_score", "params"]) as store:
+    with open_store(storage_url(None, study.folder), "decoct", ["params"]) as store:
         del (setup := store.notes()["setup"])["transfer"]["splice_rate"]
         store.note("setup", setup)
     monkeypatch.setattr("distill.search.command.run_workers", lambda spec, *_: sys.exit(spec.recipe))

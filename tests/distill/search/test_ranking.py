@@ -1,10 +1,11 @@
 import random
+from dataclasses import replace
 
 import optuna
 
 from distill.report.study import TrialMetrics
+from distill.search.promotion import promoted
 from distill.search.results import frontier
-from distill.search.schedule import finalists
 from distill.search.settings import Sizes
 
 SIZES = Sizes("params", 100, 10_000)
@@ -30,17 +31,27 @@ def test_of_equals_only_the_first_is_on_the_frontier():
 def test_the_best_of_each_band_goes_on_even_if_a_smaller_one_is_a_little_ahead():
     shorts = metrics((0.80, 110), (0.82, 200), (0.86, 900), (0.85, 1100), (0.84, 9000), (0.85, 9900))
 
-    assert finalists(shorts, SIZES, None, 3, rows=500) == [1, 2, 5]
+    assert promoted(shorts, SIZES, None, 3, rows=500) == [1, 2, 5]
 
 
 def test_a_band_that_is_clearly_behind_does_not():
     shorts = metrics((0.80, 110), (0.86, 900), (0.5, 1000), (0.70, 9000))
 
-    assert finalists(shorts, SIZES, None, 3, rows=500) == [0, 1]
+    assert promoted(shorts, SIZES, None, 3, rows=500) == [0, 1]
 
 
 def test_a_quick_model_goes_on_when_latency_is_an_objective():
     shorts = metrics((0.80, 110, 5.0), (0.86, 9000, 5.0), (0.75, 9100, 1.0), (0.7, 9200, 5.0))
 
-    assert finalists(shorts, SIZES, None, 2, rows=500) == [0, 1]
-    assert finalists(shorts, SIZES, "p95_ms", 2, rows=500) == [0, 1, 2]
+    assert promoted(shorts, SIZES, None, 2, rows=500) == [0, 1]
+    assert promoted(shorts, SIZES, "p95_ms", 2, rows=500) == [0, 1, 2]
+
+
+def test_distance_decides_where_it_was_measured_whatever_the_score():
+    scored = metrics((0.90, 110), (0.80, 120), (0.85, 130), (0.9, 9000), (0.9, 9100), (0.99, 9200))
+    shorts = {n: replace(scored[n], distance=each) for n, each in enumerate([12, 10, 11, 11, 9, 13])}
+
+    assert promoted(shorts, SIZES, None, 2, rows=500) == [1, 4]
+    assert promoted(shorts, SIZES, None, 2, rows=500, each=2) == [1, 2, 4, 3]
+    # The others are too far behind a smaller trial.
+    assert promoted(shorts | {1: replace(shorts[1], distance=8)}, SIZES, None, 2, rows=500, each=2) == [1, 4]

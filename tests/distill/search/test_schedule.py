@@ -11,10 +11,11 @@ import pytest
 from compress.errors import DecoctError
 from distill.config.sources import compose
 from distill.report.study import Study, TrialMetrics
+from distill.search.axes import Range, space_from_data, space_to_data
 from distill.search.database import storage_url
+from distill.search.rungs import short_runs_within
 from distill.search.schedule import Schedule, finished_metrics
 from distill.search.settings import SearchSettings
-from distill.search.space import Range, space_from_data, space_to_data
 from distill.search.spec import WorkerSpec
 from distill.search.store import open_store
 from distill.transfer.corpus import Inputs
@@ -28,14 +29,14 @@ SPACE = {"size": Range(100, 10_000, log=True), "rate": Range(0.0, 1.0), "idle": 
 
 @pytest.fixture
 def store(tmp_path):
-    with open_store(storage_url(None, tmp_path), "study", ["val_score", "params"]) as opened:
+    with open_store(storage_url(None, tmp_path), "study", ["params"]) as opened:
         yield opened
 
 
-def schedule(store, command="one", minutes=None, workers=1, space=SPACE, **search):
+def schedule(store, command="one", minutes=None, workers=1, space=SPACE, planned=None, **search):
     recipe = compose(None, None, {"budget.max_params": 10_000}, {})
     settings = SearchSettings(**{"min_params": 100, "sampler": "random", "finalists": 3} | search)
-    setup = {"space": space_to_data(space), "short_share": 0.1}
+    setup = {"space": space_to_data(space), "short_share": 0.1, "planned_share": planned}
     deadline = minutes and time.time() + 60 * minutes
     spec = WorkerSpec(
         *(recipe, settings, setup, Inputs([], [], []), [], "", "study"),
@@ -69,6 +70,50 @@ def test_presets_go_first_then_new_points_then_the_finalists(store):
     assert (done[0].attrs["preset"], done[0].point["size"]) == ("nano", 500)
     assert all(trial.point == done[trial.number].point for trial in done[12:])
     assert drain(schedule(store, "again", trials=12), store) == []
+
+
+def test_the_best_two_of_each_band_get_a_middle_run_which_chooses_the_finalists(store):
+    plan, done = schedule(store, trials=20, planned=0.9), []
+    while trial := plan.next():
+        # The middle runs reverse the order of the short ones.
+        rate = 1 - trial.point["rate"] if trial.length == "middle" else trial.point["rate"]
+        finish(store, replace(trial, point=trial.point | {"rate": rate}))
+        done.append(trial)
+
+    assert [trial.length for trial in done] == ["short"] * 20 + ["middle"] * 6 + ["full"] * 3
+    assert {(trial.attrs["start"], trial.attrs["share"]) for trial in done[20:]} == {(0.1, 0.3), (0.3, 1)}
+    for length, expected in {"middle": True, "short": False}.items():
+        scores = finished_metrics(store.trials(length))
+        pairs = sorted((trial.number for trial in done[20:26]), key=lambda number: scores[number].params)
+        best = {max(pairs[n : n + 2], key=lambda number: scores[number].val_score) for n in (0, 2, 4)}
+        assert (best == {trial.number for trial in done[26:]}) == expected
+    assert drain(schedule(store, "again", trials=20, planned=0.9), store) == []
+
+
+def test_with_no_time_for_middle_runs_the_finalist_goes_on_from_its_short_run(store):
+    drain(schedule(store, trials=12, finalists=0, planned=0.9), store, seconds=20)
+    plan = replace(schedule(store, minutes=1, planned=0.9), began=time.time() - 1000)
+
+    [full] = drain(plan, store)
+
+    # A short run of 20 s is a tenth and its cooldown, so a whole run takes 160 s.
+    assert (full.length, full.attrs["start"]) == ("full", 0.1)
+    assert full.attrs["share"] == pytest.approx(0.1 + (60 * 0.9 - 8) / 160, abs=0.02)
+
+
+def test_presets_alone_do_not_end_the_short_runs(store):
+    store.enqueue("short", {"size": 500, "rate": 0.5, "idle": "a"}, {"preset": "nano"})
+    plan = replace(schedule(store, minutes=10), began=time.time() - 600)
+
+    assert [trial.length for trial in drain(plan, store)][:3] == ["short", "short", "full"]
+
+
+def test_little_time_shrinks_the_short_runs_and_then_their_number():
+    sizes = {"trials": 24, "most_share": 0.125, "full_seconds": 200, "tokens": 400_000}
+
+    assert short_runs_within(10_000, **sizes) == (0.125, 24)
+    assert short_runs_within(24 * 14, **sizes) == (0.04, 24)
+    assert short_runs_within(50, **sizes) == (0.016, 6)
 
 
 def test_more_trials_take_a_study_further_and_repeat_nothing(store):
@@ -161,7 +206,7 @@ def test_a_study_of_the_first_format_opens_and_goes_further(tmp_path):
     shutil.copytree(RELEASED / "study-1", tmp_path, dirs_exist_ok=True)
     study = Study.load(tmp_path)
 
-    with open_store(storage_url(None, tmp_path), "decoct", ["val_score", "params"]) as store:
+    with open_store(storage_url(None, tmp_path), "decoct", ["params"]) as store:
         shorts = finished_metrics(store.trials("short"))
         space = space_from_data(store.notes()["setup"]["space"])
         further = schedule(store, trials=25, sampler="tpe", space=space).next()

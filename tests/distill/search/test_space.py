@@ -5,10 +5,13 @@ import pytest
 from compress import cost
 from compress.errors import DecoctError
 from distill.config.sources import compose
+from distill.pipeline.route import with_default_family
 from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock
+from distill.search.axes import Range
+from distill.search.candidates import preset_points, size_candidate, trial_recipe
 from distill.search.settings import Sizes, split_search
-from distill.search.space import Range, build_space, preset_points, size_candidate, trial_recipe
+from distill.search.space import asks_for_transformers, build_space
 
 SHAPE = {"student.vocab_size": 200, "student.embedding_size": 16, "student.hidden_size": 32}
 SHAPE |= {"student.ffn_size": 64, "student.depth": 2, "student.sharing": "all", "student.groups": 1}
@@ -16,11 +19,12 @@ SHAPE |= {"student.ffn_size": 64, "student.depth": 2, "student.sharing": "all", 
 
 @pytest.fixture
 def set_up(context):
-    def make(settings=None, recipe=None, **flags):
+    def make(settings=None, recipe=None, hybrids=False, **flags):
         settings = {"budget.max_params": "100k"} | (settings or {})
         values, others, search, fixed = split_search(recipe, settings, flags)
         base = compose(values, None, others, {})
-        job, sizes = student_job(base, context, Clock(0)), Sizes.of(search, base.budget)
+        own = with_default_family(context, base) if hybrids else context
+        job, sizes = student_job(base, own, Clock(0)), Sizes.of(search, base.budget)
         return job, build_space(job, search, sizes, fixed), sizes
 
     return make
@@ -96,6 +100,34 @@ def test_the_presets_are_what_distill_would_train_across_the_range(set_up, conte
     assert students[0].learner.built.student.config == job.learner.built.student.config
     assert all(each.fits for each in found)
     assert cost.parameters(students[-1].learner.built.student.config) < 12_000
+
+
+@pytest.mark.parametrize("budget", [{"budget.max_params": "150k"}, {"budget.max_size": "200kB"}])
+def test_the_hybrid_presets_are_points_of_the_default_space(set_up, context, budget):
+    job, space, sizes = set_up({"budget.max_params": None} | budget, hybrids=True)
+
+    points = preset_points(job, space, sizes, 4)
+
+    assert ("export.precision" in space) == ("budget.max_size" in budget)
+    assert len(points) >= 2 and all(name.startswith("hybrid-") for name, _ in points)
+    found = [size_candidate(point, job.recipe, space, sizes, context, grow=True) for _, point in points]
+    first = student_job(trial_recipe(job.recipe, found[0].settings), context, Clock(0))
+    assert all(each.fits for each in found)
+    assert first.learner.built.student.config == job.learner.built.student.config
+    assert (first.plan.losses, first.plan.teacher, first.plan.export) == (
+        job.plan.losses,
+        job.plan.teacher,
+        job.plan.export,
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "expected"), [("student.heads", True), ("prune.keep", True), ("student.dropout", False)]
+)
+def test_an_axis_that_only_a_transformer_has_searches_transformers(key, expected):
+    search = split_search(None, {f"search.space.{key}": "[1]"}, {})[2]
+
+    assert asks_for_transformers(search) == expected
 
 
 @pytest.mark.parametrize(
