@@ -14,16 +14,19 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo lint quick test oldest gpu setup
 
 demo: $(READY)
-	$(BIN)/decoct distill $(TEACHER) --data examples/reviews.csv --test examples/reviews-test.csv \
-		--max-size 1MB --minutes 4 --out demo --overwrite
+	$(BIN)/decoct distill $(TEACHER) --data examples/reviews.csv --data examples/unlabelled-reviews.txt \
+		--test examples/reviews-test.csv --max-size 1MB --minutes 4 --out demo --overwrite
 	@echo
 	$(BIN)/decoct predict demo "a quiet triumph" "two hours that I will never get back" "funny, warm and wise"
 	@echo
-	@echo "This student saw only a few hundred short, model-written reviews, and was scored on 60 more like them."
-	@echo "That shows the steps, and says little about real text. For a model worth shipping, give it"
-	@echo "thousands of rows of your own; they need no labels:"
+	@echo "This student learnt from model-written reviews, and its score is on 60 plain ones, which flatter it."
+	@echo "For a model to ship, give it thousands of rows of your own; they need no labels:"
 	@echo
-	@echo "    $(BIN)/decoct distill $(TEACHER) --data YOUR_FILE.csv --max-params 1M --out tiny"
+	@echo "    $(BIN)/decoct distill $(TEACHER) --data YOUR_FILE.csv --max-size 1MB --out tiny"
+	@echo
+# Only a terminal has someone to type in the page, and to press Ctrl-C.
+	@if [ -t 0 ] && [ -t 1 ]; then $(BIN)/decoct serve demo --port 0 --open; \
+	else echo "To try it in a browser: $(BIN)/decoct serve demo --open"; fi
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -2,6 +2,8 @@
 
 import ipaddress
 import os
+import threading
+import webbrowser
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Literal
@@ -44,12 +46,14 @@ def serve(
     prefix: str | None = None,
     beams: int | None = None,
     max_new_tokens: int | None = None,
+    open: bool = False,
     background: bool = False,
 ) -> Server:
     """Serves a model over HTTP until Ctrl-C or SIGTERM, and prints its address once it is loaded.
 
     Untrusted rows go to `fallback`, a teacher or another server's address, and are appended to `log`.
     With `background` it serves from a thread, and returns at once: call `stop` on the result.
+    With `open` it shows its page in a browser.
     """
     for flag, limit in (("--max-rows", max_rows), ("--max-bytes", max_bytes)):
         if limit < 1:
@@ -90,6 +94,9 @@ def serve(
     server = Server(Guard(create_app(service, info), hosts, service.metrics), listener, service)
     if not is_local:
         warn(f"Anyone who can reach {host} can use the model: the server has no password and no TLS.")
+    if open:
+        # A browser in the terminal would block until it is closed.
+        threading.Thread(target=webbrowser.open, args=(server.address,), daemon=True).start()
     if background:
         server.start()
     else:

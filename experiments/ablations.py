@@ -17,12 +17,10 @@ import yaml
 
 import decoct
 from experiments.commands import data_parser, figures, once, versions
-from experiments.distance import distance
+from experiments.distance import distance, unseen_reviews
 from experiments.workshop import Workshop
 
 SWEEPS = Path(__file__).parent / "sweeps"
-# SST-2's teacher was trained on the whole training file, and dev must steer no choice.
-_UNSEEN_REVIEWS = SWEEPS / "model-written-reviews.txt"
 
 
 def cells() -> dict[tuple[str, str, int], dict[str, Any]]:
@@ -46,9 +44,9 @@ def measure(sweep: dict[str, Any], out: Path, shop: Workshop) -> dict[str, Any]:
     with chdir(shop.work):
         [row] = decoct.sweep(sweep, out, overwrite=True).rows
     [run] = row.results
-    held_out = _UNSEEN_REVIEWS if set_ == "sst2" else shop.work / files["test"]
+    scored = [row.text for row in decoct.data(shop.work / files["test"]).examples]
     return {
-        "distance": distance(run.folder, teacher, [row.text for row in decoct.data(held_out).examples]),
+        "distance": distance(run.folder, teacher, unseen_reviews() if set_ == "sst2" else scored),
         "threads": torch.get_num_threads(),
         "versions": versions(),
         **figures(run.folder, shop.work),

@@ -18,24 +18,16 @@ from filelock import FileLock, Timeout
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RESULTS = Path(__file__).parent / "results"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 # Takes a run's name, the folder of data and the scratch folder.
 Measure = Callable[[str, Path, Path], dict[str, Any]]
 
 
-def sst2_parser(description: str | None) -> argparse.ArgumentParser:
-    return _parser(description, "the folder with GLUE's SST-2 train.tsv and dev.tsv")
-
-
 def data_parser(description: str | None, results: str) -> argparse.ArgumentParser:
-    parser = _parser(description, "the folder with a folder for each data set: see docs/benchmarks.md")
-    parser.add_argument("--results", type=Path, default=RESULTS / results)
-    return parser
-
-
-def _parser(description: str | None, data: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help=data)
+    parser.add_argument("data", type=Path, help="has a folder for each data set: see docs/benchmarks.md")
     parser.add_argument("--work", type=Path, required=True, help="a scratch folder for models and the cache")
+    parser.add_argument("--results", type=Path, default=RESULTS / results)
     return parser
 
 
@@ -63,7 +55,7 @@ def figures(folder: Path, work: Path) -> dict[str, Any]:
     """A model folder's metrics and recipe, with their paths from `work`, which is this machine's."""
     recipe = yaml.safe_load((folder / "recipe.yaml").read_bytes())
     found = {"metrics": json.loads((folder / "metrics.json").read_bytes()), "recipe": recipe}
-    return json.loads(json.dumps(found).replace(f"{work}/", ""))
+    return json.loads(json.dumps(found).replace(f"{work}/", "").replace(f"{EXAMPLES.parent}/", ""))
 
 
 def run_each(description: str | None, results: str, names: Sequence[str], measure: Measure) -> None:

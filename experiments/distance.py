@@ -14,6 +14,12 @@ from distill.losses.labels import auto_temperature
 from distill.teachers.backbone import load_backbone
 from distill.teachers.labelling import Labeller
 from distill.teachers.runtimes import TorchRuntime
+from experiments.commands import EXAMPLES
+
+
+def unseen_reviews() -> list[str]:
+    """SST-2's teacher was trained on its whole training file, and dev must steer no choice."""
+    return [row.text for row in decoct.data(EXAMPLES / "unlabelled-reviews.txt").examples]
 
 
 def distance(student: Path, teacher: str, texts: Sequence[str]) -> float:

@@ -14,11 +14,11 @@ from typing import Any
 
 import torch
 
-from compress.export.folder import read_shape
-from experiments.commands import TEACHER, data_parser, figures, once, timed
+from experiments.commands import EXAMPLES, TEACHER, data_parser, figures, once, timed
 from experiments.workshop import Workshop
 
 _TRANSFORMER = "--set student.mixer=attention"
+_DEMO_FILES = [f"--data={EXAMPLES / name}" for name in ("reviews.csv", "unlabelled-reviews.txt")]
 RUNS = {
     "1MB-30min": "--max-size 1MB --minutes 30",
     "1MB-5min": "--max-size 1MB --minutes 5",
@@ -27,8 +27,8 @@ RUNS = {
     "13M-60min": "--max-params 13M --minutes 60",
     "1MB-30min-transformer": f"--max-size 1MB --minutes 30 {_TRANSFORMER}",
     "1MB-5min-transformer": f"--max-size 1MB --minutes 5 {_TRANSFORMER}",
-    "200k-30min-transformer": f"--max-params 200k --minutes 30 {_TRANSFORMER}",
     "13M-pruned": "--max-params 13M --minutes 50",
+    "demo": "--max-size 1MB --minutes 4",
 }
 
 
@@ -43,22 +43,22 @@ def measure(name: str, seed: int, shop: Workshop, results: Path) -> dict[str, An
         command = ["--recipe", file, "--seed", str(seed)]
     else:
         shutil.rmtree(home, ignore_errors=True)
-        command = [TEACHER, *shop.flags("sst2"), *RUNS[name].split()]
+        files = [*_DEMO_FILES, "--test", shop.files("sst2")[1]] if name == "demo" else shop.flags("sst2")
+        command = [TEACHER, *files, *RUNS[name].split()]
     verb = "prune" if name.endswith("pruned") else "distill"
     spent = timed([verb, *command, "--out", out, "--overwrite"], home)
-    shape, about = read_shape(out), {"flags": RUNS[name], "threads": torch.get_num_threads()}
-    return about | {"table_params": shape.vocab_size * shape.embedding_size} | spent | figures(out, shop.work)
+    return {"flags": RUNS[name], "threads": torch.get_num_threads()} | spent | figures(out, shop.work)
 
 
 def main() -> None:
     parser = data_parser(__doc__, "frontier")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="13M takes only seed 0")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="13M and demo take only 0")
     options = parser.parse_args()
 
     shop = Workshop(options.data, options.work)
     for name in options.runs:
-        for seed in (seed for seed in options.seeds if not (seed and name.startswith("13M"))):
+        for seed in (seed for seed in options.seeds if not (seed and name.startswith(("13M", "demo")))):
             run = partial(measure, name, seed, shop, options.results)
             once(options.results / f"{name}-seed{seed}.json", shop.work, run)
 

@@ -1,124 +1,107 @@
-"""The SST-2 study, and two checks: its short runs against full ones, and its choice against the preset.
+"""What the search is worth: its first rung against its last, its sampler against chance, and a real study.
 
-    python -m experiments.search FOLDER_WITH_TRAIN_AND_DEV --work SCRATCH_FOLDER
+    python -m experiments.search DATA_FOLDER --work SCRATCH_FOLDER [--parts NAME ...] [--sets NAME ...]
 
-Each run leaves one file under `results/`, and is skipped if that file exists. Several copies of this command
-share the checks: on two cores, run two of one thread.
+Each run leaves one file under `results/search`, and is skipped if that file exists.
 """
 
-import argparse
 import json
 import os
 import shutil
-import time
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import yaml
 
-from compress.runtime.loading import load_predictor
-from distill.config.recipe import Recipe
-from distill.config.sources import compose
-from distill.host.workspace import Workspace
-from distill.pipeline.context import Context, load_context
-from distill.pipeline.destination import Destination
-from distill.pipeline.run import run_pipeline
-from distill.pipeline.students import student_job
-from distill.pipeline.time_budget import Clock
-from distill.report.result import Result
-from distill.report.study import Entry, Study
-from distill.search.candidates import trial_recipe
-from distill.search.trials import TrialEvaluator
-from distill.tracking import Run
-from distill.transfer.corpus import VAL_ROWS, Inputs
-from experiments.commands import RESULTS, TEACHER, once, sst2_parser, timed
+import decoct
+from distill.report.study import STUDY, Entry, Study
+from experiments.commands import TEACHER, data_parser, figures, once, timed
+from experiments.distance import distance, unseen_reviews
+from experiments.workshop import Workshop
 
-FLAGS = ["--min-params", "150k", "--max-params", "2M", "--trials", "24", "--workers", "2", "--device", "cpu"]
-FLAGS += ["--set", "student.mixer=attention"]
-SEEDS, PASSED_OVER = (0, 1, 2), 6
-
-
-def study(options: argparse.Namespace) -> dict[str, Any]:
-    out, data = options.work / "sst2", options.data
-    command = ["search", TEACHER, "--data", data / "train.tsv", "--test", data / "dev.tsv"]
-    warming = ["--trials", "1", "--set", "search.finalists=0", "--set", "tracking.enabled=false"]
-    timed([*command, *FLAGS, *warming, "--out", options.work / "warming"], options.work / "home")
-    # A study that resumed would not be timed whole.
-    shutil.rmtree(out, ignore_errors=True)
-    spent = timed([*command, *FLAGS, "--out", out], options.work / "home")
-    return {"flags": FLAGS, **spent, "study": json.loads((out / "study.json").read_bytes())}
+STUDY_FLAGS = "--min-size 250kB --max-size 1MB --minutes 30 --workers 2"
+# The small studies, whose full runs take about half a minute.
+LEAST, MOST = 150_000, 500_000
+_SMALL = {
+    "transfer.fragments": False,
+    "transfer.augmented": 5000,
+    "training.tokens": 1_000_000,
+    "training.batch_tokens": 1024,
+    "tracking.enabled": False,
+}
+SETS, SEEDS = ("sst2", "banking77"), (0, 1, 2)
+# A part's studies. Random trials, all trained in full, are a fair sample of the space.
+ARMS: dict[str, dict[str, dict[str, Any]]] = {
+    "rungs": {"rungs": {"trials": 10, "finalists": 10, "sampler": "random"}},
+    "samplers": {
+        "default": {"trials": 18, "finalists": 0},
+        "random": {"trials": 18, "finalists": 0, "sampler": "random"},
+    },
+}
+# A searched student is set beside the preset of this many times its bytes.
+_PRESET_SIZE = 1.5
 
 
-class FullRuns:
-    """Trains students in full, on the study's own rows and transfer set."""
-
-    def __init__(self, found: Study, data: Path, work: Path) -> None:
-        self._found, self._work = found, work
-        files = {"train": str(data / "train.tsv"), "test": str(data / "dev.tsv"), "val_rows": VAL_ROWS}
-        widest = max(entry.settings["student.vocab_size"] for entry in found.entries)
-        settings = {"teacher": {"name": TEACHER}, "data": files, "transfer": {"probe_vocabulary": widest}}
-        self.base = compose(settings | {"training": {"device": "cpu"}}, None, {}, {})
-
-    @cached_property
-    def context(self) -> Context:
-        data = self.base.data
-        return load_context(self.base, Inputs.read(data, data.train, data.val, data.test), Clock(0))
-
-    def trial(self, entry: Entry, seed: int) -> dict[str, Any]:
-        return self._run(f"trial-{entry.number}-seed{seed}", trial_recipe(self.base, entry.settings), seed)
-
-    def preset(self, params: int, seed: int) -> dict[str, Any]:
-        recipe = replace(self.base, budget=replace(self.base.budget, max_params=params))
-        return self._run(f"preset-seed{seed}", recipe, seed)
-
-    def _run(self, name: str, recipe: Recipe, seed: int) -> dict[str, Any]:
-        recipe = replace(recipe, training=replace(recipe.training, seed=seed))
-        job = student_job(recipe, self.context, Clock(time.monotonic()))
-        workspace = Workspace(self._work / "full" / name, overwrite=True)
-        with workspace.open(name):
-            run_pipeline(job, Run(), Destination(workspace, name, {}))
-        result = Result.load(workspace.out)
-        stored = self._found.frontier[0].figures
-        if not stored or result.augmented_rows != stored.augmented_rows:
-            raise SystemExit("This transfer set is not the study's. Delete study.json to run that again.")
-        val_score = TrialEvaluator(self.context).score(load_predictor(result.folder))
-        return {"student": job.plan.student.to_data(), "val_score": val_score, "metrics": result.metrics()}
+def small_study(name: str, set_: str, search: dict[str, Any], seed: int, shop: Workshop) -> dict[str, Any]:
+    settings = _SMALL | {f"search.{key}": value for key, value in search.items()}
+    sizes = {"min_size": LEAST, "max_size": MOST}
+    out, [train, test] = shop.work / "search" / name, shop.files(set_)
+    found = decoct.search(
+        shop.teacher(set_), train, out, test=test, seed=seed, settings=settings, overwrite=True, **sizes
+    )
+    return {"settings": settings, "study": json.loads(found.to_json())}
 
 
-def challenger(found: Study) -> Entry:
-    """Returns the recommended model, or if that is itself a preset, the best on the frontier that is not."""
-    own = [entry for entry in found.frontier if not entry.preset] or found.frontier
-    return own[-1]
+def study(shop: Workshop) -> dict[str, Any]:
+    """The whole command, from an empty cache."""
+    out, home = shop.work / "study", shop.work / "study-home"
+    for folder in (out, out.with_suffix(".partial"), home):
+        shutil.rmtree(folder, ignore_errors=True)
+    spent = timed(["search", TEACHER, *shop.flags("sst2"), *STUDY_FLAGS.split(), "--out", out], home)
+    return {"flags": STUDY_FLAGS, **spent, "study": json.loads((out / STUDY).read_bytes())}
 
 
-def passed_over(found: Study) -> list[Entry]:
-    """Samples the trials that had no full run, since the finalists alone would be only the good ones."""
-    went_on = {entry.number for entry in found.entries if entry.length == "full"}
-    rest = [entry for entry in found.entries if entry.figures and entry.number not in went_on]
-    return [rest[place] for place in np.random.default_rng(0).permutation(len(rest))[:PASSED_OVER]]
+def against_the_preset(entry: Entry, shop: Workshop) -> dict[str, Any]:
+    """Trains a larger preset on the finalist's rows and epochs, and measures both on text that is new."""
+    assert entry.folder and entry.figures
+    os.environ["DECOCT_HOME"] = str(shop.work / "study-home")
+    searched = shop.work / "study" / entry.folder
+    saved = yaml.safe_load((searched / "recipe.yaml").read_bytes())
+    recipe = {key: saved[key] for key in ("teacher", "data", "transfer")}
+    recipe["training"] = {"epochs": saved["training"]["epochs"]}
+    size = round(_PRESET_SIZE * entry.figures.bytes)
+    out = shop.work / "search" / f"preset-{entry.number}"
+    preset = decoct.distill(recipe=recipe, out=out, max_size=size, overwrite=True).folder
+    return {
+        name: {"distance": distance(folder, TEACHER, unseen_reviews()), **figures(folder, shop.work)}
+        for name, folder in {"searched": searched, "preset": preset}.items()
+    }
 
 
 def main() -> None:
-    parser = sst2_parser(__doc__)
-    parser.add_argument("--results", type=Path, default=RESULTS / "search")
-    parser.add_argument("--no-checks", action="store_true", help="run only the study")
+    parser, parts = data_parser(__doc__, "search"), [*ARMS, "study", "presets"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     options = parser.parse_args()
-    options.work.mkdir(parents=True, exist_ok=True)
-    os.environ["DECOCT_HOME"] = str(options.work / "home")
+    shop, results = Workshop(options.data, options.work), Path(options.results)
 
-    once(options.results / "study.json", options.work, partial(study, options))
-    record = json.loads((options.results / "study.json").read_bytes())["study"]
-    found = Study.from_data(options.work / "sst2", record)
-    runs = FullRuns(found, options.data, options.work)
-    chosen = challenger(found)
-    assert chosen.figures is not None
-    checks = {f"preset-seed{seed}": partial(runs.preset, chosen.figures.params, seed) for seed in SEEDS}
-    checks |= {f"searched-seed{seed}": partial(runs.trial, chosen, seed) for seed in SEEDS[1:]}
-    checks |= {f"passed-over-{entry.number}": partial(runs.trial, entry, 0) for entry in passed_over(found)}
-    for name, measure in ({} if options.no_checks else checks).items():
-        once(options.results / f"{name}.json", options.work, measure)
+    arms = [arm for part in options.parts for arm in ARMS.get(part, {}).items()]
+    for seed in options.seeds:
+        for set_ in options.sets:
+            for arm, search in arms:
+                name = f"{set_}-{arm}-seed{seed}"
+                once(
+                    results / f"{name}.json", shop.work, partial(small_study, name, set_, search, seed, shop)
+                )
+    if "study" in options.parts:
+        once(results / "study.json", shop.work, partial(study, shop))
+    if "presets" in options.parts:
+        for entry in Study.load(shop.work / "study").entries:
+            if entry.folder and not entry.preset:
+                path = results / f"against-{entry.number}.json"
+                once(path, shop.work, partial(against_the_preset, entry, shop))
 
 
 if __name__ == "__main__":

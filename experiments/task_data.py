@@ -3,25 +3,16 @@
 import csv
 import json
 import random
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import decoct
 
-_LITTLE_ROWS, _TAIL, _COMMONEST = 1500, 30, 150
 _HELD_OUT_PARAGRAPHS, _HELD_OUT_ROWS = 400, 2000
 
 
 def prepare(data: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    banking = _rows(data / "banking77" / "train.csv")
-    random.Random(0).shuffle(banking)
-    _write(folder / "banking-little.csv", banking[:_LITTLE_ROWS])
-    _write(folder / "banking-thinned.csv", _thinned(banking))
-
-    split_waimai(data, folder / "waimai-train.csv", folder / "waimai-test.csv")
-
     lines = (data / "wikitext2" / "test.txt").read_text(encoding="utf-8").splitlines()
     paragraphs = [line.strip() for line in lines if line.strip() and not line.strip().startswith("=")]
     sample = random.Random(0).sample(paragraphs, _HELD_OUT_PARAGRAPHS)
@@ -50,16 +41,6 @@ def hold_out(train: Path, rows: int | None = None) -> None:
     _write(train.with_name("held-out.csv"), shuffled[:_HELD_OUT_ROWS])
     _write(train.with_name("part.csv"), part)
     _write(train.with_name("few.csv"), part[: len(part) // 10])
-
-
-def _thinned(rows: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
-    """The classes, from the commonest, fall geometrically from 150 rows to 5."""
-    by_label = defaultdict(list)
-    for row in rows:
-        by_label[row[1]].append(row)
-    classes = sorted(by_label.values(), key=len, reverse=True)
-    counts = (round(_COMMONEST / _TAIL ** (rank / (len(classes) - 1))) for rank in range(len(classes)))
-    return [row for members, count in zip(classes, counts, strict=True) for row in members[:count]]
 
 
 def _rows(path: Path) -> list[tuple[str, str]]:

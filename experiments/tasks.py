@@ -2,54 +2,36 @@
 
     python -m experiments.tasks DATA_FOLDER --work SCRATCH_FOLDER [--runs NAME ...]
 
-DATA_FOLDER has banking77, stsb, waimai, wikitext2, wnut17 and xquad: see docs/benchmarks.md. Each run leaves
+DATA_FOLDER has banking77, stsb, wikitext2, wnut17 and xquad: see docs/benchmarks.md. Each run leaves
 one file under `results/tasks`, and is skipped if that file exists. Several copies may run at once.
 """
 
 import json
 import os
 import shutil
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-import decoct
 from experiments.commands import MINILM, data_parser, once, timed
 from experiments.task_data import prepare
 
 TAGGER = "dslim/bert-base-NER"
-_BANKING = "--test {data}/banking77/test.csv"
-_INTENTS = "--data {data}/banking77/train.csv " + _BANKING
-_THINNED = "--data {made}/banking-thinned.csv " + _BANKING
+_INTENTS = "--data {data}/banking77/train.csv --test {data}/banking77/test.csv"
 _STSB = "--data {data}/stsb/train.csv --test {data}/stsb/dev.csv"
-_WAIMAI = "--data {made}/waimai-train.csv --test {made}/waimai-test.csv"
 _WIKIPEDIA = "--data {data}/wikitext2/valid.txt"
 
 RUNS = {
-    "banking-teacher": f"finetune {MINILM} {_INTENTS}",
-    "banking": f"distill {{work}}/banking-teacher {_INTENTS} --max-params 1M",
-    "banking-features": f"distill {MINILM} {_INTENTS} --max-params 1M",
     "banking-1MB": f"distill {_INTENTS} --max-size 1MB",
-    "banking-long": f"distill {MINILM} {_INTENTS} --max-params 1M "
-    "--set transfer.augmented=130000 --set training.epochs=6",
-    "rare": f"distill {MINILM} {_THINNED} --metric macro_f1 --max-params 1M",
-    "little": f"distill --data {{made}}/banking-little.csv {_BANKING}",
     "pairs-teacher": f"finetune {MINILM} {_STSB}",
     "pairs": f"distill {{work}}/pairs-teacher {_STSB} --max-params 8M --minutes 12",
-    "tagging": f"distill {TAGGER} {_WIKIPEDIA} --data {{data}}/wnut17/train.conll --ignore-labels "
-    "--test {made}/wikipedia-test.txt --max-params 5M --minutes 60",
     "tagging-2MB": f"distill {TAGGER} {_WIKIPEDIA} --data {{data}}/wnut17/train.conll --ignore-labels "
     "--test {made}/wikipedia-test.txt --max-size 2MB --minutes 30",
     "questions": "distill distilbert/distilbert-base-cased-distilled-squad --data {made}/xquad-train.json "
     f"{_WIKIPEDIA} --test {{made}}/xquad-test.json --max-params 32.5M --minutes 50",
     "embedding": f"distill {MINILM} --task embedding {_STSB} --max-params 4.5M --minutes 12",
-    "chinese-teacher": f"finetune google-bert/bert-base-chinese {_WAIMAI} --minutes 52 "
-    "--set finetune.frozen=4",
-    "chinese": f"distill {{work}}/chinese-teacher {_WAIMAI} --max-params 500k "
-    "--set transfer.augmented=5000 --set training.epochs=8",
 }
 
 
@@ -70,9 +52,6 @@ def measure(name: str, data: Path, work: Path) -> dict[str, Any]:
         "metrics": json.loads((out / "metrics.json").read_bytes()),
         "recipe": recipe,
     }
-    if name == "tagging":
-        tweets = decoct.evaluate(out, data / "wnut17" / "test.conll", teacher=TAGGER, ignore_labels=True)
-        found["tweets"] = {key: asdict(tweets)[key] for key in ("metric", "score", "rows", "interval")}
     # The paths are this machine's.
     return json.loads(json.dumps(found).replace(str(work), "{work}").replace(str(data), "{data}"))
 

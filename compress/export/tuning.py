@@ -26,7 +26,7 @@ Forms = Mapping[str, Storage]
 # Ids, mask and segment ids.
 Inputs = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 
-# Narrower than this, quantising each token's vector takes longer than the products save: docs/benchmarks.md.
+# Narrower than this, quantising each token's vector takes longer than the products save.
 _LEAST_WIDTH_FOR_INT8, _MOST_TIME_RATIO = 160, 0.9
 _ROUNDS, _TIMED_ROWS = 7, 5
 # The tokens to check on: as many as these FLOPs buy, within limits.

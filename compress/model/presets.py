@@ -1,6 +1,6 @@
 """The preset shapes, in families. A budget chooses within one family."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from compress.model.shapes import Shape
 from compress.task import GENERATIVE, TaskName
@@ -84,22 +84,11 @@ LADDERS = {
 }
 
 
-@dataclass(frozen=True)
-class BlockLimit:
-    """The largest blocks that there is time to train: a hybrid `preset`'s, in at most so many passes."""
-
-    preset: str
-    passes: int | None = None
-
-    def apply(self, name: str, shape: Shape) -> tuple[str, Shape]:
-        """Limits a hybrid preset's shape. It keeps its embeddings, which cost bytes and next to no time."""
-        name = min(name, self.preset, key=LADDERS["hybrid"].index)
-        blocks = PRESETS[name]
-        mixers = tuple(blocks.kinds[: self.passes])
-        width = min(shape.embedding_size, blocks.hidden_size - 8)
-        return name, replace(
-            blocks, vocab_size=shape.vocab_size, embedding_size=width, depth=len(mixers), mixer=mixers
-        )
+def with_blocks_up_to(limit: str, name: str, shape: Shape) -> tuple[str, Shape]:
+    """Limits a hybrid preset's blocks to another's. Its embeddings stay: they cost bytes, and little time."""
+    name = min(name, limit, key=LADDERS["hybrid"].index)
+    width = min(shape.embedding_size, PRESETS[name].hidden_size - 8)
+    return name, replace(PRESETS[name], vocab_size=shape.vocab_size, embedding_size=width)
 
 
 def family(task: TaskName | None, export_format: str) -> str:

@@ -1,7 +1,7 @@
 """Predictors with one row of logits for a text or a pair: a classifier, a multi-label one, a regressor.
 
-A long text is read in windows, whose logits each task combines in its own way. `experiments/windows.py`
-measures the alternatives.
+A long text is read in windows, whose logits each task combines in its own way. One label weighs them
+by their margins, since the plain mean drowns a short telling passage and the largest follows one outlier.
 """
 
 import math

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from compress.model.presets import BlockLimit, family
+from compress.model.presets import family
 from distill.config.losses import HiddenStateSettings
 from distill.config.recipe import Recipe, StudentSettings
 from distill.host.progress import note
@@ -23,8 +23,9 @@ SIZE_KEYS = {"vocab_size", "embedding_size", "hidden_size", "max_length", "dropo
 _LOSSES_FOR_ANY_BLOCKS = {"soft", "gold", "embedding", "hidden"}
 # The `--minutes` on a CPU from which a preset's blocks learn more than the next smaller ones do in that time.
 _LEAST_MINUTES = {"hybrid-tiny": 10, "hybrid-small": 60, "hybrid-medium": 360}
-# With less time than that, a student has two passes, and is narrower unless it has more outputs than this.
-_QUICK_PASSES, _FEW_OUTPUTS = 2, 32
+# With less time than that, a student is narrower, unless it has more outputs than this. It keeps its passes,
+# which are worth more than the steps that they cost.
+_FEW_OUTPUTS = 32
 # A guess at how many of a CPU's minutes one minute on each device is worth.
 _SPEED_UP = {"cpu": 1, "mps": 2, "cuda": 30}
 
@@ -54,11 +55,11 @@ def needs_a_transformer(recipe: Recipe) -> bool:
     )
 
 
-def block_limit(minutes: float, outputs: int) -> BlockLimit:
-    """Returns the blocks that learn most in so many minutes of a CPU. Larger ones would get too few steps."""
+def block_limit(minutes: float, outputs: int) -> str:
+    """Returns the preset whose blocks learn most in so many minutes of a CPU, where steps are few."""
     if affordable := [name for name, least in _LEAST_MINUTES.items() if least <= minutes]:
-        return BlockLimit(affordable[-1])
-    return BlockLimit("hybrid-mini" if outputs <= _FEW_OUTPUTS else "hybrid-tiny", _QUICK_PASSES)
+        return affordable[-1]
+    return "hybrid-mini" if outputs <= _FEW_OUTPUTS else "hybrid-tiny"
 
 
 def with_default_start(recipe: Recipe, backbone: Backbone, task: Task, rows: int) -> Recipe:

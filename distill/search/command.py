@@ -55,7 +55,7 @@ from distill.transfer.corpus import VAL_ROWS, Inputs
 # Under `--minutes`, the transfer set is one that a single run could have in this share of them.
 _ONE_RUN = 1 / 3
 _MOST_PRESETS = 6
-_REPORT_SECONDS, _WORKER_START_SECONDS = 12, 20
+_REPORT_SECONDS, _WORKER_START_SECONDS = 12, 30
 
 
 @dataclass(frozen=True)
@@ -308,7 +308,8 @@ class Search:
         if budget.teacher:
             budget.teacher.label(transfer.encoded)
         if setup.get("by_distance"):
-            Distance(base, context, held_out)
+            with silence():
+                Distance(base, context, held_out)
         context.evaluator.teacher_decisions(context.data.corpus.scored, "Scoring the teacher")
         context.evaluator.teacher_decisions(context.evaluator.selection_sample())
         return base, context, held_out

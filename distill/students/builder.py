@@ -20,7 +20,7 @@ from compress.export.transformers_format import unsupported_settings
 from compress.inherit import slice_student
 from compress.model.config import StudentConfig
 from compress.model.familiarity import prototype_count
-from compress.model.presets import DEFAULT_PRESETS, LADDERS, PRESETS, BlockLimit, family
+from compress.model.presets import DEFAULT_PRESETS, LADDERS, PRESETS, family, with_blocks_up_to
 from compress.model.shapes import Shape
 from compress.model.student import Student
 from compress.native import format as native
@@ -99,11 +99,11 @@ class StudentBuilder:
         self.task = replace(backbone.task, thresholds=thresholds, constrained=False)
         # Whether a student gets a familiarity output.
         self.has_familiarity = self.task.has_classes
-        # With this, a student that names no preset is a hybrid, with blocks within the limit.
-        self._hybrid_limit: BlockLimit | None = None
+        # With this, a student that names no preset is a hybrid, with blocks no larger than this preset's.
+        self._hybrid_limit: str | None = None
         self._words: dict[int, list[str]] = {}
 
-    def with_hybrids(self, limit: BlockLimit) -> "StudentBuilder":
+    def with_hybrids(self, limit: str) -> "StudentBuilder":
         builder = copy.copy(self)
         builder._hybrid_limit = limit
         return builder
@@ -181,7 +181,7 @@ class StudentBuilder:
             name = self._largest_preset(replace(fitter, shrink=shrink), settings, LADDERS[presets]) or name
             shape = replace(PRESETS[name], vocab_size=round(PRESETS[name].vocab_size * _MOST_GROWTH))
         if limit:
-            name, shape = limit.apply(name, shape)
+            name, shape = with_blocks_up_to(limit, name, shape)
         shape = replace(shape, **settings.shape)
         if self.task.generates and not self.task.has_source:
             shape = replace(shape, causal=True)

@@ -241,7 +241,7 @@ class _Monitor:
         if saving or step % math.ceil(total / _LOG_POINTS) == 0:
             self.log(_mean_losses(self.losses, stage, step) | {"train/learning_rate": rate}, step)
             self.losses = []
-        due = step % math.ceil(total / _VALIDATIONS) == 0
+        due = step % math.ceil((stage.whole.steps if stage.whole else total) / _VALIDATIONS) == 0
         affordable = not self.pacer or self.pacer.allows_validating(self._validation_seconds)
         if self.validate and (step == total or (due and affordable)):
             started = time.monotonic()

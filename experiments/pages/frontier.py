@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from distill.host.formatting import count, duration, size
+from distill.host.formatting import count, size
 from experiments.frontier import RUNS
-from experiments.pages.cells import Result, Rows, metric, processor, results, seeds, spread
+from experiments.pages.cells import Result, Rows, metric, results, seeds, spread
 
 
 class Published(NamedTuple):
@@ -30,8 +30,6 @@ _HEADLINES = (
     "1MB-30min",
     "1MB-5min",
     "400kB-30min",
-    "500kB-30min-native",
-    "13M-60min",
     "1MB-30min-transformer",
 )
 
@@ -48,7 +46,7 @@ def student(cold: Result) -> str:
 
 
 def _budget(name: str) -> str:
-    return f"`{RUNS[name].split(' --set')[0]}`"
+    return "`make demo`" if name == "demo" else f"`{RUNS[name].split(' --set')[0]}`"
 
 
 def _time(cold: Result) -> str:
@@ -67,21 +65,11 @@ def headline() -> Rows:
 
 
 def scores() -> Rows:
-    yield "budget", "student", "SST-2 dev", "agreement", "seeds", "parameters", "not in embeddings", "bytes"
+    yield "budget", "student", "SST-2 dev", "agreement", "parameters", "bytes", "to make", "peak memory"
     for name, runs in measured():
         shares, cold = (spread(metric(runs, key)) for key in ("score", "agreement")), runs[0]
-        figures, table = cold["metrics"], cold["table_params"]
-        sizes = count(figures["params"]), count(figures["params"] - table), size(figures["bytes"])
-        yield _budget(name), student(cold), *shares, str(len(runs)), *sizes
-
-
-def costs() -> Rows:
-    yield "budget", "student", "cold command", "teacher", "training", "tokens", "epochs", "peak memory", "CPU"
-    for name, (cold, *_) in measured():
-        phases = (duration(cold["metrics"]["phase_seconds"][key]) for key in ("teacher", "training"))
-        work = count(cold["metrics"]["transfer_tokens"]), f"{cold['recipe']['training']['epochs']:.1f}"
-        memory = size(cold["peak_memory_bytes"])
-        yield _budget(name), student(cold), _time(cold), *phases, *work, memory, processor(cold)
+        sizes = count(cold["metrics"]["params"]), size(cold["metrics"]["bytes"])
+        yield _budget(name), student(cold), *shares, *sizes, _time(cold), size(cold["peak_memory_bytes"])
 
 
 def published() -> Rows:
@@ -97,11 +85,3 @@ def latency() -> Rows:
         for found in results("speed", f"latency-{name}").values():
             ratios = (f"{found['speed_ups'][rival]['ratio']:.0f}" for rival in ("torch", "int8"))
             yield _budget(name), student(cold), f"{found['p50_ms']:.2f} ms", *ratios
-
-
-def rates() -> Rows:
-    yield "work", "GFLOP/s", "large products, GFLOP/s", "share", "threads"
-    for name, work in {"training": "a step of `tinybert-4`", "labelling": "labelling, in int8"}.items():
-        for found in results("speed", name).values():
-            ours, bare = found["gflops"], found["products_gflops"]
-            yield work, f"{ours:.0f}", f"{bare:.0f}", f"{ours / bare:.0%}", str(found["threads"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from distill.host.formatting import count, duration, size
+from distill.host.formatting import count, size
 from experiments.pages.cells import Result, Rows, results
 
 _STUDENTS = ("translation", "summarization", "language-model")
@@ -35,15 +35,6 @@ def scores() -> Rows:
             kept = "" if metric == "perplexity" else f"{each['score'] / teacher:.1%}"
             sizes = (count(each["params"]), size(each["bytes"])) if "params" in each else ("", "")
             yield "", "", model, _shown(metric, each["score"]), interval, kept, *sizes
-
-
-def costs() -> Rows:
-    yield "run", "cold command", "teacher", "training", "tokens", "epochs", "peak memory", "threads"
-    for name, run in _measured():
-        phases = (duration(run["metrics"]["phase_seconds"][key]) for key in ("teacher", "training"))
-        work = count(run["metrics"]["transfer_tokens"]), f"{run['recipe']['training']['epochs']:.1f}"
-        spent = duration(run["metrics"]["seconds"]), *phases, *work, size(run["peak_memory_bytes"])
-        yield f"`{name}`", *spent, str(run["threads"])
 
 
 def speed() -> Rows:

@@ -18,7 +18,6 @@ NAMES = {
     "trainer": "Trainer",
     "textbrewer": "TextBrewer",
 }
-_GOAL = 0.86
 
 
 def measured(set_: str) -> Iterator[tuple[str, Result]]:
@@ -38,13 +37,3 @@ def side_by_side() -> Rows:
             speed = milliseconds(found["p50_ms"]), f"{speed_up(found):.1f}"
             making = duration(found["seconds"]), str(found["threads"])
             yield title, name, f"{found['score']:.2%}", size(found["bytes"]), *speed, *making
-
-
-def race() -> Rows:
-    yield "made by", f"first at {_GOAL:.0%}", "best", "of a run of", "threads"
-    for name, found in measured("sst2"):
-        if name in (NAMES["decoct-quick"], "Trainer", "TextBrewer"):
-            curve = found["curve"] or [(found["seconds"], found["score"])]
-            first = next((duration(seconds) for seconds, score in curve if score >= _GOAL), "never")
-            best = max(score for _, score in curve)
-            yield name, first, f"{best:.2%}", duration(found["seconds"]), str(found["threads"])

@@ -44,7 +44,7 @@ def _published() -> Figure:
     _style(axes, "Parameters", count)
     axes.set_title("Accuracy on SST-2 dev", loc="left", color=INK, weight="bold")
     labelled = set[str]()
-    for _, runs in frontier.measured():
+    for runs in (runs for name, runs in frontier.measured() if name != "demo"):
         cold, kind = runs[0], frontier.student(runs[0])
         marker, colour = _STUDENTS[kind]
         place = cold["metrics"]["params"], mean(metric(runs, "score"))

@@ -1,91 +1,100 @@
-"""The tables of `experiments.search` and `experiments.search_samplers`."""
+"""The tables of `experiments.search`."""
 
 import math
 from itertools import accumulate
 from pathlib import Path
-from statistics import mean, stdev
-from typing import Any
+from statistics import mean
 
 import numpy as np
 from scipy.stats import spearmanr
 
-from distill.host.formatting import count, size
-from distill.report.standings import milliseconds, scored
-from distill.report.study import Study, TrialMetrics
-from experiments.pages.cells import Rows, metric, results, seeds, spread
-from experiments.search import challenger
-from experiments.search_samplers import ARMS, LEAST, MOST
+from distill.host.formatting import size
+from distill.report.standings import Scored, milliseconds, scored
+from distill.report.study import Study
+from experiments.pages.cells import Result, Rows, results, seeds
+from experiments.search import LEAST, MOST, SETS
 
-# The corner that the volume is measured from: guessing, at a little over the largest size.
-_WORST_SCORE, _WORST_SIZE = 0.5, 1.1 * MOST
-
-
-def _study() -> Study:
-    return Study.from_data(Path(), results("search", "study")["study"]["study"])
+# The volume is measured from a little over the largest size, and from twice the presets' median distance.
+_WORST_SIZE, _WORST_DISTANCE = 1.1 * MOST, 2
 
 
-def full_runs() -> Rows:
-    def cells(of: TrialMetrics) -> tuple[str, ...]:
-        scores = f"{of.val_score:.1%}", f"{of.test_score:.1%}"
-        return *scores, count(of.params), size(of.bytes), milliseconds(of.p95_ms)
-
-    yield "model", "validation", "dev", "parameters", "bytes", "p95", ""
-    for run in sorted(scored(study := _study(), "full"), key=lambda run: run.figures.params):
-        entry = run.entry
-        name = f"trial {entry.number}, {f'`{entry.preset}`' if entry.preset else 'searched'}"
-        yield name, *cells(run.figures), "frontier" * entry.on_frontier + ", recommended" * entry.recommended
-    yield "the teacher", *cells(study.teacher), ""
+def _study(result: Result) -> Study:
+    return Study.from_data(Path(), result["study"])
 
 
-def against_the_preset() -> Rows:
-    yield "shape", "dev", "parameters"
-    chosen, presets = challenger(_study()).figures, seeds("search", "preset")
-    assert chosen and chosen.test_score
-    searched = [chosen.test_score, *metric(seeds("search", "searched"), "score")]
-    yield "searched", spread(searched), count(chosen.params)
-    yield "the preset of that size", spread(metric(presets, "score")), count(presets[0]["metrics"]["params"])
+def finalists() -> Rows:
+    yield "model", "validation", "dev", "bytes", "p95", "share of its epochs", ""
+    for study in map(_study, results("search", "study").values()):
+        for run in sorted(scored(study, "full"), key=lambda run: run.figures.bytes):
+            entry, of = run.entry, run.figures
+            name = f"trial {entry.number}, {f'`{entry.preset}`' if entry.preset else 'searched'}"
+            remark = "recommended" if entry.recommended else "frontier" if entry.on_frontier else ""
+            costs = size(of.bytes), milliseconds(of.p95_ms), f"{entry.epochs_share:.0%}"
+            yield name, f"{of.val_score:.1%}", f"{of.test_score:.1%}", *costs, remark
+
+
+def against_presets() -> Rows:
+    yield "model", "distance", "dev", "bytes", "p50"
+    for name, pair in results("search", "against-*").items():
+        titles = {"searched": f"trial {name.partition('-')[2]}", "preset": "a preset of 1.5 times its size"}
+        for key, title in titles.items():
+            of = pair[key]["metrics"]
+            costs = size(of["bytes"]), milliseconds(of["p50_ms"])
+            yield title, f"{pair[key]['distance']:.2f}", f"{of['score']:.1%}", *costs
 
 
 def correlations() -> Rows:
-    def beyond_size(scores: Any) -> np.ndarray:
-        """What a line through the log of the size does not explain."""
-        return np.array(scores) - np.polyval(np.polyfit(np.log(sizes), scores, 1), np.log(sizes))
+    yield (
+        "data",
+        "distance, of the final distance",
+        "distance, of the test score",
+        "accuracy, of the test score",
+    )
+    for set_ in SETS:
+        if found := [_correlations(_study(each)) for each in seeds("search", f"{set_}-rungs")]:
+            yield (
+                f"`{set_}`",
+                *(", ".join(f"{each:.2f}" for each in part) for part in zip(*found, strict=True)),
+            )
 
-    study = _study()
+
+def _correlations(study: Study) -> list[float]:
+    """Spearman's, between what a line through the log of the size leaves unexplained in two measures."""
     short = {run.entry.number: run.figures for run in scored(study, "short")}
-    full = {run.entry.number: (run.score, run.figures.test_score) for run in scored(study, "full")}
-    for name, run in results("search", "passed-over-*").items():
-        full[int(name.rpartition("-")[2])] = run["val_score"], run["metrics"]["score"]
-    quick, sizes = [short[number].val_score for number in full], [short[number].params for number in full]
-    columns = list(zip(*full.values(), strict=True))
-
-    yield "predictor", "of the full validation score", "of the full dev score"
-    for name, predictor in {"the short run's score": quick, "size alone": sizes}.items():
-        yield name, *(f"{spearmanr(predictor, each).statistic:.2f}" for each in columns)
-    net = (spearmanr(beyond_size(quick), beyond_size(each)).statistic for each in columns)
-    yield "the short run's score, net of size", *(f"{each:.2f}" for each in net)
-
-
-def _hypervolume(points: list[tuple[int, float]]) -> float:
-    """Of (parameters, score), with size on a log scale, as a share of the box from the worst corner."""
-    volume, best = 0.0, _WORST_SCORE
-    for params, score in sorted(points):
-        volume += max(0.0, score - best) * math.log(_WORST_SIZE / params)
-        best = max(best, score)
-    return volume / (1 - _WORST_SCORE) / math.log(_WORST_SIZE / LEAST)
+    pairs = [(short[run.entry.number], run.figures) for run in scored(study, "full")]
+    sizes = np.log([first.bytes for first, _ in pairs])
+    columns = np.array([(a.merit, a.val_score, b.merit, b.test_score) for a, b in pairs]).T
+    merit, accuracy, final, test = (each - np.polyval(np.polyfit(sizes, each, 1), sizes) for each in columns)
+    return [float(spearmanr(*pair).statistic) for pair in ((merit, final), (merit, test), (accuracy, test))]
 
 
 def samplers() -> Rows:
-    """Each pair of studies is cut to the training time that both of them spent."""
-    yield "seed", "training time", *ARMS
-    volumes: list[list[float]] = [[] for _ in ARMS]
-    for seed, pair in enumerate(zip(*(seeds("search-samplers", arm) for arm in ARMS), strict=True)):
-        runs = [[entry["figures"] for entry in each["study"]["entries"] if entry["figures"]] for each in pair]
-        spent = [list(accumulate(run["training_seconds"] for run in each)) for each in runs]
-        limit, cells = min(each[-1] for each in spent), []
-        for own, totals, found in zip(runs, spent, volumes, strict=True):
-            kept = [run for run, total in zip(own, totals, strict=True) if total <= limit]
-            found.append(_hypervolume([(run["params"], run["val_score"]) for run in kept]))
-            cells.append(f"{found[-1]:.3f} ({len(kept)} trials)")
-        yield str(seed), f"{limit:.0f} s", *cells
-    yield "mean", "", *(f"{mean(each):.3f} ± {stdev(each):.3f}" for each in volumes)
+    yield "data", "the presets alone", "random search", "the default sampler", "seeds won"
+    for set_ in SETS:
+        arms = (map(_study, seeds("search", f"{set_}-{arm}")) for arm in ("random", "default"))
+        if volumes := [_volumes(*pair) for pair in zip(*arms, strict=False)]:
+            won = sum(default > random for _, random, default in volumes)
+            means = (f"{mean(each):.3f}" for each in zip(*volumes, strict=True))
+            yield f"`{set_}`", *means, f"{won} of {len(volumes)}"
+
+
+def _volumes(*studies: Study) -> list[float]:
+    """Returns the hypervolume of the presets, and of each study within the training time that all spent."""
+    trials = [sorted(scored(study, "short"), key=lambda run: run.entry.number) for study in studies]
+    spent = [list(accumulate(run.figures.training_seconds or 0 for run in each)) for each in trials]
+    limit = min(each[-1] for each in spent)
+    kept = [
+        runs[: np.searchsorted(totals, limit, "right")] for runs, totals in zip(trials, spent, strict=True)
+    ]
+    presets = [run for run in trials[0] if run.entry.preset]
+    worst = float(np.median([run.figures.merit for run in presets])) - math.log10(_WORST_DISTANCE)
+    return [_hypervolume(runs, worst) for runs in (presets, *kept)]
+
+
+def _hypervolume(runs: list[Scored], worst_merit: float) -> float:
+    """Returns the mean over log size of how far the best trial so far is from the worst, in halvings."""
+    volume, best = 0.0, worst_merit
+    for of in sorted((run.figures for run in runs), key=lambda of: of.bytes):
+        volume += max(0.0, of.merit - best) * math.log(_WORST_SIZE / of.bytes)
+        best = max(best, of.merit)
+    return volume / math.log10(2) / math.log(_WORST_SIZE / LEAST)

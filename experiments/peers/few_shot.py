@@ -6,7 +6,7 @@ from experiments.commands import MINILM
 from experiments.peers.contest import Contest, Made, in_int8
 
 # Batches of 16 pairs. It would otherwise train on every pair of rows.
-_STEPS = 1000
+_STEPS = 250
 # It lists all pairs before it samples any, which for SST-2's rows would take 70 GB.
 _PAIRED_ROWS = 10_000
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from queue import Queue
 from types import SimpleNamespace
 
 import pytest
@@ -32,6 +33,15 @@ def from_student(model, texts, **options):
 
 def described_keys(server):
     return set(call(server, "/openapi.json")[1]["components"]["schemas"]["Prediction"]["properties"])
+
+
+def test_open_gives_the_browser_an_address_that_answers(student, monkeypatch):
+    opened = Queue()
+    monkeypatch.setattr("webbrowser.open", opened.put)
+
+    with serving(student, open=True) as server:
+        assert opened.get(timeout=30) == server.address
+        assert call(server, "/health")[1] == {"status": "ok"}
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-2", "format-4"])

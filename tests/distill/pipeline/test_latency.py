@@ -10,7 +10,6 @@ import decoct
 from compress import cost
 from compress.bench.latency import Latency
 from compress.budget import parse_milliseconds
-from compress.model.presets import BlockLimit
 from compress.runtime.loading import load_tokenizer
 from distill.config.sources import compose, read_recipe
 from distill.data.tokens import encode
@@ -71,7 +70,7 @@ def test_a_tight_limit_takes_a_smaller_body_and_keeps_the_words(fitted):
 
 
 def test_a_hybrid_loses_a_pass_before_it_gives_way_to_a_transformer(fitted, context):
-    hybrids = replace(context, builder=context.builder.with_hybrids(BlockLimit("hybrid-tiny")))
+    hybrids = replace(context, builder=context.builder.with_hybrids("hybrid-tiny"))
     three_passes = fitted("1s", {"student.preset": "hybrid-nano", "student.embedding_size": 40})[1]
 
     student, _ = fitted(three_passes, context=hybrids)

@@ -45,7 +45,7 @@ def default_plan(context, settings):
         ({"budget.max_params": "13M"}, "hybrid-medium", 4),
         ({"budget.max_params": "13M", "budget.minutes": 60}, "hybrid-small", 4),
         ({"budget.max_params": "13M", "budget.minutes": 30}, "hybrid-tiny", 3),
-        ({"budget.max_params": "13M", "budget.minutes": 5}, "hybrid-mini", 2),
+        ({"budget.max_params": "13M", "budget.minutes": 5}, "hybrid-mini", 3),
         ({"budget.max_params": "50k", "budget.minutes": 60}, "hybrid-nano", 3),
         ({"budget.max_params": "20k"}, "nano", 2),
         ({"student.preset": "hybrid-small", "budget.minutes": 5}, "hybrid-small", 4),
@@ -66,7 +66,7 @@ def test_the_default_is_the_hybrid_that_bytes_and_time_allow_unless_a_transforme
 
 
 def test_many_labels_keep_the_wider_blocks_when_time_is_short():
-    assert [block_limit(5, labels).preset for labels in (2, 77)] == ["hybrid-mini", "hybrid-tiny"]
+    assert [block_limit(5, labels) for labels in (2, 77)] == ["hybrid-mini", "hybrid-tiny"]
 
 
 def test_the_table_has_4_bits_only_where_that_keeps_more_of_a_hybrid(context):
