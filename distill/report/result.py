@@ -36,7 +36,7 @@ class StoredMetrics:
 class RunResult(StoredMetrics):
     """What every run reports. Scores are fractions, measured on the saved files.
 
-    docs/model-folder.md defines each field. Those with defaults are missing from some earlier files.
+    docs/model-folder.md defines the main fields. Those with defaults are missing from some earlier files.
     """
 
     metric: str

@@ -1,7 +1,6 @@
 """`decoct search`: check the command, label one transfer set, run the workers, and report."""
 
 import json
-import math
 import time
 import uuid
 from contextlib import ExitStack
@@ -10,6 +9,7 @@ from typing import Any
 
 from compress import cost
 from compress.errors import DecoctError
+from compress.model.presets import LADDERS
 from compress.settings import plain_data
 from compress.task import Input
 from distill.commands.assistant import make_assistant, needs_an_assistant
@@ -29,33 +29,24 @@ from distill.pipeline.job import Job
 from distill.pipeline.latency import Stopwatch, fit_latency
 from distill.pipeline.native import build_runtime
 from distill.pipeline.route import with_default_family
-from distill.pipeline.run import log_lineage, start_budget
-from distill.pipeline.selection import describe, select_transfer_set
+from distill.pipeline.run import log_lineage
 from distill.pipeline.students import student_job
-from distill.pipeline.time_budget import Clock, TimeBudget, check_scoring_fits
+from distill.pipeline.time_budget import Clock, check_scoring_fits
 from distill.report.study import STUDY, Study
-from distill.search.axes import Space, space_to_data
-from distill.search.candidates import preset_points
+from distill.search.axes import space_to_data
 from distill.search.database import storage_url
-from distill.search.distance import Distance, extra_rows, has_distance
 from distill.search.identity import DEFAULT_NAME, Identity, results_agree, setup_agrees, study_fingerprint
 from distill.search.pool import run_workers
 from distill.search.results import START_AGAIN, collect_results, publish
-from distill.search.rungs import SHORT_TIME, Rungs, short_runs_within
-from distill.search.settings import DEFAULT_TRIALS, SearchSettings, Sizes
-from distill.search.space import PRESET, asks_for_transformers, build_space, widest_vocabulary
+from distill.search.settings import SearchSettings, Sizes
+from distill.search.setup import ONE_RUN, REPORT_SECONDS, label_rows, set_up
+from distill.search.space import asks_for_transformers, build_space, is_hybrid
 from distill.search.spec import WorkerSpec
-from distill.search.store import Store, check_storage, open_store, stored_notes
+from distill.search.store import check_storage, open_store, stored_notes
 from distill.tasks import TASKS
 from distill.teachers.answers.function import TeacherFunction
 from distill.tracking import Run, track
-from distill.transfer.building import TransferSet
 from distill.transfer.corpus import VAL_ROWS, Inputs
-
-# Under `--minutes`, the transfer set is one that a single run could have in this share of them.
-_ONE_RUN = 1 / 3
-_MOST_PRESETS = 6
-_REPORT_SECONDS, _WORKER_START_SECONDS = 12, 30
 
 
 @dataclass(frozen=True)
@@ -93,7 +84,7 @@ class Search:
         if self.recipe.export.is_native:
             build_runtime(self.recipe.export.format)
         search = replace(self, recipe=self._with_a_teacher(inputs, function, folder, clock))
-        base = search._base_recipe(minutes and minutes * _ONE_RUN)
+        base = search._base_recipe(minutes and minutes * ONE_RUN)
         context = load_context(base, inputs, clock)
         task = context.data.task
         if (task.needs_pretraining or task.spec.has_source) and not base.student.checkpoint:
@@ -109,7 +100,7 @@ class Search:
             # With the split of `decoct distill`, so that the answers which that has stored are enough.
             taught, _ = make_assistant(recipe, inputs, function, folder, clock)
             return replace(taught, data=replace(taught.data, max_rows=recipe.data.max_rows))
-        base = self._base_recipe(minutes and minutes * _ONE_RUN)
+        base = self._base_recipe(minutes and minutes * ONE_RUN)
         if not lacks_a_teacher(base, inputs):
             return recipe
         taught, _ = make_teacher(base, inputs, folder, clock)
@@ -144,7 +135,7 @@ class Search:
         if asks_for_transformers(self.settings):
             return context
         minutes = self.recipe.budget.minutes
-        return with_default_family(context, self._base_recipe(minutes and minutes * _ONE_RUN))
+        return with_default_family(context, self._base_recipe(minutes and minutes * ONE_RUN))
 
     def _run(self, context: Context, url: str, folder: Collection, clock: Clock) -> Study:
         minutes = self.recipe.budget.minutes
@@ -160,7 +151,10 @@ class Search:
                 "--overwrite does not delete a study in --storage, which others may share. "
                 "To start a new one, add a new --name."
             )
-        _check_before_work(job, minutes, is_resumed)
+        _check_before_work(job, minutes)
+        if not is_resumed and _only_a_transformer_is_quick_enough(job):
+            job = student_job(job.recipe, context, clock)
+            space = build_space(job, self.settings, self._sizes, self.fixed)
 
         with (
             folder.open(identity.request, self.settings.extent, identity.fingerprint),
@@ -173,7 +167,9 @@ class Search:
                 tracked = track(self.recipe.tracking, default_name=folder.out.name, run_id=run_id)
                 run = stack.enter_context(tracked)
                 store.note("run", run_id or run.key)
-                setup = store.notes().get("setup") or self._set_up(job, space, store)
+                setup = store.notes().get("setup") or set_up(
+                    job, space, self.settings, store, minutes, self.workers
+                )
             recipe, context, held_out = self._label(setup, context, clock, not identity.fingerprint)
             spec = WorkerSpec(
                 recipe=recipe,
@@ -232,94 +228,23 @@ class Search:
                 return old
         return Identity.of(fingerprint, prefix)
 
-    def _set_up(self, job: Job[Distillation], space: Space, store: Store) -> dict[str, Any]:
-        """Resolves and stores what all the study's trials have in common, and queues the presets."""
-        minutes, learner = self.recipe.budget.minutes, job.learner
-        vocabulary = job.plan.transfer.probe_vocabulary or widest_vocabulary(job, space)
-        settings = replace(job.plan.transfer, probe_vocabulary=vocabulary)
-        with silence():
-            plan, budget = start_budget(job, job.plan)
-            budget = replace(budget, minutes=minutes and minutes * _ONE_RUN, fills=False)
-            transfer = select_transfer_set(settings, learner.context, learner.built.words, budget)
-        share, trials = self.settings.short_share, self.settings.trials or DEFAULT_TRIALS
-        wanted = min(_MOST_PRESETS, max(2, trials // 3), trials)
-        if minutes:
-            epochs = learner.resolve_training(plan, transfer, budget).epochs
-            share, trials = self._short_runs_within(minutes, trials, epochs, transfer, budget)
-            wanted = min(wanted, max(1, trials // 3))
-        if self.settings.presets and not store.trials("short"):
-            with silence():
-                for preset, point in preset_points(job, space, self._sizes, wanted):
-                    store.enqueue("short", point, {"preset": preset})
-        rungs = Rungs.of(job.recipe, share, self.settings.short_share)
-        by_distance = has_distance(job.recipe, job.data.task.spec)
-        setup = {
-            "identity": uuid.uuid4().hex,
-            "max_rows": job.plan.data.max_rows,
-            "transfer": plain_data(transfer.settings),
-            "tokens": transfer.ids.tokens,
-            "short_share": rungs.short,
-            "planned_share": rungs.planned,
-            "by_distance": by_distance,
-            "extra_rows": extra_rows(learner.context, transfer) if by_distance else 0,
-            "space": space_to_data(space),
-        }
-        store.name_objectives(by_distance)
-        store.note("setup", setup)
-        return setup
-
-    def _short_runs_within(
-        self, minutes: float, trials: int, epochs: float, transfer: TransferSet, budget: TimeBudget
-    ) -> tuple[float, int]:
-        """Returns a short run's share of a full one, and how many such runs `--minutes` has room for."""
-        tokens, costs = transfer.ids.tokens, budget.costs
-        labelling = transfer.ids.lengths @ budget.uncached(transfer.encoded) / costs.labelling_speed
-        left = 60 * minutes - budget.clock.seconds - labelling - _WORKER_START_SECONDS - _REPORT_SECONDS
-        # A typical student is a third quicker than this, the largest. A worker has only some of the cores.
-        full_seconds = 2 / 3 * epochs * tokens / costs.training_speed * math.sqrt(self.workers)
-        seconds = SHORT_TIME * left * self.workers
-        return short_runs_within(seconds, trials, self.settings.short_share, full_seconds, tokens)
-
     def _label(
         self, setup: dict[str, Any], context: Context, clock: Clock, check_rows: bool
     ) -> tuple[Recipe, Context, list[Input]]:
-        """Fills the teacher's cache, with every core.
-
-        Returns the trials' recipe, their context, and the augmented rows that are held out of their training.
-        """
+        """Labels the stored transfer set. Returns the trials' recipe and context, and the held-out rows."""
         data = replace(context.data.settings, max_rows=setup["max_rows"])
         base = with_stored_transfer(replace(self._base_recipe(), data=data), setup["transfer"])
         if data != context.data.settings:
             context = load_context(base, context.data.inputs, clock, context.backbone)
-        is_hybrid = PRESET in setup["space"]
-        job = student_job(base, self._with_default_family(context) if is_hybrid else context, clock)
-        plan, budget = start_budget(job, job.plan)
-        # A transfer set is a prefix of one with more augmented rows.
-        augmented = plan.transfer.augmented or 0
-        more = replace(plan.transfer, augmented=augmented + setup.get("extra_rows", 0))
-        larger = select_transfer_set(more, job.learner.context, job.learner.built.words, budget)
-        transfer = larger.first(min(len(larger.rows), larger.probes.stop + augmented))
-        held_out = larger.rows.texts[len(transfer.rows) :]
-        # Only where no fingerprint vouches for the data: balanced rows may differ a little between machines.
-        if check_rows and transfer.ids.tokens != setup["tokens"]:
-            raise DecoctError("The study's trials were trained on other rows. Choose another --out.")
-        note(f"Transfer set: {describe(transfer, job.data)}.")
-        budget.announce_labelling(transfer.encoded)
-        if budget.teacher:
-            budget.teacher.label(transfer.encoded)
-        if setup.get("by_distance"):
-            with silence():
-                Distance(base, context, held_out)
-        context.evaluator.teacher_decisions(context.data.corpus.scored, "Scoring the teacher")
-        context.evaluator.teacher_decisions(context.evaluator.selection_sample())
-        return base, context, held_out
+        job = student_job(base, self._with_default_family(context) if setup.get("hybrid") else context, clock)
+        return base, context, label_rows(job, setup, check_rows)
 
     def _deadline(self, context: Context, clock: Clock) -> float | None:
         """Returns when the trials must end, on the wall clock, to leave time for timing and the report."""
         if not (minutes := self.recipe.budget.minutes):
             return None
         timing = 3 * Stopwatch(context, self.recipe.budget).tokens / context.teacher.scoring_speed()
-        return time.time() + 60 * minutes - clock.seconds - timing - _REPORT_SECONDS
+        return time.time() + 60 * minutes - clock.seconds - timing - REPORT_SECONDS
 
 
 def _intact_study(folder: Collection) -> Study | None:
@@ -335,7 +260,7 @@ def _intact_study(folder: Collection) -> Study | None:
     return study
 
 
-def _check_before_work(job: Job[Distillation], minutes: float | None, is_resumed: bool) -> None:
+def _check_before_work(job: Job[Distillation], minutes: float | None) -> None:
     """Refuses a missing device, too few validation rows, mismatched labels, and impossible time limits."""
     recipe, context, corpus = job.recipe, job.learner.context, job.data.corpus
     choose_device(recipe.budget.latency_device)
@@ -344,9 +269,15 @@ def _check_before_work(job: Job[Distillation], minutes: float | None, is_resumed
     seconds = job.learner.evaluator.unscored_tokens(for_selection=True) / context.teacher.scoring_speed()
     check_scoring_fits(minutes, seconds, len(corpus.val) + len(corpus.test))
     job.learner.evaluator.check_teacher()
-    if recipe.budget.max_latency and not (recipe.student.preset or job.learner.pruner or is_resumed):
-        with silence():
-            fit_latency(recipe, context)
+
+
+def _only_a_transformer_is_quick_enough(job: Job[Distillation]) -> bool:
+    """Whether no hybrid meets `--max-latency`. Raises an error if no student does."""
+    if not job.recipe.budget.max_latency or job.recipe.student.preset or job.learner.pruner:
+        return False
+    with silence():
+        quick = fit_latency(job.recipe, job.learner.context)
+    return is_hybrid(job) and quick.preset not in LADDERS["hybrid"]
 
 
 def _announce(spec: WorkerSpec, run: Run, job: Job[Distillation]) -> None:

@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from compress.errors import DecoctError
 from compress.model.choices import choices
 from compress.model.outputs import LOGITS
 from compress.runtime.folder import GRAPH
@@ -93,5 +94,7 @@ def distance(task: TaskSpec, batches: Sequence[Logits], temperature: float) -> f
         mean = 100 * torch.cat(terms).mean()
         return mean.item(), torch.autograd.grad(mean, fitted)[0].double().numpy()
 
+    if not all(ours.isfinite().all() for ours, _, _ in batches):
+        raise DecoctError("The exported student's logits are not finite numbers.")
     # Its logarithm is taken, so it stays above zero.
     return round(max(1e-4, minimize(divergence, np.array([1.0, 0.0]), jac=True, method="L-BFGS-B").fun), 4)

@@ -19,10 +19,8 @@ def promoted(
     A short run flatters small models, which learn sooner, so only like is compared with like. A trial is
     passed over if a cheaper one is clearly ahead: in distance, or else beyond the noise of `rows` rows.
     """
-    if not bands:
+    if not (bands and metrics):
         return []
-    if bands >= len(metrics):
-        return list(metrics)
     chosen = _best_of_bands(metrics, sizes.measure, sizes.least, sizes.most, bands, each)
     if cost:
         amounts = [getattr(trial, cost) for trial in metrics.values()]

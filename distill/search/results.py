@@ -22,9 +22,8 @@ from distill.report.leaderboard import as_text
 from distill.report.origin import public_name
 from distill.report.page import write_report
 from distill.report.study import STUDY, Entry, Study, TrialMetrics
-from distill.search.schedule import finished_metrics
 from distill.search.spec import WorkerSpec, model_name
-from distill.search.store import Store, Trial
+from distill.search.store import Store, Trial, finished_metrics
 from distill.search.trials import TrialEvaluator, mlflow_metrics, rounded_latency
 from distill.tracking import Run, amend, fetch_model, track
 

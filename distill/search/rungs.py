@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from distill.config.recipe import Recipe
+from distill.search.axes import Space
 from distill.training.schedule import COOLDOWN
 
 # Under `--minutes`, the short runs get this share of the time that is left once the rows are labelled.
 SHORT_TIME = 0.4
 # A trial's seconds outside training: a fixed part, and the tokens of the transfer set that add one more.
-_FIXED_SECONDS, _TOKENS_A_SECOND = 3.0, 400_000
+_FIXED_SECONDS, _TOKENS_A_SECOND = 5.0, 400_000
 _MOST_SHORT_TO_CONTINUE = 0.5
 
 
@@ -27,7 +28,7 @@ class Rungs:
     planned: float | None = None
 
     @classmethod
-    def of(cls, recipe: Recipe, short: float, asked_short: float) -> "Rungs":
+    def of(cls, recipe: Recipe, space: Space, short: float, asked_short: float) -> "Rungs":
         """Returns the rungs for a first one of `short`, which `--minutes` may have made less than asked.
 
         Early in a run that has stages or prunes, the student is not yet what it will be. The checkpoints of
@@ -35,7 +36,8 @@ class Rungs:
         """
         [first, *later] = recipe.stages.values()
         is_one_piece = not (later or first.prune or first.earlier_plans or recipe.student.checkpoint)
-        if is_one_piece and asked_short <= _MOST_SHORT_TO_CONTINUE:
+        varies_stages = any(key.startswith(("prune.", "stages.")) for key in space)
+        if is_one_piece and not varies_stages and asked_short <= _MOST_SHORT_TO_CONTINUE:
             return cls(short, round(short / asked_short, 4))
         return cls(short)
 

@@ -9,22 +9,20 @@ from distill.report.study import Length, TrialMetrics
 from distill.search.promotion import promoted
 from distill.search.rungs import SHORT_TIME
 from distill.search.spec import WorkerSpec
-from distill.search.store import Store, Trial
+from distill.search.store import Store, Trial, finished_metrics
 
 # After so many rejected points in a row, sampling turns random; and then the space is taken to hold no more.
 _STUCK, _PATIENCE = 8, 40
 # The trials of each band that get a middle run, and under `--minutes` the most of the time left for those.
 _MIDDLE_PER_BAND, _MIDDLE_TIME = 2, 0.35
+# More keep their checkpoints than go on, since `--minutes` may merge the bands.
+_KEPT_PER_BAND = 4
 # Under `--minutes`, finalists are dropped, down to this many, until each gets this share of its epochs.
 _FEWEST_FINALISTS, _LEAST_SHARE = 3, 0.5
 # Beside a short run's fixed costs, a full one is timed against the teacher and logged.
 _SECONDS_TO_FINISH = 8
 # The share of the time left that is planned for.
 _SAFETY = 0.9
-
-
-def finished_metrics(trials: list[Trial]) -> dict[int, TrialMetrics]:
-    return {t.number: TrialMetrics(**t.attrs["figures"]) for t in trials if t.state == "finished"}
 
 
 @dataclass
@@ -65,6 +63,7 @@ class Schedule:
         if not {spec.search.extent, self._middle_note} & store.notes().keys():
             shorts = store.trials("short")
             if self._wants_more(shorts):
+                self._delete_spare_checkpoints(shorts)
                 # TPE can keep drawing points that have been tried.
                 stuck = self._rejected_in_a_row(shorts) >= _STUCK
                 sampler = "random" if stuck else spec.search.sampler
@@ -119,8 +118,9 @@ class Schedule:
         for bands in range(spec.search.finalists if rungs.middle else 0, 0, -1):
             assert rungs.middle
             best = self._best(metrics, bands, _MIDDLE_PER_BAND)
-            work = rungs.work(rungs.short, rungs.middle)
-            if self._affordable_work(self._new_in("middle", best), _MIDDLE_TIME, 0) >= work:
+            queue = self._new_in("middle", best)
+            work = rungs.work(self._saved_work(queue, rungs.short), rungs.middle)
+            if self._affordable_work(queue, _MIDDLE_TIME, 0) >= work:
                 numbers = best if len(best) > len(self._best(metrics, bands)) else []
                 break
         if queue := self._new_in("middle", numbers):
@@ -142,10 +142,11 @@ class Schedule:
         while True:
             numbers = self._best(metrics, bands)
             queue = self._new_in("full", numbers)
-            share = round(min(1.0, start + self._affordable_work(queue, _SAFETY, _SECONDS_TO_FINISH)), 3)
+            affordable = self._affordable_work(queue, _SAFETY, _SECONDS_TO_FINISH)
+            share = round(min(1.0, self._saved_work(queue, start) + affordable), 3)
             if share >= _LEAST_SHARE or bands <= (_FEWEST_FINALISTS if share > 2 * least else 1):
                 break
-            bands = min(bands, len(metrics)) - 1
+            bands = max(1, min(bands, len(metrics)) - 1)
         share = min(1.0, max(share, least))
         if queue:
             cut = f" To end within --minutes, each gets {share:.0%} of its epochs." if share < 1 else ""
@@ -154,7 +155,18 @@ class Schedule:
         self.store.note(occasion, numbers)
 
     def _best(self, metrics: dict[int, TrialMetrics], bands: int, each: int = 1) -> list[int]:
+        if bands >= len(finished_metrics(self.store.trials("short"))):
+            return list(metrics)
         return promoted(metrics, self.spec.sizes, self.spec.search.cost, bands, self.rows, each)
+
+    def _saved_work(self, trials: list[Trial], start: float) -> float:
+        """Returns the share of a full run that these trials' checkpoints save, if all are still here."""
+        return start if all(self.spec.checkpoint_at(trial.number, start) for trial in trials) else 0.0
+
+    def _delete_spare_checkpoints(self, shorts: list[Trial]) -> None:
+        metrics = finished_metrics(shorts)
+        for number in metrics.keys() - self._best(metrics, self.spec.search.finalists, _KEPT_PER_BAND):
+            self.spec.checkpoint(number, "short").unlink(missing_ok=True)
 
     def _new_in(self, length: Length, numbers: list[int]) -> list[Trial]:
         """Returns the short runs of those that the rung lacks, longest first so that workers end together."""

@@ -65,6 +65,9 @@ def build_space(job: Job[Distillation], search: SearchSettings, sizes: Sizes, fi
         space.pop(key, None)
         if given is not None:
             space[key] = read_axis(job.recipe, key, given)
+    if is_hybrid(job) and "student.depth" in space and MIXER not in {*space, *fixed}:
+        # The preset's own list suits only its own depth.
+        space[MIXER] = _HYBRID_MIXERS[:1]
     if job.recipe.prunes and not job.recipe.prune.keep and "prune.keep" not in space:
         raise DecoctError(
             "A search must know each trial's size. To prune, set prune.keep or search.space.prune.keep."
@@ -77,6 +80,9 @@ def build_space(job: Job[Distillation], search: SearchSettings, sizes: Sizes, fi
 def asks_for_transformers(search: SearchSettings) -> bool:
     """Whether the user's axes vary a setting that would make `decoct distill` train a Transformer."""
     keys = [key for key, axis in search.space.items() if axis is not None]
+    presets = search.space.get(PRESET)
+    if isinstance(presets, list | tuple) and all(name in LADDERS["hybrid"] for name in presets):
+        keys.remove(PRESET)
     shape = {key.removeprefix("student.") for key in keys if key.startswith("student.")}
     return bool(shape - SIZE_KEYS) or any(key.startswith(_NEED_ATTENTION) for key in keys)
 

@@ -12,6 +12,7 @@ from distill.config.recipe import ROLES, Recipe
 from distill.host.collection import MODELS
 from distill.host.workspace import holds, partial_of
 from distill.readers.plain_data import table_from_data
+from distill.report.study import Length
 from distill.search.axes import Space, space_from_data
 from distill.search.rungs import Rungs
 from distill.search.settings import DEFAULT_TRIALS, SearchSettings, Sizes
@@ -75,8 +76,14 @@ class WorkerSpec:
     def folder(self, number: int) -> Path:
         return Path(self.out, MODELS, model_name(number))
 
-    def checkpoint(self, number: int) -> Path:
-        return partial_of(Path(self.out)) / f"{self.setup['identity']}-{model_name(number)}.safetensors"
+    def checkpoint(self, number: int, length: Length) -> Path:
+        name = f"{self.setup['identity']}-{model_name(number)}-{length}.safetensors"
+        return partial_of(Path(self.out)) / name
+
+    def checkpoint_at(self, number: int, share: float) -> Path | None:
+        """Returns the checkpoint of the rung that ended at this share of a full run, if it is here."""
+        path = self.checkpoint(number, "short" if share == self.rungs.short else "middle")
+        return path if share and path.exists() else None
 
     def to_json(self) -> str:
         settings = {"recipe": self.recipe.to_data(), "search": plain_data(self.search)}

@@ -58,6 +58,10 @@ class Trial:
         return self.attrs["owner"][0] if "owner" in self.attrs else None
 
 
+def finished_metrics(trials: list[Trial]) -> dict[int, TrialMetrics]:
+    return {t.number: TrialMetrics(**t.attrs["figures"]) for t in trials if t.state == "finished"}
+
+
 class Store:
     """The trials and notes of one search. It maximises a trial's merit, and minimises its `costs`."""
 

@@ -16,6 +16,7 @@ from compress.bench.latency import Latency
 from compress.errors import DecoctError
 from compress.export.folder import read_shape
 from compress.model.config import StudentConfig
+from compress.paths import write_atomically
 from compress.runtime.folder import inference_bytes
 from compress.runtime.loading import load_predictor
 from compress.runtime.predictor import Predictor
@@ -42,7 +43,7 @@ from distill.search.candidates import size_candidate, trial_recipe
 from distill.search.distance import Distance
 from distill.search.space import student_config
 from distill.search.spec import WorkerSpec, model_name
-from distill.search.store import STORAGE_ERRORS, Store, Trial
+from distill.search.store import STORAGE_ERRORS, Store, Trial, finished_metrics
 from distill.tracking import Run, track
 from distill.training.rung import Rung
 from distill.training.trainer import Diverged
@@ -246,7 +247,9 @@ class TrialRunner:
     def _rung(self, trial: Trial, start: float, end: float) -> Rung | None:
         if not (planned := self._spec.rungs.planned):
             return None
-        checkpoint = self._spec.checkpoint(trial.number)
+        checkpoint = self._spec.checkpoint(trial.number, trial.length)
+        if (earlier := self._spec.checkpoint_at(trial.number, start)) and not checkpoint.exists():
+            write_atomically(checkpoint, earlier.read_bytes())
         return Rung(checkpoint, start / planned, end / planned, is_last=trial.length == "full")
 
     def _distance_of(self, folder: Path, job: Job[Distillation]) -> float | None:
@@ -254,11 +257,11 @@ class TrialRunner:
 
     def _earlier_seconds(self, trial: Trial) -> float:
         """Returns the training time of the rungs that this one went on from."""
-        if not trial.attrs.get("start"):
+        start = trial.attrs.get("start", 0)
+        if not self._spec.checkpoint_at(trial.number, start):
             return 0.0
-        earlier = [*self._store.trials("short"), *self._store.trials("middle")]
-        own = [each for each in earlier if each.number == trial.number and each.state == "finished"]
-        return float(own[-1].attrs["figures"]["training_seconds"])
+        earlier = self._store.trials("short" if start == self._spec.rungs.short else "middle")
+        return finished_metrics(earlier)[trial.number].training_seconds or 0.0
 
     @contextmanager
     def _tracked(self, trial: Trial) -> Iterator[Run]:

@@ -46,9 +46,9 @@ def against_presets() -> Rows:
 def correlations() -> Rows:
     yield (
         "data",
-        "distance, of the final distance",
-        "distance, of the test score",
-        "accuracy, of the test score",
+        "first distance with last distance",
+        "first distance with test score",
+        "first accuracy with test score",
     )
     for set_ in SETS:
         if found := [_correlations(_study(each)) for each in seeds("search", f"{set_}-rungs")]:

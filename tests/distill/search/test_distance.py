@@ -4,6 +4,7 @@ import torch
 from scipy.optimize import minimize_scalar
 from scipy.special import rel_entr, softmax
 
+from compress.errors import DecoctError
 from compress.task import SINGLE_LABEL, TaskSpec
 from distill.search.distance import distance
 
@@ -38,3 +39,8 @@ def test_calibration_adds_no_distance_and_other_answers_do(task, shape):
 
     assert distance(TaskSpec(task), [(theirs / 2.5 + 0.7, theirs, mask)], 2) < 0.01
     assert distance(TaskSpec(task), [(logits(1, *shape), theirs, mask)], 2) > 10
+
+
+def test_a_student_that_gives_nan_is_not_the_nearest():
+    with pytest.raises(DecoctError, match="not finite"):
+        distance(SINGLE_LABEL, [(torch.full((3, 2), torch.nan), logits(0, 3, 2), None)], 2)

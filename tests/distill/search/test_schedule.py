@@ -13,11 +13,11 @@ from distill.config.sources import compose
 from distill.report.study import Study, TrialMetrics
 from distill.search.axes import Range, space_from_data, space_to_data
 from distill.search.database import storage_url
-from distill.search.rungs import short_runs_within
-from distill.search.schedule import Schedule, finished_metrics
+from distill.search.rungs import Rungs, short_runs_within
+from distill.search.schedule import Schedule
 from distill.search.settings import SearchSettings
 from distill.search.spec import WorkerSpec
-from distill.search.store import open_store
+from distill.search.store import finished_metrics, open_store
 from distill.transfer.corpus import Inputs
 from tests.places import RELEASED
 from tests.servers import free_port
@@ -33,14 +33,14 @@ def store(tmp_path):
         yield opened
 
 
-def schedule(store, command="one", minutes=None, workers=1, space=SPACE, planned=None, **search):
+def schedule(store, command="one", minutes=None, workers=1, space=SPACE, planned=None, out="none", **search):
     recipe = compose(None, None, {"budget.max_params": 10_000}, {})
     settings = SearchSettings(**{"min_params": 100, "sampler": "random", "finalists": 3} | search)
-    setup = {"space": space_to_data(space), "short_share": 0.1, "planned_share": planned}
+    setup = {"identity": "a", "space": space_to_data(space), "short_share": 0.1, "planned_share": planned}
     deadline = minutes and time.time() + 60 * minutes
     spec = WorkerSpec(
         *(recipe, settings, setup, Inputs([], [], []), [], "", "study"),
-        *(command, "", workers, time.time(), deadline, None),
+        *(command, str(out), workers, time.time(), deadline, None),
     )
     return Schedule(spec, store, 0, rows=10)
 
@@ -90,15 +90,47 @@ def test_the_best_two_of_each_band_get_a_middle_run_which_chooses_the_finalists(
     assert drain(schedule(store, "again", trials=20, planned=0.9), store) == []
 
 
-def test_with_no_time_for_middle_runs_the_finalist_goes_on_from_its_short_run(store):
+@pytest.mark.parametrize("saved", [0.1, 0])
+def test_with_no_time_for_middle_runs_the_finalist_goes_on_from_its_short_run(store, tmp_path, saved):
     drain(schedule(store, trials=12, finalists=0, planned=0.9), store, seconds=20)
-    plan = replace(schedule(store, minutes=1, planned=0.9), began=time.time() - 1000)
+    plan = replace(schedule(store, minutes=1, planned=0.9, out=tmp_path / "out"), began=time.time() - 1000)
+    (tmp_path / "out.partial").mkdir()
+    for number in range(12 if saved else 0):
+        plan.spec.checkpoint(number, "short").touch()
 
     [full] = drain(plan, store)
 
     # A short run of 20 s is a tenth and its cooldown, so a whole run takes 160 s.
     assert (full.length, full.attrs["start"]) == ("full", 0.1)
-    assert full.attrs["share"] == pytest.approx(0.1 + (60 * 0.9 - 8) / 160, abs=0.02)
+    assert full.attrs["share"] == pytest.approx(saved + (60 * 0.9 - 8) / 160, abs=0.02)
+
+
+def test_a_lone_trial_is_a_finalist_however_little_time_is_left(store):
+    drain(schedule(store, trials=1, finalists=0), store, seconds=20)
+    plan = replace(schedule(store, trials=1, minutes=1), began=time.time() - 1000)
+
+    assert [trial.length for trial in drain(plan, store)] == ["full"]
+
+
+def test_only_the_leaders_keep_their_checkpoints(store, tmp_path):
+    plan = schedule(store, trials=30, finalists=1, planned=0.9, out=tmp_path / "out")
+    (tmp_path / "out.partial").mkdir()
+    while (trial := plan.next()).length == "short":
+        plan.spec.checkpoint(trial.number, "short").touch()
+        finish(store, trial)
+
+    assert plan.spec.checkpoint(trial.number, "short").exists()
+    assert len(list((tmp_path / "out.partial").iterdir())) <= 5
+
+
+@pytest.mark.parametrize(
+    ("settings", "axis", "continues"),
+    [({}, "student.depth", True), ({}, "prune.keep", False), ({"prune.keep": 0.5}, "student.depth", False)],
+)
+def test_a_student_that_is_pruned_later_is_not_ranked_early_in_its_run(settings, axis, continues):
+    rungs = Rungs.of(compose(None, None, settings, {}), {axis: (1,)}, 0.125, 0.125)
+
+    assert (rungs.middle is not None) == continues
 
 
 def test_presets_alone_do_not_end_the_short_runs(store):
@@ -112,8 +144,8 @@ def test_little_time_shrinks_the_short_runs_and_then_their_number():
     sizes = {"trials": 24, "most_share": 0.125, "full_seconds": 200, "tokens": 400_000}
 
     assert short_runs_within(10_000, **sizes) == (0.125, 24)
-    assert short_runs_within(24 * 14, **sizes) == (0.04, 24)
-    assert short_runs_within(50, **sizes) == (0.016, 6)
+    assert short_runs_within(24 * 16, **sizes) == (0.04, 24)
+    assert short_runs_within(50, **sizes) == (0.024, 4)
 
 
 def test_more_trials_take_a_study_further_and_repeat_nothing(store):

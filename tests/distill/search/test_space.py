@@ -122,10 +122,17 @@ def test_the_hybrid_presets_are_points_of_the_default_space(set_up, context, bud
 
 
 @pytest.mark.parametrize(
-    ("key", "expected"), [("student.heads", True), ("prune.keep", True), ("student.dropout", False)]
+    ("key", "value", "expected"),
+    [
+        ("student.heads", "2", True),
+        ("prune.keep", "0.5", True),
+        ("student.dropout", "0", False),
+        ("student.preset", "tiny", True),
+        ("student.preset", "hybrid-tiny", False),
+    ],
 )
-def test_an_axis_that_only_a_transformer_has_searches_transformers(key, expected):
-    search = split_search(None, {f"search.space.{key}": "[1]"}, {})[2]
+def test_an_axis_that_only_a_transformer_has_searches_transformers(key, value, expected):
+    search = split_search(None, {f"search.space.{key}": f"[{value}]"}, {})[2]
 
     assert asks_for_transformers(search) == expected
 
