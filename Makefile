@@ -54,9 +54,9 @@ oldest:
 	$(MAKE) setup VENV=$(VENV)-oldest CONSTRAINTS=$(VENV)-oldest/constraints.txt
 	$(VENV)-oldest/$(notdir $(BIN))/pytest -q -n 2 --dist loadfile
 
+# Resumable. For its options, make gpu ARGS=--help.
 gpu: $(READY)
-	$(BIN)/pytest -q -m cuda
-	$(BIN)/python -m experiments.latency --device cuda $(ARGS)
+	$(BIN)/python -m experiments.gpu $(ARGS)
 
 setup: $(READY)
 	-$(BIN)/python -m compileall -qq -j 0 -x /tests/ $(VENV)/lib

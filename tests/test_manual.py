@@ -1,8 +1,10 @@
 """The commands and code of the README and the examples, as they are written; and the manual's links."""
 
+import json
 import re
 import shlex
 import shutil
+from functools import partial
 
 import pytest
 from typer.main import get_command
@@ -65,6 +67,8 @@ def brief_sweep(file, out, **given):
 def clone(tmp_path, monkeypatch, teacher_folder):
     """A folder comes before the hub's model of that name, so toys stand in for the real ones."""
     shutil.copytree(EXAMPLES, tmp_path / "examples")
+    unlabelled = tmp_path / "examples" / "unlabelled-reviews.txt"
+    unlabelled.write_text("".join(unlabelled.read_text().splitlines(keepends=True)[:50]))
     shutil.copytree(teacher_folder, tmp_path / toys.SST2_TEACHER)
     base = toys.transformers_model(head="AutoModel")
     toys.save_pretrained(base, tmp_path / "sentence-transformers" / "all-MiniLM-L6-v2")
@@ -98,6 +102,20 @@ def test_a_worked_example_runs(page, clone, monkeypatch):
     assert [name for name in MADE[page.stem] if not (clone / name).is_file()] == []
     dashboards = [step[1:] for step in steps(page) if step[0] == "ui"]
     assert opened == [(5000, Study.load(clone / named[0]).run_id if named else None) for named in dashboards]
+
+
+def test_the_notebook_runs(clone, monkeypatch, capsys):
+    cells, names = json.loads((EXAMPLES / "distil.ipynb").read_bytes())["cells"], {}
+    monkeypatch.setattr(decoct, "distill", partial(decoct.distill, settings=BRIEF))
+    shutil.move("distilbert", "examples")
+    monkeypatch.chdir("examples")
+
+    for cell in cells:
+        if cell["cell_type"] == "code" and cell["metadata"].get("tags") != ["install"]:
+            exec("".join(cell["source"]), names)
+
+    assert capsys.readouterr().out.count("'trusted': ") >= 3
+    assert names["report"].score == names["result"].score and (clone / "examples/report.html").is_file()
 
 
 @each_page(PAGES)

@@ -200,6 +200,8 @@ class TrainingSettings:
     optimiser: OptimiserName | None = None
     # Tokens to train on, in place of `epochs`, for runs that are to cost the same on sets of different sizes.
     tokens: Size | None = None
+    # Whether its batches have a few fixed shapes, and are gathered on the device. By default, on CUDA.
+    fixed_shapes: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -80,10 +80,13 @@ class BatchSampler:
         epoch, place = divmod(step, len(self))
         if epoch != self._epoch:
             random = np.random.default_rng([self._seed, epoch])
-            batches = np.split(np.lexsort((random.random(len(self._costs)), self._costs)), self._starts)
+            batches = self._epoch_batches(random)
             self._batches = [batches[i] for i in random.permutation(len(batches))]
             self._epoch = epoch
         return self._rows[self._batches[place]]
+
+    def _epoch_batches(self, random: np.random.Generator) -> list[np.ndarray]:
+        return np.split(np.lexsort((random.random(len(self._costs)), self._costs)), self._starts)
 
 
 def _batch_starts(ascending: list[int], tokens: int) -> list[int]:

@@ -20,6 +20,7 @@ from compress.runtime.predictor import Predictor
 from distill.config.recipe import Recipe
 from distill.config.sections import FinetuneSettings
 from distill.data.batches import BatchSampler
+from distill.data.fixed_shapes import FixedShapeSampler
 from distill.data.tokens import align, encode
 from distill.host.devices import has_bf16
 from distill.host.processes import SINGLE_PROCESS, ProcessGroup, process_group
@@ -54,6 +55,7 @@ from distill.students.initialisation import inherit_weights, initialise_head, re
 from distill.teachers.backbone import torch_predictor, weights_digest
 from distill.teachers.base import Teacher
 from distill.teachers.dataset import DistillationDataset, uncached
+from distill.teachers.device_dataset import DeviceDataset
 from distill.teachers.labelling import CachedOutputs
 from distill.tracking import Run
 from distill.training.schedule import Stage
@@ -199,9 +201,11 @@ class Distillation(Learner):
                 repeats = oversampling_counts(logits, spec)
         context.backbone.network.to(context.device)
         self.objective.to(context.device)
-        batches = BatchSampler(
-            dataset.ids.lengths, plan.training.batch_tokens or 0, plan.training.seed, repeats
-        )
+        sampler = BatchSampler
+        if self._has_fixed_shapes(plan):
+            sampler, on_device = FixedShapeSampler, DeviceDataset(**vars(dataset))
+            dataset = on_device if on_device.fits() else dataset
+        batches = sampler(dataset.ids.lengths, plan.training.batch_tokens or 0, plan.training.seed, repeats)
         return plan, Trainer(self.objective, dataset, batches, plan.training, group)
 
     def stages(self, plan: Plan, trainer: Trainer) -> list[Stage]:
@@ -281,6 +285,13 @@ class Distillation(Learner):
             inputs, teacher = self.context.data.inputs, public_name(self.context.teacher.name)
             files = [table.name for table in inputs.test or inputs.val or inputs.train]
             log_evaluation(run, self._evaluation, result.folder.name, teacher, files)
+
+    def _has_fixed_shapes(self, plan: Plan) -> bool:
+        """Never where the student changes shape, or where the teacher runs in each step."""
+        if plan.prunes or uncached(self.teacher_signals(), plan.teacher.components):
+            return False
+        asked = plan.training.fixed_shapes
+        return self.context.device.type == "cuda" if asked is None else asked
 
     def _student_speed(self) -> float:
         return training_speed(self.objective, self.context.data.sample, self.context.device)

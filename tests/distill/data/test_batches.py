@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from distill.data.batches import BatchSampler, to_device
+from distill.data.fixed_shapes import FixedShapeSampler, padded_lengths
 from distill.data.tokens import Ragged
 
 
@@ -16,6 +17,34 @@ def test_an_epoch_holds_every_row_once_within_the_token_budget(lengths, tokens):
 
     assert sorted(np.concatenate(epoch)) == list(range(len(lengths)))
     assert all(len(rows) == 1 or len(rows) * lengths[rows].max() <= tokens for rows in epoch)
+
+
+@settings(derandomize=True)
+@given(st.lists(st.integers(1, 250), min_size=1, max_size=300), st.integers(1, 600))
+def test_fixed_shapes_are_few_and_hold_every_row_with_few_repeats(lengths, tokens):
+    lengths = np.array(lengths)
+    batches = FixedShapeSampler(lengths, tokens, seed=0)
+    steps = [batches.rows(step) for step in range(2 * len(batches))]
+    shapes = {(len(rows), int(padded_lengths(lengths[rows].max(), lengths.max()))) for rows in steps}
+    epoch = np.concatenate(steps[len(batches) :])
+
+    assert len(shapes) == len({width for _, width in shapes}) <= 13
+    assert all(count == 1 or count * width <= tokens for count, width in shapes)
+    assert set(epoch) == set(range(len(lengths))) and len(epoch) < len(lengths) + len(batches)
+
+
+def test_padding_adds_under_a_half():
+    assert padded_lengths(np.array([1, 4, 5, 7, 9, 13, 17, 25, 33]), 40).tolist() == [
+        4,
+        4,
+        6,
+        8,
+        12,
+        16,
+        24,
+        32,
+        40,
+    ]
 
 
 def test_a_batch_depends_on_seed_and_step_alone_and_has_little_padding():

@@ -11,14 +11,24 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import decoct
 from compress import cost
 from compress.export.folder import read_shape
 from compress.runtime.folder import inference_bytes
 from compress.task import GENERATIVE
+from distill.config.sources import compose
+from distill.host.processes import SINGLE_PROCESS
+from distill.pipeline.context import load_context
+from distill.pipeline.reading import read_recipe_inputs
+from distill.pipeline.run import start_budget
+from distill.pipeline.students import student_job
+from distill.pipeline.time_budget import Clock
 from distill.tasks import TASKS
 from distill.teachers.backbone import load_backbone
+from distill.teachers.dataset import DistillationDataset
+from distill.teachers.device_dataset import DeviceDataset
 from tests import toy_tasks, toys
 from tests.toy_tasks import KEYS
 
@@ -61,6 +71,28 @@ def test_the_student_learns_what_its_teacher_knows(case):
     assert result.agreement > 0.85
     assert result.score == pytest.approx(result.float_score, abs=0.05)
     assert case.task == "embedding" or min(result.teacher_score, result.score) > 0.85
+
+
+def test_batches_that_are_gathered_on_the_device_are_the_plain_ones_with_more_padding(case):
+    recipe = compose(case.result.folder / "recipe.yaml", None, {"training.fixed_shapes": True}, {})
+    context = load_context(recipe, read_recipe_inputs(recipe, has_teacher=True), Clock())
+    job = student_job(recipe, context, Clock())
+    plan, budget = start_budget(job, job.plan)
+    rows, _ = job.learner.select_rows(plan, budget)
+    outputs = budget.teacher.label(rows.encoded)
+    _, trainer = job.learner.build_trainer(plan, rows, budget.teacher, outputs, SINGLE_PROCESS)
+    objective, names, padded = trainer.objective.eval(), list(plan.losses), 0
+
+    for chosen in map(trainer.batches.rows, range(len(trainer.batches))):
+        ours = trainer.source.batch(chosen, objective.teacher_signals())
+        plain = DistillationDataset.batch(trainer.source, chosen, objective.teacher_signals())
+
+        assert ours[0].ids[ours[0].mask].tolist() == plain[0].ids[plain[0].mask].tolist()
+        torch.testing.assert_close(
+            objective(*ours, names)[1], objective(*plain, names)[1], rtol=1e-4, atol=1e-5
+        )
+        padded += ours[0].ids.shape[1] > plain[0].ids.shape[1]
+    assert isinstance(trainer.source, DeviceDataset) and padded
 
 
 def test_its_costs_are_counted_rightly(case):
