@@ -5,11 +5,6 @@ settings:
   teacher.components: 32
   training.tokens: 2000000
 data:
-  banking77:
-    teacher: banking77-part-teacher
-    train: banking77/part.csv
-    test: banking77/held-out.csv
-    settings: {transfer.augmented: 15000}
   # Its teacher has seen a tenth of the labels, so the others can correct it.
   banking77-weak:
     teacher: banking77-few-teacher
@@ -25,6 +20,5 @@ data:
 variants:
   default: {}
   Transformer: {student.mixer: attention}
-  AdamW: {training.optimiser: adamw}
   no gold loss: {losses.gold.weight: 0}
 seeds: [0, 1, 2]
