@@ -2,8 +2,9 @@
 
 import numpy as np
 
+import decoct
 from experiments.commands import MINILM
-from experiments.peers.contest import Contest, Made, in_int8
+from experiments.peers.contest import Contest, Made
 
 # Batches of 16 pairs. It would otherwise train on every pair of rows.
 _STEPS = 250
@@ -12,7 +13,7 @@ _PAIRED_ROWS = 10_000
 
 
 def setfit(contest: Contest) -> Made:
-    """Its head learns from every row. It ships in int8 ONNX, as the other Transformers do."""
+    """Its head learns from every row. Its body ships in int8 ONNX, as the other Transformers do."""
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     model = SetFitModel.from_pretrained(MINILM, labels=contest.labels)
@@ -30,5 +31,7 @@ def setfit(contest: Contest) -> Made:
     sample = np.random.default_rng(contest.seed).permutation(len(texts))[:_PAIRED_ROWS]
     trainer.train_embeddings([texts[row] for row in sample], [labels[row] for row in sample])
     trainer.train_classifier(texts, labels)
-    model.save_pretrained(saved := contest.folder / "setfit")
-    return in_int8(saved, contest)
+    model.model_body.save(str(body := contest.folder / "body"))
+    out = decoct.export(body, contest.folder / "int8", task="embedding", precision="int8", data=texts[:500])
+    embedder, head = decoct.load(out.folder), model.model_head
+    return Made(lambda rows: head.predict(embedder.logits(rows)), out.bytes + 4 * head.coef_.size)
