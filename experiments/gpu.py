@@ -20,7 +20,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from compress.bench.hardware import hardware
+from compress.bench.hardware import gpu_number, hardware
+from compress.errors import DecoctError
 from experiments import latency
 from experiments.commands import EXAMPLES, RESULTS, TEACHER, figures, once, timed
 
@@ -99,6 +100,10 @@ def main() -> None:
     options = parser.parse_args()
     if options.device == "cpu" and not options.results:
         parser.error("a rehearsal needs --results, so that it is not taken for a GPU's run")
+    try:
+        gpu_number(options.device)
+    except DecoctError as error:
+        parser.exit(2, f"error: {error}\n")
     results = options.results or RESULTS / "gpu"
 
     if options.only:

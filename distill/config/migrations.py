@@ -89,7 +89,7 @@ def is_plan_of(stored: "Recipe", asked: "Recipe", planned: "Recipe") -> bool:
             return given[key] is None and theirs[key] is None
         if key in _FIXED_DEFAULTS and key not in stored.settled:
             return given.get(key) in (None, "auto") and theirs.get(key) == _FIXED_DEFAULTS[key]
-        if key == "transfer.entity_rate":
+        if key in ("transfer.entity_rate", "training.fixed_shapes"):
             return given[key] is None
         if key.startswith("finetune."):
             return ours.get(key) in (None, "auto")

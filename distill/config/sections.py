@@ -201,6 +201,7 @@ class TrainingSettings:
     # Tokens to train on, in place of `epochs`, for runs that are to cost the same on sets of different sizes.
     tokens: Size | None = None
     # Whether its batches have a few fixed shapes, and are gathered on the device. By default, on CUDA.
+    # Never where the student is pruned or generates, or where the teacher runs in each step.
     fixed_shapes: bool | None = None
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from compress import cost
 from compress.model.config import StudentConfig
@@ -44,6 +45,13 @@ def resolve_for_student(plan: Plan, built: BuiltStudent) -> Plan:
         transfer = replace(transfer, entity_rate=_ENTITY_RATE)
     export = replace(plan.export, precision=built.precision)
     return replace(plan, teacher=teacher, transfer=transfer, losses=losses, export=export)
+
+
+def resolve_for_device(plan: Plan, device: torch.device) -> Plan:
+    """Puts a GPU's fixed shapes in the plan, so that a run which resumes on a CPU has the same batches."""
+    if plan.training.fixed_shapes is None and device.type == "cuda":
+        return replace(plan, training=replace(plan.training, fixed_shapes=True))
+    return plan
 
 
 def resolve_training(plan: Plan, student: StudentConfig, tokens: int, spare_epochs: float = 0.0) -> Plan:

@@ -77,7 +77,7 @@ class Distillation(Learner):
 
     def __init__(self, recipe: Recipe, context: Context, plan: Plan) -> None:
         built = _build_student(recipe, context, plan)
-        plan = defaults.resolve_for_student(plan, built)
+        plan = defaults.resolve_for_device(defaults.resolve_for_student(plan, built), context.device)
         check_exportable(built.student.config, plan.export, recipe.budget, built.prune)
         inherited = inherit_weights(built, context.backbone, recipe.inherit)
         dimensions = context.backbone.dimensions
@@ -202,9 +202,9 @@ class Distillation(Learner):
         context.backbone.network.to(context.device)
         self.objective.to(context.device)
         sampler = BatchSampler
-        if self._has_fixed_shapes(plan):
-            sampler, on_device = FixedShapeSampler, DeviceDataset(**vars(dataset))
-            dataset = on_device if on_device.fits() else dataset
+        teacher_runs = uncached(self.teacher_signals(), plan.teacher.components)
+        if plan.training.fixed_shapes and not (plan.prunes or teacher_runs):
+            sampler, dataset = FixedShapeSampler, DeviceDataset.where_it_fits(dataset)
         batches = sampler(dataset.ids.lengths, plan.training.batch_tokens or 0, plan.training.seed, repeats)
         return plan, Trainer(self.objective, dataset, batches, plan.training, group)
 
@@ -285,13 +285,6 @@ class Distillation(Learner):
             inputs, teacher = self.context.data.inputs, public_name(self.context.teacher.name)
             files = [table.name for table in inputs.test or inputs.val or inputs.train]
             log_evaluation(run, self._evaluation, result.folder.name, teacher, files)
-
-    def _has_fixed_shapes(self, plan: Plan) -> bool:
-        """Never where the student changes shape, or where the teacher runs in each step."""
-        if plan.prunes or uncached(self.teacher_signals(), plan.teacher.components):
-            return False
-        asked = plan.training.fixed_shapes
-        return self.context.device.type == "cuda" if asked is None else asked
 
     def _student_speed(self) -> float:
         return training_speed(self.objective, self.context.data.sample, self.context.device)

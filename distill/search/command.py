@@ -152,7 +152,9 @@ class Search:
                 "To start a new one, add a new --name."
             )
         _check_before_work(job, minutes)
-        if not is_resumed and _only_a_transformer_is_quick_enough(job):
+        is_kept = is_resumed and not folder.would_clear(identity.request)
+        is_set_up = is_kept and "setup" in stored_notes(url, identity.name, self.settings.costs(self._sizes))
+        if not is_set_up and _only_a_transformer_is_quick_enough(job):
             job = student_job(job.recipe, context, clock)
             space = build_space(job, self.settings, self._sizes, self.fixed)
 
@@ -234,6 +236,8 @@ class Search:
         """Labels the stored transfer set. Returns the trials' recipe and context, and the held-out rows."""
         data = replace(context.data.settings, max_rows=setup["max_rows"])
         base = with_stored_transfer(replace(self._base_recipe(), data=data), setup["transfer"])
+        # A checkpoint may be taken further on another device.
+        base = replace(base, training=replace(base.training, fixed_shapes=bool(setup.get("fixed_shapes"))))
         if data != context.data.settings:
             context = load_context(base, context.data.inputs, clock, context.backbone)
         job = student_job(base, self._with_default_family(context) if setup.get("hybrid") else context, clock)

@@ -71,6 +71,7 @@ def set_up(
         "planned_share": rungs.planned,
         "by_distance": by_distance,
         "extra_rows": extra_rows(learner.context, transfer) if by_distance else 0,
+        "fixed_shapes": job.plan.training.fixed_shapes,
         "hybrid": is_hybrid(job),
         "space": space_to_data(space),
     }

@@ -37,13 +37,22 @@ class _Tensors:
 class DeviceDataset(DistillationDataset):
     """Pads each batch to one of a few lengths. It gives only the signals that are cached."""
 
-    def fits(self) -> bool:
-        """Whether the device has room for the tensors. The teacher's outputs are nearly all of them."""
-        if self.device.type != "cuda" or self.cached is None:
-            return True
-        states = sum(each[0].nbytes for each in self.cached.states.values()) * self.ids.tokens
-        free, _ = torch.cuda.mem_get_info(self.device)
-        return states + self.cached.logits.nbytes < _MOST_OF_FREE_MEMORY * free
+    @classmethod
+    def where_it_fits(cls, dataset: DistillationDataset) -> DistillationDataset:
+        """Returns the dataset on its device, or as it is if the device lacks the room."""
+        if dataset.device.type == "cuda" and dataset.cached is not None:
+            # The teacher's outputs are nearly all of it.
+            states = sum(each[0].nbytes for each in dataset.cached.states.values()) * dataset.ids.tokens
+            free, _ = torch.cuda.mem_get_info(dataset.device)
+            if states + dataset.cached.logits.nbytes > _MOST_OF_FREE_MEMORY * free:
+                return dataset
+        moved = cls(**vars(dataset))
+        try:
+            # Copying them in the first step would make that wait for the GPU.
+            _ = moved._tensors
+        except torch.OutOfMemoryError:
+            return dataset
+        return moved
 
     def batch(self, rows: np.ndarray, signals: Signals) -> tuple[Batch, Outputs]:
         width = int(padded_lengths(self.ids.lengths[rows].max(), self._longest))

@@ -153,7 +153,7 @@ def test_a_damaged_graph_is_an_error_and_not_a_skip(tmp_path):
 
 @pytest.mark.skipif(bool(gpu_names()), reason="needs a machine without a GPU")
 def test_cuda_without_a_gpu_is_refused_before_anything_is_loaded(tmp_path):
-    experiment = [sys.executable, "-m", "experiments.latency", "--device", "cuda", "--results", tmp_path]
+    experiment = [sys.executable, "-m", "experiments.gpu", "--device", "cuda", "--results", tmp_path]
     for ran in (
         command("./no such", "--device", "cuda", without=["torch"]),
         subprocess.run(experiment, capture_output=True, text=True, cwd=ROOT),

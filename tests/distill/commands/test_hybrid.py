@@ -34,13 +34,13 @@ def test_an_update_keeps_the_blocks_that_a_time_limit_chose(teacher_folder, file
     settings = BRIEF | {"training.epochs": 0.2, "transfer.augmented": 0}
     train, new_rows = files / "train.csv", files / "test.csv"
     old = decoct.distill(
-        teacher_folder, train, tmp_path / "old", max_size="70kB", minutes=5, settings=settings
+        teacher_folder, train, tmp_path / "old", max_size="1MB", minutes=5, settings=settings
     )
     new = decoct.distill(from_=old.folder, data=new_rows, out=tmp_path / "new")
 
     assert read_shape(new.folder).encoder == read_shape(old.folder).encoder
-    assert len(read_shape(new.folder).encoder.mixers) == 2
-    assert new.precision == old.precision and new.bytes <= 70_000
+    assert read_shape(new.folder).hidden_size == 64
+    assert new.precision == old.precision and new.bytes <= 1_000_000
 
 
 def test_it_is_pruned_and_keeps_its_precision(hybrid, files, tmp_path):

@@ -150,7 +150,9 @@ def ended(process):
 
 
 def trained(err):
-    return re.findall(r"^Trial (\d+(?: in full)?)(?: \(\w+\))?: ", err, re.MULTILINE)
+    return re.findall(
+        r"^Trial (\d+(?: in full| to)?)(?: \d+% of its epochs)?(?: \(\w+\))?: ", err, re.MULTILINE
+    )
 
 
 def children(client, study):
@@ -183,17 +185,19 @@ def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(
     err = search_here("study", trials=3)
 
     study = Study.load(folder)
-    runs = [f"{e.number} in full" if e.length == "full" else str(e.number) for e in study.entries]
+    words = {"short": "", "middle": " to", "full": " in full"}
+    runs = [f"{e.number}{words[e.length]}" for e in study.entries]
+    fulls = [entry for entry in study.entries if entry.length == "full"]
     assert before and sorted(before + trained(err)) == sorted(runs)
-    assert [entry.length for entry in study.entries] == ["short"] * 3 + ["full"] * 2
+    assert [entry.length for entry in study.entries] == ["short"] * 3 + ["middle"] * 3 + ["full"] * 2
     assert [bool(entry.preset) for entry in study.entries[:3]] == [True, True, False]
     assert all(10_500 <= entry.figures.params <= 60_000 for entry in study.entries)
-    assert [entry.figures.test_score is not None for entry in study.entries] == [False] * 3 + [True] * 2
+    assert [entry.figures.test_score is not None for entry in study.entries] == [False] * 6 + [True] * 2
     assert "0 are cached" not in err and "has 0 rows to read" in err
     assert [path.name for path in tmp_path.iterdir()] == ["study"]
 
     best = next(entry for entry in study.entries if entry.recommended)
-    assert best.figures.val_score == max(entry.figures.val_score for entry in study.entries[3:])
+    assert best.figures.val_score == max(entry.figures.val_score for entry in fulls)
     assert decoct.evaluate(study.recommended, files / "test.csv").score == best.figures.test_score >= 0.9
     again = decoct.distill(
         recipe=study.recommended / "recipe.yaml", out=tmp_path / "again", settings={"tracking.enabled": False}
@@ -303,10 +307,12 @@ def test_two_machines_share_a_study_through_postgresql_and_show_it_in_mlflow(
         shares = [trained(without_warnings(first_letter + there)), trained(here)]
 
         ours, theirs = Study.load(tmp_path / "a"), Study.load(tmp_path / "b")
-        assert all(shares) and len({*shares[0], *shares[1]}) == len(shares[0] + shares[1]) == 6
+        assert all(shares) and len({*shares[0], *shares[1]}) == len(shares[0] + shares[1]) == len(
+            ours.entries
+        )
         assert (ours.run_id, ours.recommended.name) == (theirs.run_id, theirs.recommended.name)
         assert f"recommended model is in {Path('a', 'models', ours.recommended.name)}" in out
-        for entry in ours.entries[4:]:
+        for entry in (entry for entry in ours.entries if entry.length == "full"):
             for name in FILES:
                 assert len({(tmp_path / m / entry.folder / name).read_bytes() for m in ("a", "b")}) == 1
         url = database.replace("postgresql:", "postgresql+psycopg:")
@@ -315,7 +321,7 @@ def test_two_machines_share_a_study_through_postgresql_and_show_it_in_mlflow(
 
         client = MlflowClient(address)
         nested, parent = children(client, ours), client.get_run(ours.run_id)
-        assert (len(nested), parent.info.status) == (7, "FINISHED")
+        assert (len(nested), parent.info.status) == (len(ours.entries) + 1, "FINISHED")
         pages = f"{address}/#/experiments/{parent.info.experiment_id}"
         with chromium() as browser, visit(browser, f"{pages}/runs/{ours.run_id}") as tab:
             page = tab.page
@@ -325,7 +331,7 @@ def test_two_machines_share_a_study_through_postgresql_and_show_it_in_mlflow(
             page.frame_locator("iframe").get_by_text(ours.recommended.name).first.wait_for()
             ids = json.dumps([run.info.run_id for run in nested.values()])
             page.goto(f'{address}/#/compare-runs?runs={ids}&experiments=["{parent.info.experiment_id}"]')
-            page.get_by_text("Comparing 7 Runs").wait_for()
+            page.get_by_text(f"Comparing {len(nested)} Runs").wait_for()
             page.get_by_text("val_score", exact=True).first.wait_for()
             assert not tab.outside_requests
 

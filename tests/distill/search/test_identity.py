@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import decoct
+from distill.config.recipe import StudentSettings
 from tests import studies
 from tests.places import RELEASED
 
@@ -70,3 +71,22 @@ def test_a_study_with_no_fingerprint_is_known_by_the_teacher_and_limits_in_its_r
 
     (folder / "study.json").write_text(studies.study(folder, **own).to_json(), encoding="utf-8")
     assert study_name() == "decoct"
+
+
+@pytest.mark.parametrize(("quickest", "hybrid"), [("hybrid-nano", True), ("nano", False)])
+def test_a_latency_that_no_hybrid_meets_searches_transformers(
+    teacher_folder, files, tmp_path, monkeypatch, quickest, hybrid
+):
+    def stop(spec, *_):
+        raise Started(spec.setup["space"])
+
+    monkeypatch.setattr("distill.search.command.run_workers", stop)
+    monkeypatch.setattr("distill.search.command.fit_latency", lambda *_: StudentSettings(quickest))
+    settings = {"search.presets": False, "transfer.augmented": 0, "tracking.enabled": False}
+
+    with pytest.raises(Started) as started:
+        decoct.search(
+            teacher_folder, files / "train.csv", tmp_path / "a", max_latency="1s", settings=settings
+        )
+
+    assert ("student.heads" not in started.value.args[0]) == hybrid

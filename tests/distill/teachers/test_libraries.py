@@ -370,12 +370,18 @@ def test_an_adapter_answers_as_it_did_in_peft(case, tmp_path):
 
 def test_an_adapter_beside_a_whole_model_belongs_on_it(tmp_path):
     name = saved.classifier(tmp_path / "model")
+    base = transformers.AutoModelForSequenceClassification.from_pretrained(name)
     saved.adapted(name, name, "AutoModelForSequenceClassification", ADAPTERS["LoRA"]())
+    # Not a pipeline, which in transformers 5.17 answers otherwise than PEFT.
+    model = peft.PeftModel.from_pretrained(base, name).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    expected = [
+        model(**tokenizer(text, return_tensors="pt")).logits.softmax(-1).max().item() for text in TEXTS
+    ]
     edit(f"{name}/adapter_config.json", base_model_name_or_path="/somewhere/else")
-    expected = piped(name, TEXTS)
 
     assert decoct.load(name).labels == toys.LABELS
-    assert_close(scores(decoct.load(name), TEXTS), [each["score"] for each in expected])
+    assert_close(scores(decoct.load(name), TEXTS), expected)
 
 
 def test_an_adapter_brings_its_own_tokens(tmp_path):

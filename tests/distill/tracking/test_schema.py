@@ -65,8 +65,8 @@ def named_store(request, old_store, tmp_path):
     if request.param == "sqlite":
         yield f"sqlite:///{shutil.copy(old_store, tmp_path / 'team.db').as_posix()}"
         return
-    with servers.postgresql() as uri:
-        make_old_store(uri)
+    with servers.postgresql() as address:
+        make_old_store(uri := address.replace("postgresql:", "postgresql+psycopg:"))
         yield uri
 
 
