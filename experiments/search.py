@@ -6,18 +6,14 @@ Each run leaves one file under `results/search`, and is skipped if that file exi
 """
 
 import json
-import os
 import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 import decoct
-from distill.report.study import STUDY, Entry, Study
-from experiments.commands import TEACHER, data_parser, figures, once, timed
-from experiments.distance import distance, unseen_reviews
+from distill.report.study import STUDY
+from experiments.commands import TEACHER, data_parser, once, timed
 from experiments.workshop import Workshop
 
 STUDY_FLAGS = "--min-size 250kB --max-size 1MB --minutes 30 --workers 2"
@@ -39,8 +35,6 @@ ARMS: dict[str, dict[str, dict[str, Any]]] = {
         "random": {"trials": 18, "finalists": 0, "sampler": "random"},
     },
 }
-# A searched student is set beside the preset of this many times its bytes.
-_PRESET_SIZE = 1.5
 
 
 def small_study(name: str, set_: str, search: dict[str, Any], seed: int, shop: Workshop) -> dict[str, Any]:
@@ -62,25 +56,8 @@ def study(shop: Workshop) -> dict[str, Any]:
     return {"flags": STUDY_FLAGS, **spent, "study": json.loads((out / STUDY).read_bytes())}
 
 
-def against_the_preset(entry: Entry, shop: Workshop) -> dict[str, Any]:
-    """Trains a larger preset on the finalist's rows and epochs, and measures both on text that is new."""
-    assert entry.folder and entry.figures
-    os.environ["DECOCT_HOME"] = str(shop.work / "study-home")
-    searched = shop.work / "study" / entry.folder
-    saved = yaml.safe_load((searched / "recipe.yaml").read_bytes())
-    recipe = {key: saved[key] for key in ("teacher", "data", "transfer")}
-    recipe["training"] = {"epochs": saved["training"]["epochs"]}
-    size = round(_PRESET_SIZE * entry.figures.bytes)
-    out = shop.work / "search" / f"preset-{entry.number}"
-    preset = decoct.distill(recipe=recipe, out=out, max_size=size, overwrite=True).folder
-    return {
-        name: {"distance": distance(folder, TEACHER, unseen_reviews()), **figures(folder, shop.work)}
-        for name, folder in {"searched": searched, "preset": preset}.items()
-    }
-
-
 def main() -> None:
-    parser, parts = data_parser(__doc__, "search"), [*ARMS, "study", "presets"]
+    parser, parts = data_parser(__doc__, "search"), [*ARMS, "study"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
@@ -97,11 +74,6 @@ def main() -> None:
                 )
     if "study" in options.parts:
         once(results / "study.json", shop.work, partial(study, shop))
-    if "presets" in options.parts:
-        for entry in Study.load(shop.work / "study").entries:
-            if entry.folder and not entry.preset:
-                path = results / f"against-{entry.number}.json"
-                once(path, shop.work, partial(against_the_preset, entry, shop))
 
 
 if __name__ == "__main__":

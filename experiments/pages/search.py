@@ -23,24 +23,14 @@ def _study(result: Result) -> Study:
 
 
 def finalists() -> Rows:
-    yield "model", "validation", "dev", "bytes", "p95", "share of its epochs", ""
+    yield "model", "distance", "validation", "dev", "bytes", "p95", "share of its epochs", ""
     for study in map(_study, results("search", "study").values()):
         for run in sorted(scored(study, "full"), key=lambda run: run.figures.bytes):
             entry, of = run.entry, run.figures
             name = f"trial {entry.number}, {f'`{entry.preset}`' if entry.preset else 'searched'}"
             remark = "recommended" if entry.recommended else "frontier" if entry.on_frontier else ""
             costs = size(of.bytes), milliseconds(of.p95_ms), f"{entry.epochs_share:.0%}"
-            yield name, f"{of.val_score:.1%}", f"{of.test_score:.1%}", *costs, remark
-
-
-def against_presets() -> Rows:
-    yield "model", "distance", "dev", "bytes", "p50"
-    for name, pair in results("search", "against-*").items():
-        titles = {"searched": f"trial {name.partition('-')[2]}", "preset": "a preset of 1.5 times its size"}
-        for key, title in titles.items():
-            of = pair[key]["metrics"]
-            costs = size(of["bytes"]), milliseconds(of["p50_ms"])
-            yield title, f"{pair[key]['distance']:.2f}", f"{of['score']:.1%}", *costs
+            yield name, f"{of.distance:.2f}", f"{of.val_score:.1%}", f"{of.test_score:.1%}", *costs, remark
 
 
 def correlations() -> Rows:
