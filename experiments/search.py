@@ -39,7 +39,7 @@ ARMS: dict[str, dict[str, dict[str, Any]]] = {
 
 def small_study(name: str, set_: str, search: dict[str, Any], seed: int, shop: Workshop) -> dict[str, Any]:
     settings = _SMALL | {f"search.{key}": value for key, value in search.items()}
-    sizes = {"min_size": LEAST, "max_size": MOST}
+    sizes: dict[str, Any] = {"min_size": LEAST, "max_size": MOST}
     out, [train, test] = shop.work / "search" / name, shop.files(set_)
     found = decoct.search(
         shop.teacher(set_), train, out, test=test, seed=seed, settings=settings, overwrite=True, **sizes

@@ -162,7 +162,7 @@ def _draw_students(axes: Axes, study: Study, cost: Cost, floor: float) -> None:
     dots(best, "Recommended", "*", GOLD, 31, 8)
     name = ("Frontier" if minimised else "Size frontier") + ("" if full else " (short)")
     dots([r for r in plain if r.entry.on_frontier], name, "o", BLUE, 17, 6)
-    dots([r for r in plain if not r.entry.on_frontier], "Other full run", "o", SLATE, 17, 4)
+    dots([r for r in plain if not r.entry.on_frontier], "Other finalist", "o", SLATE, 17, 4)
     dots([run for run in faint if run.score >= floor], "Short run", "o", FAINT, 7.5, 2)
     dots([run for run in faint if run.score < floor], "Off scale", "v", FAINT, 8, 2)
     for run in numbered:
