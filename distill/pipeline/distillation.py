@@ -201,7 +201,7 @@ class Distillation(Learner):
                 repeats = oversampling_counts(logits, spec)
         context.backbone.network.to(context.device)
         self.objective.to(context.device)
-        sampler = BatchSampler
+        sampler: type[BatchSampler] = BatchSampler
         teacher_runs = uncached(self.teacher_signals(), plan.teacher.components)
         if plan.training.fixed_shapes and not (plan.prunes or teacher_runs):
             sampler, dataset = FixedShapeSampler, DeviceDataset.where_it_fits(dataset)
