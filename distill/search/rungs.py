@@ -12,7 +12,7 @@ from distill.training.schedule import COOLDOWN
 # Under `--minutes`, the short runs get this share of the time that is left once the rows are labelled.
 SHORT_TIME = 0.4
 # A trial's seconds outside training: a fixed part, and the tokens of the transfer set that add one more.
-_FIXED_SECONDS, _TOKENS_A_SECOND = 5.0, 400_000
+_FIXED_SECONDS, _TOKENS_A_SECOND = 8.0, 400_000
 _MOST_SHORT_TO_CONTINUE = 0.5
 
 

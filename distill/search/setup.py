@@ -43,7 +43,7 @@ def set_up(
     settings = replace(job.plan.transfer, probe_vocabulary=vocabulary)
     with silence():
         plan, budget = start_budget(job, job.plan)
-        budget = replace(budget, minutes=minutes and minutes * ONE_RUN, fills=False)
+        budget = replace(budget, minutes=minutes and _minutes_of_one_run(minutes, budget), fills=False)
         transfer = select_transfer_set(settings, learner.context, learner.built.words, budget)
 
     share, trials = search.short_share, search.trials or DEFAULT_TRIALS
@@ -78,6 +78,12 @@ def set_up(
     store.name_objectives(by_distance)
     store.note("setup", setup)
     return setup
+
+
+def _minutes_of_one_run(minutes: float, budget: TimeBudget) -> float:
+    """Loading and scoring are shared out too, or in a short study they would leave no time to label."""
+    fixed = (budget.clock.seconds + budget.costs.finishing()) / 60
+    return fixed + ONE_RUN * max(0.0, minutes - fixed)
 
 
 def _seconds_for_trials(minutes: float, transfer: TransferSet, budget: TimeBudget) -> float:

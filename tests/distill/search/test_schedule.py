@@ -144,8 +144,8 @@ def test_little_time_shrinks_the_short_runs_and_then_their_number():
     sizes = {"trials": 24, "most_share": 0.125, "full_seconds": 200, "tokens": 400_000}
 
     assert short_runs_within(10_000, **sizes) == (0.125, 24)
-    assert short_runs_within(24 * 16, **sizes) == (0.04, 24)
-    assert short_runs_within(50, **sizes) == (0.024, 4)
+    assert short_runs_within(24 * 19, **sizes) == (0.04, 24)
+    assert short_runs_within(50, **sizes) == (0.036, 2)
 
 
 def test_more_trials_take_a_study_further_and_repeat_nothing(store):
