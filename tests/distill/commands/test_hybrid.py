@@ -30,17 +30,17 @@ def test_it_learns_within_its_bytes_and_repeats(hybrid, tmp_path):
     assert (again.folder / "model.onnx").read_bytes() == (hybrid.folder / "model.onnx").read_bytes()
 
 
-def test_an_update_keeps_the_blocks_that_a_time_limit_chose(teacher_folder, files, tmp_path):
+# The bytes decide the first student's blocks, and the minutes the second's.
+@pytest.mark.parametrize(("size", "width"), [(70_000, 32), (1_000_000, 64)])
+def test_an_update_keeps_the_blocks_that_its_limits_chose(teacher_folder, files, tmp_path, size, width):
     settings = BRIEF | {"training.epochs": 0.2, "transfer.augmented": 0}
     train, new_rows = files / "train.csv", files / "test.csv"
-    old = decoct.distill(
-        teacher_folder, train, tmp_path / "old", max_size="1MB", minutes=5, settings=settings
-    )
+    old = decoct.distill(teacher_folder, train, tmp_path / "old", max_size=size, minutes=5, settings=settings)
     new = decoct.distill(from_=old.folder, data=new_rows, out=tmp_path / "new")
 
     assert read_shape(new.folder).encoder == read_shape(old.folder).encoder
-    assert read_shape(new.folder).hidden_size == 64
-    assert new.precision == old.precision and new.bytes <= 1_000_000
+    assert read_shape(new.folder).hidden_size == width
+    assert new.precision == old.precision and new.bytes <= size
 
 
 def test_it_is_pruned_and_keeps_its_precision(hybrid, files, tmp_path):

@@ -307,12 +307,12 @@ def test_two_machines_share_a_study_through_postgresql_and_show_it_in_mlflow(
         shares = [trained(without_warnings(first_letter + there)), trained(here)]
 
         ours, theirs = Study.load(tmp_path / "a"), Study.load(tmp_path / "b")
-        assert all(shares) and len({*shares[0], *shares[1]}) == len(shares[0] + shares[1]) == len(
-            ours.entries
-        )
+        middles = sum(entry.length == "middle" for entry in ours.entries)
+        assert [entry.length for entry in ours.entries] == ["short"] * 4 + ["middle"] * middles + ["full"] * 2
+        assert all(shares) and len({*shares[0], *shares[1]}) == len(shares[0] + shares[1]) == 6 + middles
         assert (ours.run_id, ours.recommended.name) == (theirs.run_id, theirs.recommended.name)
         assert f"recommended model is in {Path('a', 'models', ours.recommended.name)}" in out
-        for entry in (entry for entry in ours.entries if entry.length == "full"):
+        for entry in ours.entries[-2:]:
             for name in FILES:
                 assert len({(tmp_path / m / entry.folder / name).read_bytes() for m in ("a", "b")}) == 1
         url = database.replace("postgresql:", "postgresql+psycopg:")
@@ -321,7 +321,7 @@ def test_two_machines_share_a_study_through_postgresql_and_show_it_in_mlflow(
 
         client = MlflowClient(address)
         nested, parent = children(client, ours), client.get_run(ours.run_id)
-        assert (len(nested), parent.info.status) == (len(ours.entries) + 1, "FINISHED")
+        assert (len(nested), parent.info.status) == (7 + middles, "FINISHED")
         pages = f"{address}/#/experiments/{parent.info.experiment_id}"
         with chromium() as browser, visit(browser, f"{pages}/runs/{ours.run_id}") as tab:
             page = tab.page
@@ -331,7 +331,7 @@ def test_two_machines_share_a_study_through_postgresql_and_show_it_in_mlflow(
             page.frame_locator("iframe").get_by_text(ours.recommended.name).first.wait_for()
             ids = json.dumps([run.info.run_id for run in nested.values()])
             page.goto(f'{address}/#/compare-runs?runs={ids}&experiments=["{parent.info.experiment_id}"]')
-            page.get_by_text(f"Comparing {len(nested)} Runs").wait_for()
+            page.get_by_text(f"Comparing {7 + middles} Runs").wait_for()
             page.get_by_text("val_score", exact=True).first.wait_for()
             assert not tab.outside_requests
 
