@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
-from scipy.special import rel_entr, softmax
 
 import decoct
 from distill.losses.labels import auto_temperature
+from distill.search.distance import distance as search_distance
 from distill.teachers.backbone import load_backbone
 from distill.teachers.labelling import Labeller
 from distill.teachers.runtimes import TorchRuntime
@@ -23,16 +21,9 @@ def unseen_reviews() -> list[str]:
 
 
 def distance(student: Path, teacher: str, texts: Sequence[str]) -> float:
-    """Returns 100 times the mean KL from the float teacher, softened by its `auto` temperature.
-
-    Calibration has scaled the student's logits, so they get the temperature that suits them best.
-    """
+    """Returns the search's distance, from the float teacher and on these texts."""
     backbone = load_backbone(teacher)
     cached = partial(Labeller(backbone, TorchRuntime(backbone, torch.device("cpu"))).run, title="Scoring")
     theirs, ours = backbone.predictor().outputs(texts, cached), decoct.load(student).logits(texts)
-    wanted = softmax(theirs / auto_temperature(torch.from_numpy(theirs)), axis=1)
-
-    def divergence(log_temperature: float) -> float:
-        return float(rel_entr(wanted, softmax(ours / np.exp(log_temperature), axis=1)).sum(1).mean())
-
-    return round(100 * minimize_scalar(divergence, bounds=(-2, 4)).fun, 3)
+    wanted, given = torch.from_numpy(theirs), torch.from_numpy(ours)
+    return search_distance(backbone.task, [(given, wanted, None)], auto_temperature(wanted))

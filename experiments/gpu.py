@@ -9,7 +9,6 @@ exists, and one that fails does not stop the others. With local folders nothing 
 import argparse
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -54,8 +53,6 @@ def job(flags: str, options: argparse.Namespace) -> dict[str, Any]:
     """Runs a whole command from an empty cache."""
     verb, *rest = flags.split()
     out, home = options.work / "out", options.work / "cold"
-    for folder in (out, home):
-        shutil.rmtree(folder, ignore_errors=True)
     files = [EXAMPLES / "reviews.csv", EXAMPLES / "reviews-test.csv"]
     if options.data:
         files = [options.data / "train.tsv", options.data / "dev.tsv"]

@@ -22,8 +22,9 @@ def table(study: Study) -> list[list[str]]:
     rows = [["", "validation", "test", "distance", "parameters", "bytes", "FLOPs", "p95", "training", ""]]
     rows += [row(e.folder or f"trial {e.number}, {e.length}", e.figures, remark(e)) for e in listed]
     rows.append(row("teacher", study.teacher, ""))
-    *columns, remarks = zip(*rows, strict=True)
-    return list(map(list, zip(*(column for column in columns if any(column[1:])), remarks, strict=True)))
+    filled = [place for place in range(len(rows[0]) - 1) if any(cells[place] for cells in rows[1:])]
+    # The last column has the remarks, and stays even if it is empty.
+    return [[cells[place] for place in (*filled, -1)] for cells in rows]
 
 
 def footnotes(study: Study) -> list[str]:

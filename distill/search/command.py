@@ -33,7 +33,7 @@ from distill.pipeline.run import log_lineage
 from distill.pipeline.students import student_job
 from distill.pipeline.time_budget import Clock, check_scoring_fits
 from distill.report.study import STUDY, Study
-from distill.search.axes import space_to_data
+from distill.search.axes import Space, space_to_data
 from distill.search.database import storage_url
 from distill.search.identity import DEFAULT_NAME, Identity, results_agree, setup_agrees, study_fingerprint
 from distill.search.pool import run_workers
@@ -65,7 +65,6 @@ class Search:
     ) -> Study:
         """Runs or resumes the study in `folder`. `started` is on the monotonic clock."""
         clock = Clock(started)
-        minutes = self.recipe.budget.minutes
         url = storage_url(self.storage, folder.out)
         if self.storage:
             check_storage(url)
@@ -84,7 +83,7 @@ class Search:
         if self.recipe.export.is_native:
             build_runtime(self.recipe.export.format)
         search = replace(self, recipe=self._with_a_teacher(inputs, function, folder, clock))
-        base = search._base_recipe(minutes and minutes * ONE_RUN)
+        base = search._recipe_of_one_run()
         context = load_context(base, inputs, clock)
         task = context.data.task
         if (task.needs_pretraining or task.spec.has_source) and not base.student.checkpoint:
@@ -95,12 +94,12 @@ class Search:
         self, inputs: Inputs, function: TeacherFunction | None, folder: Collection, clock: Clock
     ) -> Recipe:
         """Returns the recipe, having first made its assistant or its teacher if it needs one."""
-        recipe, minutes = self.recipe, self.recipe.budget.minutes
+        recipe = self.recipe
         if needs_an_assistant(recipe, inputs):
             # With the split of `decoct distill`, so that the answers which that has stored are enough.
             taught, _ = make_assistant(recipe, inputs, function, folder, clock)
             return replace(taught, data=replace(taught.data, max_rows=recipe.data.max_rows))
-        base = self._base_recipe(minutes and minutes * ONE_RUN)
+        base = self._recipe_of_one_run()
         if not lacks_a_teacher(base, inputs):
             return recipe
         taught, _ = make_teacher(base, inputs, folder, clock)
@@ -121,6 +120,11 @@ class Search:
         data = replace(recipe.data, val_rows=recipe.data.val_rows or VAL_ROWS)
         return replace(recipe, data=data, budget=replace(self._sizes.budget(recipe.budget), minutes=minutes))
 
+    def _recipe_of_one_run(self) -> Recipe:
+        """Returns the base recipe with one finalist's share of `--minutes`."""
+        minutes = self.recipe.budget.minutes
+        return self._base_recipe(minutes and minutes * ONE_RUN)
+
     def _limited_to_its_student(self, context: Context) -> "Search":
         """Makes the size of `--student` the upper end, if the command has one and gives no range."""
         recipe, student = self.recipe, self.recipe.student
@@ -134,14 +138,16 @@ class Search:
         """Returns the context that builds what `decoct distill` would, in the time of one finalist."""
         if asks_for_transformers(self.settings):
             return context
-        minutes = self.recipe.budget.minutes
-        return with_default_family(context, self._base_recipe(minutes and minutes * ONE_RUN))
+        return with_default_family(context, self._recipe_of_one_run())
+
+    def _job_and_space(self, context: Context, clock: Clock) -> tuple[Job[Distillation], Space]:
+        """Returns the job of the largest student, which is never trained, and the space around it."""
+        job = student_job(self._base_recipe(), context, clock)
+        return job, build_space(job, self.settings, self._sizes, self.fixed)
 
     def _run(self, context: Context, url: str, folder: Collection, clock: Clock) -> Study:
         minutes = self.recipe.budget.minutes
-        # The job of the largest student. It is never trained, but gives the space and the transfer set.
-        job = student_job(self._base_recipe(), self._with_default_family(context), clock)
-        space = build_space(job, self.settings, self._sizes, self.fixed)
+        job, space = self._job_and_space(self._with_default_family(context), clock)
         identity = self._identify(job, context, url, folder)
         if folder.finished(identity.request, self.settings.extent) and (study := _intact_study(folder)):
             return study
@@ -155,8 +161,7 @@ class Search:
         is_kept = is_resumed and not folder.would_clear(identity.request)
         is_set_up = is_kept and "setup" in stored_notes(url, identity.name, self.settings.costs(self._sizes))
         if not is_set_up and _only_a_transformer_is_quick_enough(job):
-            job = student_job(job.recipe, context, clock)
-            space = build_space(job, self.settings, self._sizes, self.fixed)
+            job, space = self._job_and_space(context, clock)
 
         with (
             folder.open(identity.request, self.settings.extent, identity.fingerprint),
@@ -211,8 +216,7 @@ class Search:
                 return Identity(stored["request"], fingerprint.record)
         elif stored and not folder.would_clear(stored["request"]):
             # An earlier decoct began it, which tried only Transformers. It is known by what else it stored.
-            job = student_job(job.recipe, context, job.clock)
-            space = build_space(job, self.settings, self._sizes, self.fixed)
+            job, space = self._job_and_space(context, job.clock)
             old = Identity(stored["request"], None)
             setup = stored_notes(url, old.name, self.settings.costs(self._sizes)).get("setup")
             if (

@@ -136,7 +136,8 @@ class Schedule:
         reached = rungs.middle or 0.0
         if not metrics.keys() - failed:
             metrics, reached = finished_metrics(self.store.trials("short")), rungs.short
-        metrics = {n: each for n, each in metrics.items() if n not in failed | self._failed("middle")}
+        excluded = failed | self._failed("middle")
+        metrics = {number: each for number, each in metrics.items() if number not in excluded}
         start, least = reached if rungs.planned else 0.0, rungs.work(0, reached)
         bands = spec.search.finalists
         while True:
