@@ -110,6 +110,9 @@ class Store:
         stored = self._studies[length].get_trials(deepcopy=False)
         return [Trial(length, t.number, _STATES[t.state], dict(t.params), dict(t.user_attrs)) for t in stored]
 
+    def failed(self, length: Length) -> set[int]:
+        return {trial.number for trial in self.trials(length) if trial.state == "failed"}
+
     def running(self) -> list[Trial]:
         return [
             trial for length in get_args(Length) for trial in self.trials(length) if trial.state == "running"

@@ -4,7 +4,7 @@ from dataclasses import replace
 import optuna
 
 from distill.report.study import TrialMetrics
-from distill.search.promotion import promoted
+from distill.search.bands import promoted
 from distill.search.results import frontier
 from distill.search.settings import Sizes
 
