@@ -12,19 +12,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
 
 from compress.bench.hardware import hardware
-from compress.export.files import serialise
-from compress.quantization import Storage, matrices, quantise_graph
-from compress.runtime.session import feed, open_session
-from compress.vocabulary.tokens import plain
 from distill.teachers.backbone import load_backbone
-from distill.teachers.runtimes import int8_graph
 from experiments.commands import data_parser, once, timed, versions
 from experiments.peers import berts, shallow
-from experiments.peers.contest import Contest, Made, Rows, opened
+from experiments.peers.contest import Contest, Made, Rows, as_teacher_in_int8, opened
 from experiments.peers.few_shot import setfit
 from experiments.speed_ups import speed_ups
 from experiments.workshop import FILES, Workshop
@@ -37,25 +31,8 @@ def _decoct(flags: str, data: list[str | Path], contest: Contest) -> Made:
     return opened(out)
 
 
-def _int8_teacher(contest: Contest) -> Made:
-    """The graph that decoct labels with, since it takes any teacher, with its tables in int8 too."""
-    teacher = load_backbone(contest.teacher)
-    model = int8_graph(teacher)
-    tokenizer = plain(teacher.tokenizer, teacher.max_length)
-    # Not a mix of layers' centres and spreads, which are no weights and would round to nothing.
-    read = {name for node in model.graph.node if node.op_type in ("Gather", "Gemm") for name in node.input}
-    quantise_graph(model, dict.fromkeys(read & matrices(model.graph).keys(), Storage(8)))
-    session = open_session(graph := serialise(model), 1)
-
-    def label(text: str) -> int:
-        ids = np.array([tokenizer.encode(text).ids])
-        return int(session.run(["logits"], feed(ids, np.ones_like(ids), None))[0].argmax())
-
-    return Made(lambda texts: [*map(label, texts)], len(graph) + len(tokenizer.to_str().encode()))
-
-
 PEERS: dict[str, Callable[[Contest], Made] | str] = {
-    "teacher-int8": _int8_teacher,
+    "teacher-int8": lambda contest: as_teacher_in_int8(contest.teacher),
     "tfidf": shallow.tfidf,
     "fasttext": shallow.fasttext,
     "model2vec": shallow.model2vec,

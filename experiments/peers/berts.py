@@ -1,7 +1,7 @@
 """The pretrained BERT-Tiny: fine-tuned, distilled by transformers' `Trainer`, and distilled by TextBrewer.
 
-Each is given what helps it: batches of like length, a teacher in bf16 where the CPU has it, and the weights
-of its best look at the test rows.
+Each is given what helps it: batches of like length, a teacher in bf16 where the CPU has it, which reads a
+small set only once, and the weights of its best look at the test rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
     Trainer,
     TrainingArguments,
 )
+from transformers.modeling_outputs import SequenceClassifierOutput
 
 from distill.host.devices import has_bf16_matmul
 from distill.teachers.layer_mix import features_of, saved_mix
@@ -27,6 +29,8 @@ BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 _RATE, _BATCH_ROWS, _EPOCHS, _LEAST_STEPS, _WARMUP = 3e-4, 32, 4, 6000, 0.05
 _TEMPERATURE, _SOFT_SHARE = 2.0, 0.5
 _LOOKS = 60
+# The most rows for which memory holds all of the teacher's states.
+_REMEMBERED_ROWS = 20_000
 _INPUTS = ("input_ids", "attention_mask")
 
 
@@ -48,6 +52,28 @@ def _teacher(name: str) -> Any:
     return model
 
 
+class _Remembering(torch.nn.Module):
+    """A teacher that keeps its logits and states for each row, so that later epochs cost it nothing."""
+
+    def __init__(self, teacher: Any) -> None:
+        super().__init__()
+        self.teacher, self.config = teacher, teacher.config
+        self._known: dict[tuple[int, ...], tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, **_: Any) -> Any:
+        rows = [tuple(ids[mask.bool()].tolist()) for ids, mask in zip(input_ids, attention_mask, strict=True)]
+        if not self._known.keys() >= set(rows):
+            read = self.teacher(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True)
+            for row, logits, states in zip(
+                rows, read.logits, torch.stack(read.hidden_states, 2), strict=True
+            ):
+                self._known[row] = logits, states[: len(row)]
+        logits, states = zip(*(self._known[row] for row in rows), strict=True)
+        layers: Any = pad_sequence(list(states), batch_first=True).unbind(2)
+        stacked: Any = torch.stack(logits)
+        return SequenceClassifierOutput(logits=stacked, hidden_states=layers)
+
+
 class _Course:
     """A student's batches, rate and looks. If `taught` it lasts for the limit, and otherwise for epochs."""
 
@@ -57,9 +83,11 @@ class _Course:
         self.student = AutoModelForSequenceClassification.from_pretrained(
             BERT_TINY, id2label=dict(enumerate(contest.labels))
         )
-        self.teacher = None
+        self.teacher: Any = None
         if taught:
             self.teacher = _teacher(contest.teacher)
+            if len(contest.train.texts) <= _REMEMBERED_ROWS:
+                self.teacher = _Remembering(self.teacher)
         self.steps, self._looks = 0, 0
         self._all_steps = max(_LEAST_STEPS, _EPOCHS * len(contest.train.texts) // _BATCH_ROWS)
         self.optimiser = torch.optim.AdamW(self.student.parameters(), _RATE, fused=True)
@@ -88,10 +116,16 @@ class _Course:
         return dict(self.tokenizer(texts, padding=True, return_tensors="pt", return_token_type_ids=False))
 
     @torch.no_grad()
+    def _predict(self, texts: Sequence[str]) -> list[int]:
+        labels = np.empty(len(texts), int)
+        for rows in np.array_split(np.argsort([*map(len, texts)]), 1 + len(texts) // _BATCH_ROWS):
+            labels[rows] = self.student(**self._encoded([texts[row] for row in rows])).logits.argmax(1)
+        return list(labels)
+
     def _look(self) -> None:
         self._looks = int(self.done * _LOOKS)
         self.student.eval()
-        if self.contest.look(lambda texts: self.student(**self._encoded(texts)).logits.argmax(1).tolist()):
+        if self.contest.look(self._predict):
             for part in (self.student, self.tokenizer):
                 part.save_pretrained(self.contest.folder / "best")
         self.student.train()

@@ -8,6 +8,12 @@ from pathlib import Path
 import numpy as np
 
 import decoct
+from compress.export.files import serialise
+from compress.quantization import Storage, matrices, quantise_graph
+from compress.runtime.session import feed, open_session
+from compress.vocabulary.tokens import plain
+from distill.teachers.backbone import load_backbone
+from distill.teachers.runtimes import int8_graph
 
 Predict = Callable[[Sequence[str]], Sequence[int]]
 
@@ -83,3 +89,20 @@ def in_int8(model: str | Path, contest: Contest) -> Made:
         model, out, data=contest.train.texts[:: 1 + len(contest.train.texts) // 500], overwrite=True
     )
     return opened(out)
+
+
+def as_teacher_in_int8(name: str) -> Made:
+    """The graph that decoct labels with, since it takes any teacher, with its tables in int8 too."""
+    teacher = load_backbone(name)
+    model = int8_graph(teacher)
+    tokenizer = plain(teacher.tokenizer, teacher.max_length)
+    # Not a mix of layers' centres and spreads, which are no weights and would round to nothing.
+    read = {name for node in model.graph.node if node.op_type in ("Gather", "Gemm") for name in node.input}
+    quantise_graph(model, dict.fromkeys(read & matrices(model.graph).keys(), Storage(8)))
+    session = open_session(graph := serialise(model), 1)
+
+    def label(text: str) -> int:
+        ids = np.array([tokenizer.encode(text).ids])
+        return int(session.run(["logits"], feed(ids, np.ones_like(ids), None))[0].argmax())
+
+    return Made(lambda texts: [*map(label, texts)], len(graph) + len(tokenizer.to_str().encode()))

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-import decoct
 from experiments.commands import MINILM
-from experiments.peers.contest import Contest, Made
+from experiments.peers.contest import Contest, Made, as_teacher_in_int8
 
 # Batches of 16 pairs. It would otherwise train on every pair of rows.
 _STEPS = 250
@@ -13,7 +12,7 @@ _PAIRED_ROWS = 10_000
 
 
 def setfit(contest: Contest) -> Made:
-    """Its head learns from every row. Its body ships in int8 ONNX, as the other Transformers do."""
+    """Its head learns from every row. It ships in int8 ONNX, as the other Transformers do."""
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     model = SetFitModel.from_pretrained(MINILM, labels=contest.labels)
@@ -31,7 +30,5 @@ def setfit(contest: Contest) -> Made:
     sample = np.random.default_rng(contest.seed).permutation(len(texts))[:_PAIRED_ROWS]
     trainer.train_embeddings([texts[row] for row in sample], [labels[row] for row in sample])
     trainer.train_classifier(texts, labels)
-    model.model_body.save(str(body := contest.folder / "body"))
-    out = decoct.export(body, contest.folder / "int8", task="embedding", precision="int8", data=texts[:500])
-    embedder, head = decoct.load(out.folder), model.model_head
-    return Made(lambda rows: head.predict(embedder.logits(rows)), out.bytes + 4 * head.coef_.size)
+    model.save_pretrained(folder := str(contest.folder / "setfit"))
+    return as_teacher_in_int8(folder)
