@@ -36,8 +36,8 @@ from distill.training.schedule import Stage
 from distill.training.trainer import Trainer
 from distill.transfer.building import TransferSet
 
-# The share of the available time for which a training step is timed.
-TIMING_SHARE = 0.01
+# The share of the available time for which steps are timed, and the most of a stage's steps that may take.
+_TIMING_SHARE, _TIMED_STEPS = 0.01, 0.02
 
 
 def run_pipeline(
@@ -164,11 +164,10 @@ def _train(
 
 def _fit_epochs(plan: Plan, trainer: Trainer, budget: TimeBudget) -> tuple[Plan, list[Estimate]]:
     """Times a step of each stage, and shortens the plan to the time that is left."""
-    patience = budget.available() * TIMING_SHARE
-    estimates = [
-        Estimate(budget.costs.step_cost * trainer.measure_step_seconds(stage.losses, patience), stage.steps)
-        for stage in plan.training_stages(len(trainer.batches))
-    ]
+    patience, estimates = budget.available() * _TIMING_SHARE, []
+    for stage in plan.training_stages(len(trainer.batches)):
+        seconds = trainer.measure_step_seconds(stage.losses, patience, round(_TIMED_STEPS * stage.steps))
+        estimates.append(Estimate(budget.costs.step_cost * seconds, stage.steps))
     share = budget.available() / sum(each.step_seconds * each.most_steps for each in estimates)
     if share < 1:
         plan = plan.shortened(share)

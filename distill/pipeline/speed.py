@@ -14,6 +14,8 @@ from distill.losses.objective import Objective
 
 # A whole step, with its losses and its optimiser, over the student's forward and backward passes alone.
 _STEP_OVERHEAD = 1.6
+# The tokens of a timed pass: of a small student or on a GPU, and of a large one on a CPU.
+_PASS_TOKENS, _LARGE_PASS_TOKENS = 2048, 256
 # The parameters that are exported in a second, and the tokens that the teacher reads as it is timed.
 _EXPORTED_PER_SECOND, _TIMED_TOKENS = 2e6, 3500
 
@@ -28,7 +30,9 @@ def training_speed(
     student = objective.to(device).eval().student
     student.eval_for_gradients()
     length = min(int((sample.lengths**2).sum() // sample.tokens), student.config.max_length)
-    tokens = 2048 if device.type != "cpu" or cost.flops(student.config, 1) < 2e6 else 256
+    tokens = (
+        _PASS_TOKENS if device.type != "cpu" or cost.flops(student.config, 1) < 2e6 else _LARGE_PASS_TOKENS
+    )
     ids = torch.zeros((max(1, tokens // length), length), dtype=torch.int64, device=device)
     seconds = []
     for _ in range(3):

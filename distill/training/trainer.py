@@ -190,17 +190,19 @@ class Trainer:
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
         return optimiser
 
-    def measure_step_seconds(self, losses: Sequence[str], patience: float = 0.0) -> float:
+    def measure_step_seconds(self, losses: Sequence[str], patience: float = 0.0, most: int = 0) -> float:
         """Times training steps on a copy, which leaves the weights and the random state as they were.
 
-        After one step to warm up, it times a few, or as many as `patience` seconds allow.
+        After one step to warm up, it times a few, or as many as `patience` seconds allow, up to `most`.
         """
         device = self.source.device
         trial = Trainer(copy.deepcopy(self.objective).train(), self.source, self.batches, self.settings)
         optimiser = trial.optimiser({})
         seconds: list[float] = []
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            while (len(seconds) < 12 and sum(seconds[1:]) < 2) or sum(seconds[1:]) < patience:
+            while (len(seconds) < 12 and sum(seconds[1:]) < 2) or (
+                len(seconds) < most and sum(seconds[1:]) < patience
+            ):
                 started = time.perf_counter()
                 trial.step(len(seconds), losses, optimiser, 0.0).cpu()
                 seconds.append(time.perf_counter() - started)

@@ -36,7 +36,6 @@ def slow_steps(delay, monkeypatch):
         return step(self, number, losses, optimiser, rate)
 
     monkeypatch.setattr(Trainer, "step", slow)
-    monkeypatch.setattr("distill.pipeline.run.TIMING_SHARE", 0)
 
 
 def weights(folder):
@@ -45,6 +44,20 @@ def weights(folder):
 
 def repeated(command, folder):
     return command(recipe=folder / "recipe.yaml", out=folder.with_name("again")).folder
+
+
+def test_a_generous_limit_is_not_spent_on_timing_steps(teacher_folder, files, tmp_path, monkeypatch):
+    step, rates = Trainer.step, []
+
+    def counted(self, number, losses, optimiser, rate):
+        rates.append(rate)
+        return step(self, number, losses, optimiser, rate)
+
+    monkeypatch.setattr(Trainer, "step", counted)
+    settings = toys.quick({"training.epochs": 1})
+    decoct.distill(teacher_folder, files / "train.csv", tmp_path / "tiny", settings=settings, minutes=60)
+
+    assert 0 < rates.count(0) < len(rates) / 2
 
 
 def test_slow_training_is_cut_to_the_limit_says_so_and_repeats(slow_steps, teacher_folder, files, tmp_path):
@@ -87,7 +100,6 @@ def test_a_teacher_that_is_quicker_than_it_seemed_reads_more_rows(
     teacher_folder, files, tmp_path, monkeypatch, fresh_home, capsys
 ):
     monkeypatch.setattr("distill.teachers.labelling.measure_speed", lambda *_: 12.0)
-    monkeypatch.setattr("distill.pipeline.run.TIMING_SHARE", 0)
     settings = toys.quick({"training.epochs": 0.1, "transfer.augmented": 5000})
     result = decoct.distill(
         teacher_folder, files / "train.csv", tmp_path / "tiny", settings=settings, minutes=MINUTES
@@ -110,7 +122,6 @@ def test_a_slow_teacher_reads_the_users_rows_first_and_the_run_repeats(
     monkeypatch.setattr(Labeller, "label", slow)
     # The first slice is as long as the toy teacher's real speed makes it.
     monkeypatch.setattr("distill.teachers.labelling.measure_speed", lambda *_: 30.0)
-    monkeypatch.setattr("distill.pipeline.run.TIMING_SHARE", 0)
     settings = toys.quick({"training.epochs": 0.2})
     result = decoct.distill(
         teacher_folder, files / "train.csv", tmp_path / "tiny", settings=settings, minutes=MINUTES
