@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from distill.host.allocation import reduce_garbage_collection, use_huge_pages
-from tests import forks, toys
+from tests import databases, forks, toys  # noqa: F401
 
 # Tiny models gain nothing from a second thread, and on a busy machine they lose many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -22,6 +22,7 @@ BRIEF_TIMING = {
     "distill.pipeline.evaluator._TIMED_TOKENS": 150,
     "distill.pipeline.evaluator._TIMED_GENERATOR_TOKENS": 50,
     "distill.pipeline.latency._TOKENS": 500,
+    "distill.pipeline.speed._PASS_TOKENS": 256,
 }
 
 

@@ -11,6 +11,7 @@ LIBRARIES = (
     *("mlflow.pyfunc", "mlflow.store.tracking.sqlalchemy_store"),
     *("transformers.models.auto.modeling_auto", "transformers.models.auto.tokenization_auto"),
     "transformers.models.bert.modeling_bert",
+    "tests.databases",
 )
 
 reduce_garbage_collection()

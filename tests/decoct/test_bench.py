@@ -18,6 +18,7 @@ from distill.teachers.backbone import load_backbone
 from distill.tracking import TrackingSettings, track
 from distill.tracking.location import tracking_uri
 from experiments.latency import same_model_ratios
+from tests import forks
 from tests.places import ROOT
 
 pytestmark = pytest.mark.slow
@@ -94,7 +95,8 @@ def test_the_default_length_fits_a_model_of_short_rows(tmp_path):
     assert decoct.bench(config.parent, batch=1, runtime="onnx", seconds=0.01)[0]["length"] == 12
 
 
-def test_a_teacher_is_timed_in_onnx_too_with_every_layer_in_int8(teacher_folder, files, capsys):
+def test_a_teacher_is_timed_in_onnx_too_with_every_layer_in_int8(teacher_folder, files, capsys, monkeypatch):
+    monkeypatch.setattr("distill.commands.bench.footprint.subprocess", forks)
     entries = decoct.bench(teacher_folder, files / "test.csv", batch=1, runtime="onnx", seconds=0.1)
 
     assert [entry["runtime"] for entry in entries] == ["onnx-fp32", "onnx-int8"]

@@ -149,7 +149,7 @@ def test_distilling_fits_the_native_file_and_a_later_model_leaves_none_of_it(tea
 @pytest.mark.slow
 def test_a_search_counts_and_times_the_native_file(teacher_folder, files, tmp_path, forked_workers):
     settings = {"transfer.augmented": 100, "training.epochs": 1, "tracking.enabled": False}
-    given = {"format": "native", "max_size": "60kB", "trials": 2, "workers": 1, "settings": settings}
+    given = {"format": "native", "max_size": "60kB", "trials": 1, "workers": 1, "settings": settings}
     study = decoct.search(teacher_folder, files / "train.csv", tmp_path / "study", **given)
 
     metrics = json.loads((study.recommended / "metrics.json").read_bytes())

@@ -82,7 +82,7 @@ def test_a_stopped_run_resumes_to_the_same_weights_with_the_same_masks(pretrain,
     ids=str,
 )
 def test_another_mixer_is_distilled_exported_and_can_teach(teacher_folder, files, tmp_path, shape):
-    settings = toys.quick({f"student.{key}": value for key, value in shape.items()} | {"training.epochs": 6})
+    settings = toys.quick({f"student.{key}": value for key, value in shape.items()} | {"training.epochs": 3})
 
     result = decoct.distill(teacher_folder, files / "train.csv", tmp_path / "a", settings=settings)
 

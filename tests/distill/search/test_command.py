@@ -22,7 +22,7 @@ from distill.report.study import Length, Study
 from distill.search.database import storage_url
 from distill.search.store import open_store
 from distill.tracking.location import tracking_uri
-from tests import servers
+from tests import forks, servers
 from tests.browser import chromium, visit
 
 pytestmark = pytest.mark.slow
@@ -107,17 +107,26 @@ def brief(tmp_path_factory):
 
 
 @pytest.fixture
-def start(teacher_folder, files, brief, tmp_path):
+def command(teacher_folder, files, brief):
+    def words(out, *flags):
+        words = [sys.executable, "-m", "decoct", "search", teacher_folder, "--out", out, "--plugin", brief]
+        words += ["--data", files / "train.csv", "--test", files / "test.csv", *flags]
+        words += [f"--{key.replace('_', '-')}={value}" for key, value in SIZES.items()]
+        return words + [f"--set={key}={value}" for key, value in QUICK.items()]
+
+    return words
+
+
+@pytest.fixture
+def start(command, tmp_path):
     """Starts the command in another process, which costs seconds of imports."""
     started = []
 
     def run(out, *flags, **environment):
-        command = [sys.executable, "-m", "decoct", "search", teacher_folder, "--out", out, "--plugin", brief]
-        command += ["--data", files / "train.csv", "--test", files / "test.csv", *flags]
-        command += [f"--{key.replace('_', '-')}={value}" for key, value in SIZES.items()]
-        command += [f"--set={key}={value}" for key, value in QUICK.items()]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started.append(psutil.Popen(command, cwd=tmp_path, env=os.environ | environment, **pipes))
+        started.append(
+            psutil.Popen(command(out, *flags), cwd=tmp_path, env=os.environ | environment, **pipes)
+        )
         return started[-1]
 
     yield run
@@ -169,18 +178,18 @@ def states(database):
 
 
 def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(
-    start, search_here, tmp_path, files
+    command, search_here, tmp_path, files, capfd
 ):
-    folder, first = tmp_path / "study", start("study", "--trials", "3")
+    folder, first = tmp_path / "study", forks.Popen(command("study", "--trials", "3"), cwd=tmp_path)
     while not {"COMPLETE", "RUNNING"} <= {*states(folder / "study.db")}:
-        assert first.poll() is None, first.stderr.read()
+        assert first.poll() is None, capfd.readouterr().err
         time.sleep(0.1)
-    workers = first.children()
+    workers = psutil.Process(first.pid).children()
     first.kill()
     assert not psutil.wait_procs(workers, timeout=30)[1]
     # The kill can fall between storing a trial and printing its line.
     stored = [str(n) for n, state in enumerate(states(folder / "study.db")[:3]) if state == "COMPLETE"]
-    before = [*{*trained(first.stderr.read()), *stored}]
+    before = [*{*trained(capfd.readouterr().err), *stored}]
 
     err = search_here("study", trials=3)
 

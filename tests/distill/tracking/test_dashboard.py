@@ -4,7 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import closing, contextmanager, suppress
+from contextlib import chdir, closing, contextmanager, suppress
 from http.client import HTTPConnection
 from types import SimpleNamespace
 
@@ -98,6 +98,13 @@ def dashboard(store):
                 each.kill()
 
 
+@pytest.fixture(scope="module")
+def ui(store, tmp_path_factory):
+    """Shared, since it is slow to start. The last test that uses it kills it."""
+    with chdir(tmp_path_factory.mktemp("work")), dashboard(store) as started:
+        yield started
+
+
 def alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -139,7 +146,7 @@ def test_it_shows_the_run_on_loopback_and_stops_on_sigterm(store, tmp_path):
     socket.create_server(("127.0.0.1", ui.port)).close()
 
 
-def test_the_printed_addresses_open_on_the_answer_in_a_new_browser(store, tmp_path, monkeypatch, capsys):
+def test_the_printed_addresses_open_on_the_answer_in_a_new_browser(ui, store, tmp_path, monkeypatch, capsys):
     def address_of(name, file, run_id):
         (tmp_path / name).mkdir()
         (tmp_path / name / file).write_text(json.dumps({"run_id": run_id}))
@@ -151,7 +158,7 @@ def test_the_printed_addresses_open_on_the_answer_in_a_new_browser(store, tmp_pa
         links = page.locator(".ag-pinned-left-cols-container").get_by_role("link").all()
         return [link.inner_text() for link in sorted(links, key=lambda link: link.bounding_box()["y"])]
 
-    with dashboard(store) as ui, chromium() as browser:
+    with chromium() as browser:
         with visit(browser, ui.address, width=3000) as tab:
             for name in METRICS:
                 tab.page.get_by_role("columnheader").get_by_text(name, exact=True).wait_for()
@@ -189,14 +196,13 @@ def test_a_folder_with_no_run_is_a_clear_error(store, tmp_path, monkeypatch):
 
 
 @posix
-def test_a_server_that_dies_is_reported(store):
-    with dashboard(store) as ui:
-        [worker] = [child for child in ui.children if "uvicorn" in child.cmdline()]
-        worker.kill()
-        _, err = ui.process.communicate(timeout=40)
-        assert ui.process.returncode == 1
-        assert "MLflow's server stopped" in err
-        assert not any(map(alive, ui.children))
+def test_a_server_that_dies_is_reported(ui):
+    [worker] = [child for child in ui.children if "uvicorn" in child.cmdline()]
+    worker.kill()
+    _, err = ui.process.communicate(timeout=40)
+    assert ui.process.returncode == 1
+    assert "MLflow's server stopped" in err
+    assert not any(map(alive, ui.children))
 
 
 def test_a_busy_port_is_a_clear_error(tmp_path):
