@@ -7,13 +7,13 @@ from itertools import groupby, pairwise
 import numpy as np
 
 OUTSIDE = "O"
-_TAG = re.compile(r"([BIESLU])[-_](.+)")
+_TAG = re.compile(r"([BIESLUM])[-_](.+)")
 
 
 def parts(tag: str) -> tuple[str, str]:
     """Splits a tag into its prefix (B, I, E, S or O) and its kind. NOUN, say, is a one-word entity."""
     if found := _TAG.fullmatch(tag):
-        return {"L": "E", "U": "S"}.get(found[1], found[1]), found[2]
+        return {"L": "E", "U": "S", "M": "I"}.get(found[1], found[1]), found[2]
     return (OUTSIDE, "") if tag == OUTSIDE else ("S", tag)
 
 

@@ -19,7 +19,7 @@ TAG_NAMES = (
     name_set("upos"),
     name_set("postags pos"),
 )
-# With L and U, which BILOU has for E and S.
+# With L and U, which BILOU has for E and S, and M, which BMES has for I.
 ENTITY_TAG = re.compile(r"O|[BIESLUM][-_]\S+")
 NO_BREAK_SPACE = "\u00a0"
 

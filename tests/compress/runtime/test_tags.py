@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from compress.runtime.spans import Tagger
-from compress.runtime.tags import TagGrammar
+from compress.runtime.tags import TagGrammar, entities
 from compress.task import TaskSpec
 from tests.compress.runtime.test_spans import TOKENIZER, by_token
 
@@ -16,6 +16,7 @@ SCHEMES = {
     "BIO": ("O B-X I-X B-Y I-Y", r"(O |B-(.) (I-\2 )*)*"),
     "BIOES": ("O B-X I-X E-X S-X S-Y", r"(O |S-. |B-X (I-X )*E-X )*"),
     "BILOU": ("U-X L-X I-X B-X O", r"(O |U-X |B-X (I-X )*L-X )*"),
+    "BMES": ("O B-X M-X E-X S-X", r"(O |S-X |B-X (M-X )*E-X )*"),
     "IO": ("O I-X I-Y", r".*"),
     "parts of speech": ("NOUN VERB", r".*"),
 }
@@ -45,3 +46,8 @@ def test_only_a_constrained_tagger_mends_an_entity_of_two_kinds(before, constrai
     entities = tagger.one("the " * before + "very good the")["entities"]
 
     assert [(each["label"], each["text"]) for each in entities] == expected
+
+
+@pytest.mark.parametrize("tags", ["B-X I-X I-X O B-X", "B-X I-X L-X O U-X", "B-X M-X E-X O S-X"])
+def test_every_scheme_gives_the_same_entities(tags):
+    assert entities(tags.split()) == [("X", 0, 3), ("X", 4, 5)]
