@@ -64,6 +64,7 @@ class EarlierModel:
         # A time limit may have left these, which would drop the new rows.
         values["data"] |= {"max_rows": None}
         values["transfer"] = section(values.get("transfer"), "transfer") | {"rows": None}
+        values["transfer"]["fragments"] = values["transfer"].get("fragments") or None
         values["tracking"] = section(values.get("tracking"), "tracking") | {"name": None}
         if asking := self.metrics.get("asking"):
             earlier = {"earlier": asking["fingerprints"], "free_until": asking["until"]}

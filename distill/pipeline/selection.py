@@ -15,6 +15,7 @@ from distill.host.formatting import count
 from distill.host.progress import progress, silence
 from distill.pipeline.context import Context
 from distill.pipeline.data import PreparedData
+from distill.pipeline.fragments import can_spare_fragments
 from distill.pipeline.time_budget import TimeBudget
 from distill.tasks.base import Task
 from distill.teachers.backbone import Backbone
@@ -45,15 +46,13 @@ def select_transfer_set(
     With `spare` it has more augmented rows than fit, in case the machine proves quicker than it seemed.
     """
     data, backbone, teacher = context.data, context.backbone, budget.teacher
-    if data.is_sampled:
+    if settings.fragments is None and can_spare_fragments(data, budget):
+        settings = replace(settings, fragments=False)
+    if data.is_sampled and settings.fragments is not False:
         # No made-up row takes the time of one of the user's.
         settings = replace(settings, probes=settings.probes or 0, augmented=settings.augmented or 0)
     if settings.probe_vocabulary:
         words = context.builder.words(settings.probe_vocabulary)
-    may_drop = budget.minutes and teacher and data.task.spec.has_classes and not data.is_sampled
-    if may_drop and settings.fragments is None and data.corpus.is_mostly_fragments:
-        # Whole rows hold every word of their fragments, and single words and augmented rows teach more.
-        settings = replace(settings, fragments=False)
     sizes = (len(data.corpus.train), len(words))
     if (settings, *sizes) in data.transfer_sets:
         return data.transfer_sets[settings, *sizes]

@@ -29,6 +29,7 @@ PLANNED_EPOCHS, _FEWEST_EPOCHS = 4, 3
 _GROWTH_POWER, _MOST_GROWTH, _MORE_EPOCHS = 0.75, 8, 3
 # Nor does it grow past half of the cache's room, reckoned for rows of this many tokens.
 _SHORT_ROW = 10
+_CROWDING_SHARE = 0.25
 _LEAST_SECONDS, _MOST_FOR_SCORING = 5.0, 0.7
 
 
@@ -113,6 +114,11 @@ class TimeBudget:
         disk = self.teacher.cache_bytes(np.full(TARGET_TOKENS // _SHORT_ROW, _SHORT_ROW))
         by_time = (self.available() / default_seconds) ** _GROWTH_POWER
         return max(1.0, min(by_time, _MOST_GROWTH, room() / 2 / max(1, disk)))
+
+    def is_crowded_by(self, tokens: float) -> bool:
+        """Whether so many tokens would take much of the default transfer set, or of the time."""
+        seconds = self._seconds(np.array([tokens]), np.ones(1), self.costs.planned_epochs)[0]
+        return bool(max(tokens / TARGET_TOKENS, seconds / self.available()) > _CROWDING_SHARE)
 
     def row_shares(self, own: EncodedRows) -> Callable[[EncodedRows], np.ndarray]:
         """Returns a function that gives each row's share of the available time, to label and to learn.
