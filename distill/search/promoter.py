@@ -37,7 +37,9 @@ class Promoter:
         """Queues middle runs for as many bands as there is time for, if any band has a choice to make."""
         spec, rungs = self.spec, self.spec.rungs
         metrics, numbers = finished_metrics(self.store.trials("short")), list[int]()
-        for bands in range(spec.search.finalists if rungs.middle else 0, 0, -1):
+        # The finalists come out of the middle runs, so too few bands here would cost whole sizes.
+        fewest = max(1, min(spec.search.finalists, _FEWEST_FINALISTS))
+        for bands in range(spec.search.finalists if rungs.middle else 0, fewest - 1, -1):
             assert rungs.middle
             best = self._best(metrics, bands, _MIDDLE_PER_BAND)
             queue = self._new_in("middle", best)
@@ -46,7 +48,7 @@ class Promoter:
                 numbers = best if len(best) > len(self._best(metrics, bands)) else []
                 break
         if queue := self._new_in("middle", numbers):
-            note(f"Going on from their checkpoints: trial {_listed(queue)}.")
+            note(f"Middle runs: trial {_listed(queue)}.")
             self._enqueue("middle", queue, rungs.short, rungs.middle)
         self.store.note(self.middle_note, numbers)
 

@@ -105,6 +105,20 @@ def test_with_no_time_for_middle_runs_the_finalist_goes_on_from_its_short_run(st
     assert full.attrs["share"] == pytest.approx(saved + (60 * 0.9 - 8) / 160, abs=0.02)
 
 
+@pytest.mark.parametrize("minutes", [4, 5, 12])
+def test_time_for_middle_runs_costs_no_size_its_finalist(store, tmp_path, minutes):
+    drain(schedule(store, trials=12, finalists=0, planned=0.9), store, seconds=20)
+    plan = schedule(store, minutes=minutes, planned=0.9, out=tmp_path / "out")
+    (tmp_path / "out.partial").mkdir()
+    for number in range(12):
+        plan.spec.checkpoint(number, "short").touch()
+
+    done = drain(replace(plan, began=time.time() - 10_000), store, seconds=20)
+
+    sizes = sorted(trial.point["size"] for trial in done if trial.length == "full")
+    assert len(sizes) == 3 and sizes[0] < 320 < sizes[1] < 3200 < sizes[2]
+
+
 def test_a_lone_trial_is_a_finalist_however_little_time_is_left(store):
     drain(schedule(store, trials=1, finalists=0), store, seconds=20)
     plan = replace(schedule(store, trials=1, minutes=1), began=time.time() - 1000)
