@@ -20,7 +20,7 @@ from tests.browser import chromium, visit
 def screenshot(address: str, path: Path) -> None:
     """The page as a new browser profile shows it."""
     with chromium() as browser, visit(browser, address, width=1900, height=720) as tab:
-        tab.page.get_by_role("link", name="teacher", exact=True).wait_for()
+        tab.page.get_by_role("link", name="trial-").first.wait_for()
         tab.page.wait_for_timeout(3000)
         tab.page.screenshot(path=path)
 

@@ -13,9 +13,18 @@ from distill.tracking.run import now_ms
 
 _TAG_PREFIX = "mlflow.sharedViewState."
 _NEWEST_RUNS = 200
-_SHARED_COLUMNS = ("score", "teacher_score", "params", "bytes")
-_COLUMNS = (*_SHARED_COLUMNS, "p50_ms", "trusted_share")
-_STUDY_COLUMNS = ("val_score", "distance", *_SHARED_COLUMNS, "p95_ms", "trusted_share")
+# A laptop's screen has room for the first five or so.
+_COLUMNS = ("score", "teacher_score", "bytes", "p50_ms", "trusted_share", "params")
+_STUDY_COLUMNS = (
+    "val_score",
+    "bytes",
+    "p95_ms",
+    "trusted_share",
+    "score",
+    "teacher_score",
+    "distance",
+    "params",
+)
 _STUDY_TAGS = ("preset", "frontier", "recommended")
 _GPU_LATENCY = re.compile(r"latency/.*/batch-1(-length-\d+)?/(.*/)?p50_ms")
 _TRADE_OFFS, _CURVES = "Score against cost", "Training curves"
@@ -29,9 +38,11 @@ def save_view(client: Any, experiment: str, parent: Any = None) -> str:
     else:
         # A study is one row here, with the figures of the model that it recommends.
         key, name, wanted = "decoct", "Leaderboard", "tags.trial IS NULL"
+    if is_study := parent is not None and parent.data.tags.get("role") == "study":
+        # On a chart's linear axis, the teacher's size would squeeze all of its students into one spot.
+        wanted += " AND tags.role != 'teacher'"
     runs = client.search_runs([experiment], wanted, max_results=_NEWEST_RUNS, order_by=["start_time DESC"])
     metrics = sorted({each for run in runs for each in run.data.metrics})
-    is_study = parent is not None and parent.data.tags.get("role") == "study"
     # Only the validation score is on the same rows in all of a study's runs.
     score, latency = ("val_score", "p95_ms") if is_study else ("score", "p50_ms")
     shown = [*(_STUDY_COLUMNS if is_study else _COLUMNS), *filter(_GPU_LATENCY.fullmatch, metrics)]

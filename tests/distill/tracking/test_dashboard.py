@@ -52,7 +52,7 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    """A home with a study of two trials, and then a model's run."""
+    """A home with a study of two trials and its teacher, and then a model's run."""
     folder = tmp_path_factory.mktemp("my home")
     (card := folder / "README.md").write_text("# Card")
     with pytest.MonkeyPatch.context() as patch:
@@ -64,8 +64,11 @@ def store(tmp_path_factory):
             study.metrics({"score": 0.91, "bytes": 2000, "p50_ms": 0.5})
             for number, score in enumerate((0.7, 0.9)):
                 with track(settings, default_name=f"trial-{number}", parent=study.key) as trial:
-                    trial.tags({"trial": str(number)})
+                    trial.tags({"trial": str(number), "role": "short"})
                     trial.metrics({"val_score": score, "bytes": 1000 + number, "p95_ms": 0.1 + number})
+            with track(settings, default_name="teacher", parent=study.key) as teacher:
+                teacher.tags({"trial": "teacher", "role": "teacher"})
+                teacher.metrics({"val_score": 0.5, "bytes": 10**8, "p95_ms": 100})
         with track(settings, default_name="tiny") as run:
             run.metrics(METRICS)
             for step in range(3):
@@ -177,9 +180,14 @@ def test_the_printed_addresses_open_on_the_answer_in_a_new_browser(ui, store, tm
 
         # With this server as the store, the command only prints an address.
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{ui.port}")
-        with visit(browser, address_of("study", "study.json", store.study_id), width=2000) as tab:
+        address = address_of("study", "study.json", store.study_id)
+        with visit(browser, address, width=2000) as tab:
             tab.page.get_by_role("columnheader").get_by_text("val_score").wait_for()
             assert run_names(tab.page, "trial-0") == ["trial-1", "trial-0"]
+        with visit(browser, f"{address}&compareRunsMode=CHART", width=1800, height=1400) as tab:
+            chart = tab.page.get_by_test_id("experiment-view-compare-runs-card").first
+            chart.locator(".scatterlayer .point").first.wait_for(state="attached")
+            assert chart.locator(".scatterlayer .point").count() == 2
         assert f"/runs/{store.run_id}?" in address_of("tiny", "metrics.json", store.run_id)
 
 
