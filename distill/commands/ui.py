@@ -16,7 +16,7 @@ def open_dashboard(folder: PathName | None, port: int) -> None:
 
 
 def run_of(folder: Path) -> str:
-    """Returns the MLflow run of a model, a study or a sweep. A model may still be training."""
+    """Returns the MLflow run of a model, a study or a sweep. It may be unfinished."""
     for file in (partial_of(folder.absolute()) / RUN_ID, folder / SWEEP_RUN_ID):
         if file.is_file() and (run_id := file.read_text(encoding="utf-8")):
             return run_id
@@ -26,6 +26,6 @@ def run_of(folder: Path) -> str:
         if stored := read_json(folder / name).get("run_id"):
             return str(stored)
     raise DecoctError(
-        f"{folder} names no MLflow run: it is an export, an unfinished study, or was made while tracking was "
+        f"{folder} names no MLflow run: it is an export, or was made while tracking was "
         "off or its store was down. To see every run, leave it out."
     )

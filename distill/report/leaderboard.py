@@ -44,16 +44,17 @@ def footnotes(study: Study) -> list[str]:
         rows = f"{study.distance_rows:,} held-out rows"
         lines.insert(1, f"Trials were ranked by distance from the teacher on {rows}; lower is better.")
     if study.presets == len(shorts):
-        lines.append("Every trial was a preset, so no new shape was tried. Give more --minutes or --trials.")
+        lines.append(
+            "Every trial was a preset, so no new shape was tried. "
+            "Raise --trials, or give a new study more --minutes."
+        )
     if study.flatters_teacher:
         lines.append("The teacher was probably trained on the validation rows: compare with it on test.")
     if study.min_epochs_share < 1:
         share = study.min_epochs_share
         lines.append(f"To end within --minutes, finalists had as little as {share:.0%} of their epochs.")
-    if study.rank_correlation is not None:
-        lines.append(
-            f"Short and final runs rank those {fulls} alike by {study.rank_correlation:.2f} (Spearman)."
-        )
+    if study.is_of_a_sample:
+        lines.append("The trials trained on a sample of your rows. A model's recipe says how many.")
     return lines
 
 

@@ -59,7 +59,9 @@ def _page(study: Study, pictures: dict[str, tuple[str, str]]) -> str:
         steps=staircase([run for run in final if run.entry.on_frontier], "bytes"),
         failed=[entry for entry in study.entries if entry.failure is not None],
         trials=len({entry.number for entry in study.entries}),
-        final="trained in full" if study.min_epochs_share == 1 else "trained for longer",
+        final="trained in full"
+        if study.min_epochs_share == 1 and not study.is_of_a_sample
+        else "trained for longer",
         pairs=len({run.entry.number for run in short} & {run.entry.number for run in full}),
         correlation=correlation if correlation is not None and math.isfinite(correlation) else None,
         noise=_margin_of_error(study, final),

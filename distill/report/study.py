@@ -72,7 +72,8 @@ class Study:
 
     `size` and `cost` name the fields of `TrialMetrics` that the study minimised.
     `budget` has those of min_params, max_params, min_size, max_size and max_latency (ms) that were set.
-    `rank_correlation` is Spearman's, between the short and the full runs of the trials that had both.
+    `rank_correlation` is Spearman's, between the short and the full runs of the trials that had both, net of
+    their sizes. `is_of_a_sample` says that the trials had only some of the training rows.
     `distance_rows` are the held-out rows on which distances were measured.
     """
 
@@ -94,6 +95,7 @@ class Study:
     hardware: dict[str, str]
     run_id: str | None
     distance_rows: int = 0
+    is_of_a_sample: bool = False
 
     @property
     def frontier(self) -> list[Entry]:

@@ -10,6 +10,7 @@ from typing import Any
 from compress import cost
 from compress.errors import DecoctError
 from compress.model.presets import LADDERS
+from compress.paths import write_atomically
 from compress.settings import plain_data
 from compress.task import Input
 from distill.commands.assistant import make_assistant, needs_an_assistant
@@ -20,7 +21,7 @@ from distill.host.collection import Collection, DeadEnd
 from distill.host.devices import choose_device
 from distill.host.formatting import count, duration, size
 from distill.host.progress import note, silence, warn
-from distill.host.workspace import damage_in
+from distill.host.workspace import RUN_ID, damage_in
 from distill.losses.registry import needs_plugin
 from distill.pipeline.context import Context, load_context
 from distill.pipeline.destination import resumable
@@ -174,6 +175,7 @@ class Search:
                 tracked = track(self.recipe.tracking, default_name=folder.out.name, run_id=run_id)
                 run = stack.enter_context(tracked)
                 store.note("run", run_id or run.key)
+                write_atomically(folder.partial / RUN_ID, (run.key or "").encode())
                 setup = store.notes().get("setup") or set_up(
                     job, space, self.settings, store, minutes, self.workers
                 )

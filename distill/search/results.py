@@ -12,15 +12,18 @@ from scipy.stats import spearmanr
 from compress.bench.hardware import hardware
 from compress.bench.latency import Latency
 from compress.paths import write_atomically
+from distill.config.recipe import Recipe
 from distill.host.collection import MODELS, DeadEnd, move_model
 from distill.host.progress import warn
 from distill.host.workspace import partial_of
 from distill.pipeline.context import Context
+from distill.pipeline.data import PreparedData
 from distill.pipeline.latency import Stopwatch
 from distill.pipeline.time_budget import Clock
 from distill.report.leaderboard import as_text
 from distill.report.origin import public_name
 from distill.report.page import write_report
+from distill.report.result import Result
 from distill.report.study import STUDY, Entry, Study, TrialMetrics
 from distill.search.spec import WorkerSpec, model_name
 from distill.search.store import Store, Trial, finished_metrics
@@ -28,6 +31,8 @@ from distill.search.trials import TrialEvaluator, mlflow_metrics, rounded_latenc
 from distill.tracking import Run, amend, fetch_model, track
 
 START_AGAIN = "Put the cause right, and add --overwrite; with --storage, a new --name too."
+# With fewer finalists, a rank correlation is mostly chance.
+_FEWEST_TO_CORRELATE = 8
 
 
 def collect_results(spec: WorkerSpec, store: Store, context: Context, clock: Clock) -> Study:
@@ -92,6 +97,7 @@ def collect_results(spec: WorkerSpec, store: Store, context: Context, clock: Clo
         hardware=hardware(),
         run_id=spec.run_id,
         distance_rows=max(trial.attrs.get("distance_rows", 0) for trial in shorts),
+        is_of_a_sample=_is_of_a_sample(spec.recipe, context.data),
     )
 
 
@@ -113,7 +119,9 @@ def publish(study: Study, run: Run, spec: WorkerSpec, store: Store) -> None:
     run.metrics({"trials": trials, "frontier_models": len(study.frontier)})
     run.metrics({"rank_correlation": study.rank_correlation, "seconds": study.seconds})
     if best := next((entry.figures for entry in study.entries if entry.recommended), None):
-        run.metrics(mlflow_metrics(best))
+        assert study.recommended
+        trusted = {"trusted_share": Result.load(study.recommended).trusted_share}
+        run.metrics(mlflow_metrics(best) | best.gpu | trusted)
         if not spec.recipe.asking.assistant:
             run.metrics({"teacher_score": mlflow_metrics(study.teacher)["score"]})
         run.tags({"metric": study.metric})
@@ -182,8 +190,24 @@ def _teacher_metrics(context: Context, evaluator: TrialEvaluator, latency: Laten
     )
 
 
+def _is_of_a_sample(recipe: Recipe, data: PreparedData) -> bool:
+    limits = {
+        (recipe.data.max_rows, len(data.inputs.examples("train"))),
+        (recipe.transfer.rows, len(data.corpus.transfer_rows(recipe.transfer))),
+    }
+    return any(most and most < given for most, given in limits)
+
+
 def _rank_correlation(short: dict[int, TrialMetrics], full: dict[int, TrialMetrics]) -> float | None:
     scores = [[metrics[number].merit for number in full] for metrics in (short, full)]
-    if len(full) < 3 or any(len(set(each)) == 1 for each in scores):
+    sizes: list[float] = [each.bytes for each in full.values()]
+    if len(full) < _FEWEST_TO_CORRELATE or any(len(set(each)) == 1 for each in (*scores, sizes)):
         return None
-    return round(float(spearmanr(*scores).statistic), 3)
+    return round(correlation_net_of_size(*scores, sizes=sizes), 3)
+
+
+def correlation_net_of_size(*measures: Sequence[float], sizes: Sequence[float]) -> float:
+    """Spearman's, between what a line through the log of the size leaves unexplained in two measures."""
+    logs = np.log(sizes)
+    residuals = (np.array(each) - np.polyval(np.polyfit(logs, each, 1), logs) for each in measures)
+    return float(spearmanr(*residuals).statistic)

@@ -108,7 +108,7 @@ class TrialRunner:
         title = f"Trial {trial.number}"
         if trial.length != "short":
             share = trial.attrs["share"]
-            title += " in full" if share == 1 else f" to {share:.0%} of its epochs"
+            title += " to its last epoch" if share == 1 else f" to {share:.0%} of its epochs"
         if preset := trial.attrs.get("preset"):
             title += f" ({preset})"
         started = time.monotonic()
@@ -266,7 +266,9 @@ class TrialRunner:
     @contextmanager
     def _tracked(self, trial: Trial) -> Iterator[Run]:
         name = model_name(trial.number)
-        settings = replace(self._spec.recipe.tracking, name=f"{name}-{trial.length}")
+        # Under `--minutes` the last rung may be far short of a full run.
+        rung = "final" if trial.length == "full" else trial.length
+        settings = replace(self._spec.recipe.tracking, name=f"{name}-{rung}")
         earlier = trial.attrs.get("run_id")
         with track(settings, default_name=name, run_id=earlier, parent=self._spec.run_id) as run:
             self._store.record(trial, {"run_id": run.key})

@@ -6,11 +6,11 @@ from pathlib import Path
 from statistics import mean
 
 import numpy as np
-from scipy.stats import spearmanr
 
 from distill.host.formatting import size
 from distill.report.standings import Scored, milliseconds, scored
 from distill.report.study import Study
+from distill.search.results import correlation_net_of_size
 from experiments.pages.cells import Result, Rows, results, seeds
 from experiments.search import LEAST, MOST, SETS
 
@@ -49,13 +49,15 @@ def correlations() -> Rows:
 
 
 def _correlations(study: Study) -> list[float]:
-    """Spearman's, between what a line through the log of the size leaves unexplained in two measures."""
     short = {run.entry.number: run.figures for run in scored(study, "short")}
     pairs = [(short[run.entry.number], run.figures) for run in scored(study, "full")]
-    sizes = np.log([first.bytes for first, _ in pairs])
-    columns = np.array([(a.merit, a.val_score, b.merit, b.test_score) for a, b in pairs]).T
-    merit, accuracy, final, test = (each - np.polyval(np.polyfit(sizes, each, 1), sizes) for each in columns)
-    return [float(spearmanr(*pair).statistic) for pair in ((merit, final), (merit, test), (accuracy, test))]
+    sizes = [first.bytes for first, _ in pairs]
+    rows = [(a.merit, a.val_score, b.merit, b.test_score) for a, b in pairs]
+    merit, accuracy, final, test = zip(*rows, strict=True)
+    return [
+        correlation_net_of_size(*pair, sizes=sizes)
+        for pair in ((merit, final), (merit, test), (accuracy, test))
+    ]
 
 
 def samplers() -> Rows:

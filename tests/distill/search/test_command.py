@@ -18,6 +18,7 @@ from mlflow import MlflowClient
 
 import decoct
 from compress.runtime.folder import FILES
+from distill.commands.ui import run_of
 from distill.report.study import Length, Study
 from distill.search.database import storage_url
 from distill.search.store import open_store
@@ -160,7 +161,7 @@ def ended(process):
 
 def trained(err):
     return re.findall(
-        r"^Trial (\d+(?: in full| to)?)(?: \d+% of its epochs)?(?: \(\w+\))?: ", err, re.MULTILINE
+        r"^Trial (\d+(?: to its last epoch| to)?)(?: \d+% of its epochs)?(?: \(\w+\))?: ", err, re.MULTILINE
     )
 
 
@@ -169,6 +170,10 @@ def children(client, study):
     runs = client.search_runs([experiment], f"tags.mlflow.parentRunId = '{study.run_id}'")
     assert len({run.info.run_name for run in runs}) == len(runs)
     return {run.info.run_name: run for run in runs}
+
+
+def run_name(entry):
+    return f"trial-{entry.number:02d}-{entry.length.replace('full', 'final')}"
 
 
 def states(database):
@@ -191,10 +196,13 @@ def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(
     stored = [str(n) for n, state in enumerate(states(folder / "study.db")[:3]) if state == "COMPLETE"]
     before = [*{*trained(capfd.readouterr().err), *stored}]
 
+    unfinished_run = run_of(folder)
+
     err = search_here("study", trials=3)
 
     study = Study.load(folder)
-    words = {"short": "", "middle": " to", "full": " in full"}
+    assert (study.run_id, study.is_of_a_sample) == (unfinished_run, False)
+    words = {"short": "", "middle": " to", "full": " to its last epoch"}
     runs = [f"{e.number}{words[e.length]}" for e in study.entries]
     fulls = [entry for entry in study.entries if entry.length == "full"]
     assert before and sorted(before + trained(err)) == sorted(runs)
@@ -216,10 +224,11 @@ def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(
 
     client = MlflowClient(tracking_uri())
     nested = children(client, study)
-    assert nested.keys() == {"teacher", *(f"trial-{e.number:02d}-{e.length}" for e in study.entries)}
+    assert nested.keys() == {"teacher", *map(run_name, study.entries)}
     for run in nested.values():
         assert run.info.status == "FINISHED"
         assert {"score", "val_score", "params", "bytes", "flops", "p50_ms", "p95_ms"} <= set(run.data.metrics)
+    assert 0 < client.get_run(study.run_id).data.metrics["trusted_share"] <= 1
     tagged = {run.info.run_id for run in nested.values() if run.data.tags.get("frontier") == "true"}
     assert tagged == {entry.run_id for entry in study.frontier}
     artifacts = {file.path for file in client.list_artifacts(study.run_id)}
@@ -269,6 +278,7 @@ def test_a_trial_that_diverges_or_runs_out_of_memory_fails_alone(
 
     study = search()
 
+    assert study.is_of_a_sample
     failures = {entry.settings["losses.trouble.kind"]: entry.failure for entry in study.entries}
     assert failures["none"] is None
     assert failures["nan"].startswith("Training diverged: the loss is nan")
@@ -353,6 +363,4 @@ def test_every_trial_logs_its_gpu_latency_unasked(start, tmp_path):
     nested = children(MlflowClient(tracking_uri()), study)
     for entry in study.entries:
         assert any("graph" in key for key in entry.figures.gpu)
-        assert (
-            entry.figures.gpu.keys() <= nested[f"trial-{entry.number:02d}-{entry.length}"].data.metrics.keys()
-        )
+        assert entry.figures.gpu.keys() <= nested[run_name(entry)].data.metrics.keys()
