@@ -31,7 +31,8 @@ _TIMED_SECONDS = {"cuda": 120, "cpu": 2}
 
 
 def tests(options: argparse.Namespace) -> dict[str, Any]:
-    report = options.work / "tests.xml"
+    # It outlasts a failure, which leaves no result file.
+    report = options.results / "tests.xml"
     command = [sys.executable, "-m", "pytest", "-q", "-m", "cuda and not hub", f"--junitxml={report}"]
     subprocess.run(command, cwd=EXAMPLES.parent, check=True)
     [suite] = ElementTree.parse(report).getroot()
@@ -72,6 +73,12 @@ PARTS: dict[str, Callable[[argparse.Namespace], dict[str, Any]]] = {
 }
 
 
+def _result_file(part: str, options: argparse.Namespace) -> Path:
+    """A job on the examples does not stand in for one on SST-2."""
+    is_on_examples = part not in ("tests", "latency") and not options.data
+    return options.results / f"{part}{'-examples' if is_on_examples else ''}.json"
+
+
 def _in_its_own_process(part: str) -> bool:
     """Runs one part, so that a crash or a hang loses only that. Returns whether it ended well."""
     assert sys.platform != "win32"
@@ -101,15 +108,17 @@ def main() -> None:
         gpu_number(options.device)
     except DecoctError as error:
         parser.exit(2, f"error: {error}\n")
-    results = options.results or RESULTS / "gpu"
+    options.results = (options.results or RESULTS / "gpu").absolute()
 
     if options.only:
         with tempfile.TemporaryDirectory() as scratch:
             options.work = Path(scratch)
             os.environ["DECOCT_HOME"] = str(options.work / "home")
-            once(results / f"{options.only}.json", options.work, partial(PARTS[options.only], options))
+            once(_result_file(options.only, options), options.work, partial(PARTS[options.only], options))
         return
-    todo = [part for part in options.parts if not (results / f"{part}.json").exists()]
+    todo = [part for part in options.parts if not _result_file(part, options).exists()]
+    if done := [part for part in options.parts if part not in todo]:
+        print(f"Done already, in {options.results}: {', '.join(done)}.")
     if failed := [part for part in todo if not _in_its_own_process(part)]:
         sys.exit(f"Failed, or took over ten minutes: {', '.join(failed)}. The same command tries them again.")
 
