@@ -73,16 +73,18 @@ def test_a_stopped_run_resumes_to_the_same_weights_with_the_same_masks(pretrain,
 
 
 @pytest.mark.parametrize(
-    "shape",
+    ("shape", "epochs"),
     [
-        {"mixer": "[gru, separable-conv]"},
-        {"mixer": "lsh", "hash_chunk": 4, "reversible": True, "ffn_chunk": 8},
-        {"mixer": "none"},
+        ({"mixer": "[gru, separable-conv]"}, 3),
+        ({"mixer": "lsh", "hash_chunk": 4, "reversible": True, "ffn_chunk": 8}, 3),
+        ({"mixer": "none"}, 6),
     ],
     ids=str,
 )
-def test_another_mixer_is_distilled_exported_and_can_teach(teacher_folder, files, tmp_path, shape):
-    settings = toys.quick({f"student.{key}": value for key, value in shape.items()} | {"training.epochs": 3})
+def test_another_mixer_is_distilled_exported_and_can_teach(teacher_folder, files, tmp_path, shape, epochs):
+    settings = toys.quick(
+        {f"student.{key}": value for key, value in shape.items()} | {"training.epochs": epochs}
+    )
 
     result = decoct.distill(teacher_folder, files / "train.csv", tmp_path / "a", settings=settings)
 
