@@ -14,6 +14,7 @@ variants:
   no LSTM: {student.mixer: conv-attention}
   no convolution: {student.mixer: [lstm, attention, attention]}
   two passes: {student.depth: 2, student.mixer: [lstm, conv-attention]}
+  the largest blocks: {student.preset: hybrid-medium}
   shared blocks: {student.sharing: all}
   int8: {export.precision: int8}
   two teacher layers: {losses.hidden.layers: halves}
