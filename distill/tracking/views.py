@@ -36,8 +36,7 @@ def save_view(client: Any, experiment: str, parent: Any = None) -> str:
         key, name = f"decoct-{parent.info.run_id}", parent.info.run_name
         wanted = f"tags.`mlflow.parentRunId` = '{parent.info.run_id}'"
     else:
-        # A study is one row here, with the figures of the model that it recommends.
-        key, name, wanted = "decoct", "Leaderboard", "tags.trial IS NULL"
+        key, name, wanted = "decoct", "Leaderboard", _without_trials(client, experiment)
     if is_study := parent is not None and parent.data.tags.get("role") == "study":
         # On a chart's linear axis, the teacher's size would squeeze all of its students into one spot.
         wanted += " AND tags.role != 'teacher'"
@@ -64,6 +63,15 @@ def save_view(client: Any, experiment: str, parent: Any = None) -> str:
     view = {"name": name, "createdAt": now_ms(), "state": json.dumps(state)}
     client.set_experiment_tag(experiment, f"{_TAG_PREFIX}{key}", json.dumps(view))
     return key
+
+
+def _without_trials(client: Any, experiment: str) -> str:
+    """Returns a filter that leaves a study one row, which has the figures of the model that it recommends.
+
+    A user's own run may have the tag `trial` too. MLflow's filters have no OR, so nothing is then left out.
+    """
+    own = "tags.trial IS NOT NULL AND tags.`mlflow.parentRunId` IS NULL"
+    return "" if client.search_runs([experiment], own, max_results=1) else "tags.trial IS NULL"
 
 
 def _is_lower_better(runs: Sequence[Any]) -> bool:

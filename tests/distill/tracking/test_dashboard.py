@@ -10,11 +10,13 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from mlflow import MlflowClient
 
 from compress.errors import DecoctError
 from distill.commands.ui import open_dashboard
 from distill.tracking import TrackingSettings, track
 from distill.tracking.dashboard import serve
+from distill.tracking.views import save_view
 from tests.browser import chromium, visit
 from tests.places import ROOT
 
@@ -189,6 +191,17 @@ def test_the_printed_addresses_open_on_the_answer_in_a_new_browser(ui, store, tm
             chart.locator(".scatterlayer .point").first.wait_for(state="attached")
             assert chart.locator(".scatterlayer .point").count() == 2
         assert f"/runs/{store.run_id}?" in address_of("tiny", "metrics.json", store.run_id)
+
+
+def test_a_run_that_its_user_tagged_as_a_trial_is_on_the_leaderboard():
+    with track(TrackingSettings(experiment="reviews", tags={"trial": "3"}), default_name="mine") as run:
+        run.metrics(METRICS)
+    client = MlflowClient(f"sqlite:///{os.environ['DECOCT_HOME']}/mlflow.db")
+    experiment = client.get_run(run.id).info.experiment_id
+    key = save_view(client, experiment)
+    view = json.loads(client.get_experiment(experiment).tags[f"mlflow.sharedViewState.{key}"])
+    [shown] = client.search_runs([experiment], json.loads(view["state"])["searchFilter"])
+    assert shown.info.run_id == run.id
 
 
 def test_a_folder_with_no_run_is_a_clear_error(store, tmp_path, monkeypatch):
