@@ -70,7 +70,7 @@ _TIMED_TOKENS = 12_000
 class Distillation(Learner):
     """Trains a student. Building one makes every check and writes nothing; `first_plan` is what it resolved.
 
-    `built` holds the student and its tokenizer.
+    `built` holds the student and its tokenizer. `is_timed` says that `--minutes` limits it, or its study.
     """
 
     role = "student"
@@ -110,6 +110,7 @@ class Distillation(Learner):
         )
         self.pruner = Pruner(self.stored_recipe(self.first_plan), context, built) if recipe.prunes else None
         self._first_shape = built.student.config
+        self.is_timed = bool(recipe.budget.minutes)
         self._step_cost = self.pruner.step_cost() if self.pruner else 1.0
         self._skips_training = False
         self._calibration: dict[str, Any] = {}
@@ -362,7 +363,7 @@ class Distillation(Learner):
 
     def _cut_by_minutes(self, plan: Plan, rows: TransferSet) -> dict[str, list[float]]:
         """The rows and epochs that the run had, each beside those that it would have had with no limit."""
-        if self._skips_training or not self.recipe.budget.minutes:
+        if self._skips_training or not self.is_timed:
             return {}
         data = self.context.data
         given = len(

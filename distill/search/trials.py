@@ -208,6 +208,7 @@ class TrialRunner:
         spec, number = self._spec, trial.number
         home, request = spec.folder(number), spec.request(number)
         job = self._job(trial.attrs["settings"], trial.attrs["share"])
+        job.learner.is_timed = trial.attrs["share"] < 1
         rung = self._rung(trial, trial.attrs.get("start", 0), trial.attrs["share"])
         with self._tracked(trial) as run:
             workspace = Workspace(partial_of(Path(spec.out)) / home.name, overwrite=True)

@@ -19,6 +19,7 @@ from mlflow import MlflowClient
 import decoct
 from compress.runtime.folder import FILES
 from distill.commands.ui import run_of
+from distill.report.result import Result
 from distill.report.study import Length, Study
 from distill.search.database import storage_url
 from distill.search.store import open_store
@@ -214,6 +215,7 @@ def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(
     assert [path.name for path in tmp_path.iterdir()] == ["study"]
 
     best = next(entry for entry in study.entries if entry.recommended)
+    assert not Result.load(study.recommended).cut_by_minutes
     assert best.figures.val_score == max(entry.figures.val_score for entry in fulls)
     assert decoct.evaluate(study.recommended, files / "test.csv").score == best.figures.test_score >= 0.9
     again = decoct.distill(
@@ -257,6 +259,18 @@ def test_hybrids_are_ranked_by_distance_and_go_on_from_their_checkpoints(teacher
     again = decoct.distill(recipe=study.recommended / "recipe.yaml", out=tmp_path / "again")
     weights = [(each / "model.safetensors").read_bytes() for each in (again.folder, study.recommended)]
     assert weights[0] == weights[1]
+
+
+@pytest.mark.usefixtures("forked_workers")
+def test_a_finalist_that_the_time_limit_cut_says_so_on_its_card(teacher_folder, files, brief, tmp_path):
+    options = SIZES | {"settings": QUICK | {"tracking.enabled": False}, "plugins": [brief]}
+
+    # A finalist is allowed more than these six seconds to finish, so it is cut on any machine.
+    study = decoct.search(teacher_folder, files / "train.csv", tmp_path / "out", minutes=0.1, **options)
+
+    trained_for, planned = Result.load(study.recommended).cut_by_minutes["epochs"]
+    assert planned == 3 and trained_for / planned == pytest.approx(study.min_epochs_share, abs=0.05)
+    assert "--minutes cut training" in (study.recommended / "README.md").read_text()
 
 
 @pytest.mark.usefixtures("forked_workers")
