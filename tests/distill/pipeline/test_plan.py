@@ -9,7 +9,7 @@ from compress.errors import DecoctError
 from compress.model.shapes import Shape
 from distill.config.sources import compose
 from distill.pipeline.data import limit_rows
-from distill.pipeline.defaults import resolve_training
+from distill.pipeline.defaults import epochs_to_allow_for, resolve_training
 from distill.pipeline.plan import Plan
 from distill.pipeline.time_budget import Clock, Costs, TimeBudget
 from distill.transfer.corpus import Inputs
@@ -49,6 +49,16 @@ def test_epochs_go_down_to_three_before_any_of_the_users_rows_is_cut(tokens, epo
 
     affordable = 270 / (1 / 10_000 + epochs * 115 / 6.2e6)
     assert 100 * fitting == pytest.approx(min(tokens, affordable), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("settings", "labelling_cost", "epochs"),
+    [({}, 1, 4), ({}, 10, 6), ({}, 100, 8), ({"student.checkpoint": "trained"}, 100, 4)],
+)
+def test_a_slower_teacher_leaves_a_new_student_more_epochs_of_fewer_rows(settings, labelling_cost, epochs):
+    plan = Plan.of(compose(None, None, settings, {}))
+
+    assert epochs_to_allow_for(plan, STUDENT, labelling_cost) == pytest.approx(epochs)
 
 
 def test_tokens_and_epochs_replace_one_another_and_are_refused_together():
