@@ -24,7 +24,8 @@ from experiments.commands import MINILM, TEACHER, figures, run_each, timed
 
 # Counts and defaults in place of minutes, so that the students are the same on any machine.
 _BANKING = "--max-size 1MB --set transfer.augmented=10000 --set training.epochs=6"
-RUNS = {"sst2": "--max-size 1MB", "banking77": _BANKING, "banking77-unseen": _BANKING}
+_SST2 = "--max-size 1MB --set transfer.fragments=false --set transfer.augmented=20000 --set training.epochs=6"
+RUNS = {"sst2": _SST2, "banking77": _BANKING, "banking77-unseen": _BANKING}
 _BINS, _KEPT = 10, 0.95
 
 
