@@ -18,7 +18,7 @@ from distill.host.progress import note
 from distill.host.workspace import RUN_ID, Workspace
 from distill.pipeline.fingerprint import Fingerprint
 from distill.pipeline.job import Job, Learner
-from distill.tracking import Run, TrackingSettings, track
+from distill.tracking import Run, TrackingSettings, track_in
 from distill.transfer.corpus import VAL_ROWS_BESIDE_TEST
 
 # In `<out>.partial`.
@@ -59,10 +59,7 @@ class Destination:
         workspace = self.workspace
         with workspace.open(self.request), resumable():
             write_atomically(workspace.partial / _FINGERPRINT, json.dumps(self.record).encode())
-            file = workspace.partial / RUN_ID
-            run_id = file.read_text(encoding="utf-8") if file.exists() else None
-            with track(tracking, default_name=workspace.out.name, run_id=run_id, parent=parent) as run:
-                write_atomically(file, (run.key or "").encode())
+            with track_in(workspace.partial / RUN_ID, tracking, workspace.out.name, parent) as run:
                 yield run
 
 

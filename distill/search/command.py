@@ -5,6 +5,7 @@ import time
 import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from compress import cost
@@ -172,9 +173,13 @@ class Search:
         ):
             with store.lock():
                 run_id = store.notes().get("run")
-                tracked = track(self.recipe.tracking, default_name=folder.out.name, run_id=run_id)
-                run = stack.enter_context(tracked)
-                store.note("run", run_id or run.key)
+                # The first run stays the study's, though another machine may track to another store.
+                remember = None if run_id else partial(store.note, "run")
+                run = stack.enter_context(
+                    track(
+                        self.recipe.tracking, default_name=folder.out.name, run_id=run_id, remember=remember
+                    )
+                )
                 write_atomically(folder.partial / RUN_ID, (run.key or "").encode())
                 setup = store.notes().get("setup") or set_up(
                     job, space, self.settings, store, minutes, self.workers

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from textwrap import indent
 
@@ -138,9 +139,8 @@ def publish(study: Study, run: Run, spec: WorkerSpec, store: Store) -> None:
                 child.metrics(mlflow_metrics(entry.figures), step=1)
     settings = replace(spec.recipe.tracking, name="teacher")
     with store.lock():
-        run_id = store.notes().get("teacher run")
-        with track(settings, default_name="", run_id=run_id, parent=study.run_id) as child:
-            store.note("teacher run", child.key)
+        run_id, remember = store.notes().get("teacher run"), partial(store.note, "teacher run")
+        with track(settings, default_name="", run_id=run_id, parent=study.run_id, remember=remember) as child:
             child.tags({"role": "teacher", "teacher": study.teacher_name, "metric": study.metric})
             # The leaderboard of the experiment leaves out every run that has this tag.
             child.tags({"trial": "teacher"})

@@ -33,7 +33,7 @@ from distill.report.ablation import Ablation, Row
 from distill.report.origin import saved_recipe
 from distill.report.result import Result
 from distill.tasks.metrics import format_score
-from distill.tracking import track
+from distill.tracking import track_in
 from distill.training.trainer import Diverged
 from distill.transfer.corpus import Inputs
 
@@ -149,34 +149,33 @@ def run_sweep(cells: Sequence[Cell], folder: Collection, name: str | None, overw
     note(f"{len(cells)} runs, of which {len(results)} are done.")
     first = cells[0].recipe.tracking
     settings = replace(first, name=name, tags={key: v for key, v in first.tags.items() if key not in _TAGS})
-    run_file = folder.out / SWEEP_RUN_ID
     refusals = []
-    with folder.open("sweep", "finished"):
-        run_id = run_file.read_text(encoding="utf-8") if run_file.exists() else None
-        with track(settings, default_name=folder.out.name, run_id=run_id) as run:
-            write_atomically(run_file, (run.key or run_id or "").encode())
-            run.tags({"role": "sweep"})
-            for done, (index, workspace) in enumerate(todo.items(), 1):
-                cell = cells[index]
-                note(f"\nRun {done} of {len(todo)}: {cell.variant} on {cell.data}, seed {cell.seed}.")
-                try:
-                    inputs, started = _inputs(cell.recipe), time.monotonic()
-                    results[index] = distil(
-                        cell.recipe, inputs, workspace, started, parent=run.key, hybrids=hybrids
-                    )
-                    note(_score_line(cell, results[index]))
-                except Diverged as error:
-                    warn(f"{error.finding} The sweep goes on without this run.")
-                except DecoctError as error:
-                    # A limit on time or latency, which only the run itself can measure.
-                    refusals.append(f"In {cell.variant!r} on {cell.data!r}: {error}")
-                    warn(f"{error}\nThe sweep goes on without this run.")
-                _ablation(cells, results, folder).save()
-            ablation = _ablation(cells, results, folder)
-            run.describe(indent(ablation.markdown(), "    "))
-            chart = folder.out / "results.png"
-            write_atomically(chart, plots.ablation(ablation))
-            run.files([*ablation.save(), chart])
+    with (
+        folder.open("sweep", "finished"),
+        track_in(folder.out / SWEEP_RUN_ID, settings, folder.out.name) as run,
+    ):
+        run.tags({"role": "sweep"})
+        for done, (index, workspace) in enumerate(todo.items(), 1):
+            cell = cells[index]
+            note(f"\nRun {done} of {len(todo)}: {cell.variant} on {cell.data}, seed {cell.seed}.")
+            try:
+                inputs, started = _inputs(cell.recipe), time.monotonic()
+                results[index] = distil(
+                    cell.recipe, inputs, workspace, started, parent=run.key, hybrids=hybrids
+                )
+                note(_score_line(cell, results[index]))
+            except Diverged as error:
+                warn(f"{error.finding} The sweep goes on without this run.")
+            except DecoctError as error:
+                # A limit on time or latency, which only the run itself can measure.
+                refusals.append(f"In {cell.variant!r} on {cell.data!r}: {error}")
+                warn(f"{error}\nThe sweep goes on without this run.")
+            _ablation(cells, results, folder).save()
+        ablation = _ablation(cells, results, folder)
+        run.describe(indent(ablation.markdown(), "    "))
+        chart = folder.out / "results.png"
+        write_atomically(chart, plots.ablation(ablation))
+        run.files([*ablation.save(), chart])
     if refusals:
         raise DecoctError(f"The tables are written, without {len(refusals)} of the runs. {refusals[0]}")
     return ablation

@@ -270,9 +270,13 @@ class TrialRunner:
         # Under `--minutes` the last rung may be far short of a full run.
         rung = "final" if trial.length == "full" else trial.length
         settings = replace(self._spec.recipe.tracking, name=f"{name}-{rung}")
-        earlier = trial.attrs.get("run_id")
-        with track(settings, default_name=name, run_id=earlier, parent=self._spec.run_id) as run:
-            self._store.record(trial, {"run_id": run.key})
+        with track(
+            settings,
+            default_name=name,
+            run_id=trial.attrs.get("run_id"),
+            parent=self._spec.run_id,
+            remember=lambda run_id: self._store.record(trial, {"run_id": run_id}),
+        ) as run:
             run.tags({"role": trial.length, "trial": str(trial.number)})
             if preset := trial.attrs.get("preset"):
                 run.tags({"preset": preset})

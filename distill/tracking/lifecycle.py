@@ -2,8 +2,8 @@
 
 import platform
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
@@ -12,10 +12,11 @@ from typing import Any
 
 from compress.bench.hardware import hardware
 from compress.errors import DecoctError
+from compress.paths import write_atomically
 from distill.host.progress import note
 from distill.tracking import store
 from distill.tracking.location import tracking_uri, without_secrets
-from distill.tracking.outbox import KEY_PREFIX, KEY_TAG, Outbox
+from distill.tracking.outbox import KEY_TAG, Outbox, is_key
 from distill.tracking.run import KEY_LENGTH, Run, Status, as_text, now_ms
 from distill.tracking.store import PATIENT_SECONDS, connect_if_alive, existing_run, quiet
 
@@ -45,11 +46,19 @@ class TrackingSettings:
 
 @contextmanager
 def track(
-    settings: TrackingSettings, *, default_name: str, run_id: str | None = None, parent: str | None = None
+    settings: TrackingSettings,
+    *,
+    default_name: str,
+    run_id: str | None = None,
+    parent: str | None = None,
+    remember: Callable[[str], object] | None = None,
 ) -> Iterator[Run]:
     """Opens a run, or goes on with `run_id` if the store still has it, and records how it ends.
 
     With a `parent` that the store has, the run is nested under it, in its experiment.
+
+    `remember` stores the `run_id` to resume with. It is given a key before a new run is created, and the id
+    afterwards, so that a process killed between the two leaves no run that its successor cannot find.
     """
     run = Run()
     status: Status = "FAILED"
@@ -58,12 +67,19 @@ def track(
             name = as_text(settings.name or default_name, KEY_LENGTH)
             spec = {"experiment": settings.experiment, "name": name, "rename": bool(settings.name)}
             spec |= {"parent": parent, "start_time": now_ms(), "source": _source()}
-            run = Run(outbox=Outbox(run_id, spec))
+            outbox = Outbox(run_id, spec)
+            if remember and not run_id:
+                remember(outbox.key)
+            run = Run(outbox=outbox)
             if client := connect_if_alive():
                 with _warn_on_failure():
-                    sent_id = _send(client, Outbox(run_id)) if run_id else None
-                    stored = _started(client, spec, sent_id or run_id)
+                    if run_id:
+                        stored = _started(client, spec, _send(client, Outbox(run_id)) or run_id)
+                    else:
+                        stored = _started(client, spec, outbox.key, is_new=True)
                     run = Run(client, stored, outbox=Outbox(stored.info.run_id, spec))
+            if remember and run.id:
+                remember(run.id)
             run.tags(_machine_tags() | settings.tags)
         yield run
         status = "FINISHED"
@@ -72,6 +88,20 @@ def track(
         raise
     finally:
         run.close_as(status)
+
+
+def track_in(
+    file: Path, settings: TrackingSettings, default_name: str, parent: str | None = None
+) -> AbstractContextManager[Run]:
+    """Tracks the run whose id is in `file`, or a new one. The file is made even with tracking off."""
+    file.touch()
+    return track(
+        settings,
+        default_name=default_name,
+        run_id=file.read_text(encoding="utf-8"),
+        parent=parent,
+        remember=lambda run_id: write_atomically(file, run_id.encode()),
+    )
 
 
 @contextmanager
@@ -151,16 +181,16 @@ def client_or_error() -> Iterator[Any]:
         raise DecoctError(store.failure_message(error)) from None
 
 
-def _started(client: Any, spec: dict[str, Any], run_id: str | None) -> Any:
+def _started(client: Any, spec: dict[str, Any], run_id: str, is_new: bool = False) -> Any:
     """Reopens the run `run_id` if the store has it, or else creates one. Returns MLflow's record of it."""
     parent = existing_run(client, spec["parent"]) if spec["parent"] else None
     tags = {"mlflow.parentRunId": parent.info.run_id} if parent else {}
     # A trial's own process is a worker, which would say nothing of the user's command.
     if source := (parent.data.tags.get(_SOURCE_TAG) if parent else spec.get("source")):
         tags |= {_SOURCE_TAG: source, "mlflow.source.type": "LOCAL"}
-    if run_id and run_id.startswith(KEY_PREFIX):
+    if is_key(run_id):
         tags[KEY_TAG] = run_id
-    if run_id and (stored := existing_run(client, run_id)):
+    if not is_new and (stored := existing_run(client, run_id)):
         run_id = stored.info.run_id
         client.update_run(run_id, status="RUNNING", name=spec["name"] if spec["rename"] else None)
         for key, value in tags.items():

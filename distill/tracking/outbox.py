@@ -20,9 +20,19 @@ from distill.host.home import home
 from distill.tracking.location import tracking_uri, without_secrets
 
 FORMAT_VERSION = 1
-KEY_PREFIX = "unsent"
 KEY_TAG = "decoct.key"
+# The second is in the outboxes and unfinished folders that earlier releases left.
+_KEY_PREFIXES = ("key", "unsent")
 _RECORDS = "records.jsonl"
+
+
+def new_key() -> str:
+    """Returns a name for a run that has no id yet. The store knows the run by it through `KEY_TAG`."""
+    return f"{_KEY_PREFIXES[0]}{uuid.uuid4().hex}"
+
+
+def is_key(run_id: str) -> bool:
+    return run_id.startswith(_KEY_PREFIXES) and run_id.isalnum()
 
 
 class Outbox:
@@ -32,7 +42,7 @@ class Outbox:
     """
 
     def __init__(self, key: str | None, spec: dict[str, Any] | None = None) -> None:
-        self.key = key if key and key.isalnum() else f"{KEY_PREFIX}{uuid.uuid4().hex}"
+        self.key = key if key and key.isalnum() else new_key()
         self.folder = home() / "unsent" / self.key
         self._spec = spec
         self._lock = FileLock(self.folder.with_suffix(".lock"), timeout=0, thread_local=False)

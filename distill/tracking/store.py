@@ -14,7 +14,7 @@ from filelock import FileLock
 from distill.host.progress import note, warn
 from distill.tracking import location
 from distill.tracking.location import tracking_uri, without_secrets
-from distill.tracking.outbox import KEY_PREFIX, KEY_TAG
+from distill.tracking.outbox import KEY_TAG, is_key
 from distill.tracking.schema import SchemaError, check_schema
 
 # The seconds of silence after which a request fails.
@@ -134,7 +134,7 @@ def existing_run(client: Any, run_id: str) -> Any:
     """Returns an active run by its id, or by its outbox key; None if the store has no such run."""
     from mlflow.exceptions import MlflowException
 
-    if run_id.startswith(KEY_PREFIX) and run_id.isalnum():
+    if is_key(run_id):
         return newest_run(client, f"tags.`{KEY_TAG}` = '{run_id}'")
     try:
         run = client.get_run(run_id)

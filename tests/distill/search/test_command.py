@@ -77,6 +77,28 @@ def noted(self, stages, checkpoint):
 if os.getpid() != TEST_PID:
     Trainer._resume = noted
 """
+# Holds a worker at the worst moment for a kill: MLflow has the second trial's run, and nothing has its id.
+HELD_AFTER_CREATING = """
+import os
+import time
+from pathlib import Path
+
+from mlflow import MlflowClient
+
+create = MlflowClient.create_run
+
+
+def held(*arguments):
+    run = create(*arguments)
+    if run.info.run_name == "trial-01-short":
+        Path(__file__).with_name("held").touch()
+        time.sleep(60)
+    return run
+
+
+if "HOLD_A_WORKER" in os.environ:
+    MlflowClient.create_run = held
+"""
 TROUBLE = """
 import os
 from dataclasses import dataclass
@@ -184,18 +206,20 @@ def states(database):
 
 
 def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(
-    command, search_here, tmp_path, files, capfd
+    command, search_here, brief, tmp_path, files, capfd
 ):
-    folder, first = tmp_path / "study", forks.Popen(command("study", "--trials", "3"), cwd=tmp_path)
-    while not {"COMPLETE", "RUNNING"} <= {*states(folder / "study.db")}:
+    brief.write_text(BRIEF + HELD_AFTER_CREATING)
+    folder = tmp_path / "study"
+    first = forks.Popen(
+        command("study", "--trials", "3"), cwd=tmp_path, env=os.environ | {"HOLD_A_WORKER": "1"}
+    )
+    while not brief.with_name("held").exists():
         assert first.poll() is None, capfd.readouterr().err
         time.sleep(0.1)
     workers = psutil.Process(first.pid).children()
     first.kill()
     assert not psutil.wait_procs(workers, timeout=30)[1]
-    # The kill can fall between storing a trial and printing its line.
-    stored = [str(n) for n, state in enumerate(states(folder / "study.db")[:3]) if state == "COMPLETE"]
-    before = [*{*trained(capfd.readouterr().err), *stored}]
+    before = trained(capfd.readouterr().err)
 
     unfinished_run = run_of(folder)
 

@@ -3,14 +3,14 @@
 import socket
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 import decoct
 from compress.errors import DecoctError
 from distill.host.home import home
-from distill.tracking import TrackingSettings, amend, attach, track
+from distill.tracking import TrackingSettings, amend, attach, track, track_in
 from tests import servers
 from tests.distill.tracking.runs import ARTIFACT, curve, opened, use_everything
 
@@ -108,6 +108,28 @@ def test_runs_that_were_nested_while_the_server_was_down_are_sent_nested(client,
         run.tags({"frontier": "true"})
 
     assert client.get_run(child).data.tags.items() >= {("mlflow.parentRunId", parent), ("frontier", "true")}
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_a_run_whose_id_never_arrived_is_resumed_and_not_made_twice(error, client, tmp_path, monkeypatch):
+    create, settings, created = type(client).create_run, TrackingSettings(experiment=error.__name__), []
+
+    def create_and_fail(*arguments):
+        created.append(create(*arguments).info)
+        raise error
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(type(client), "create_run", create_and_fail)
+        with track_in(tmp_path / "id", settings, "tiny"):
+            pass
+
+    with track_in(tmp_path / "id", settings, "tiny"):
+        pass
+
+    assert decoct.sync() == []
+    [run] = client.search_runs([created[0].experiment_id])
+    assert (run.info.run_id, run.info.status) == (created[0].run_id, "FINISHED")
+    assert (tmp_path / "id").read_text() == run.info.run_id
 
 
 def test_a_dead_server_is_waited_for_once(monkeypatch):
