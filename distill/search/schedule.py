@@ -47,7 +47,7 @@ class Schedule:
             shorts = store.trials("short")
             if self._wants_more(shorts):
                 promoter.delete_spare_checkpoints(shorts)
-                # TPE can keep drawing points that have been tried.
+                # A sampler that learns can keep drawing points that come to the same student.
                 stuck = self._rejected_in_a_row(shorts) >= _STUCK
                 sampler = "random" if stuck else spec.search.sampler
                 return store.start("short", spec.space, sampler, seed, owner | {"sampler": sampler}), False

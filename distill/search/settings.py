@@ -28,8 +28,8 @@ class SearchSettings:
     min_size: Size | None = None
     # A third, beside score and size.
     objective: Literal["latency", "flops"] | None = None
-    # What draws the trials.
-    sampler: Literal["tpe", "random"] = "tpe"
+    # What draws the trials: a Gaussian process, Optuna's TPE, or chance.
+    sampler: Literal["gp", "tpe", "random"] = "gp"
     # Whether the first trials are what `decoct distill` would train.
     presets: bool = True
     # A short run's share of a full run's epochs.

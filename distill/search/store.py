@@ -1,6 +1,6 @@
 """A search in Optuna's database: a study of the short runs, and `<name>/middle` and `<name>/full`.
 
-This is the only importer of optuna. Hold `Store.lock()` around anything that reads and then writes.
+Hold `Store.lock()` around anything that reads and then writes.
 """
 
 import math
@@ -21,6 +21,7 @@ from compress.errors import DecoctError
 from distill.report.study import Length, TrialMetrics
 from distill.search.axes import Axis, Range, Space
 from distill.search.database import open_locks
+from distill.search.sampler import HypervolumeSampler
 from distill.tracking.location import without_secrets
 
 State = Literal["waiting", "running", "finished", "failed", "rejected"]
@@ -166,7 +167,11 @@ class Store:
         if len(study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])) < 5:
             return {}
         with _quiet():
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+            # Against the whole space: among the trials alone, a setting that the sampler had got right in
+            # all of them would seem not to matter.
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(
+                target_quantile=0.25, evaluate_on_local=False
+            )
             found = optuna.importance.get_param_importances(
                 study, evaluator=evaluator, target=lambda trial: -trial.values[0]
             )
@@ -272,6 +277,8 @@ def _is_set_up(url: str) -> bool:
 def _sampler(name: str, seed: int) -> samplers.BaseSampler:
     if name == "random":
         return samplers.RandomSampler(seed)
+    if name == "gp":
+        return HypervolumeSampler(seed, _STARTUP_TRIALS)
     return samplers.TPESampler(
         seed=seed,
         n_startup_trials=_STARTUP_TRIALS,

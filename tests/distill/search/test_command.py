@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
@@ -197,12 +196,6 @@ def children(client, study):
 
 def run_name(entry):
     return f"trial-{entry.number:02d}-{entry.length.replace('full', 'final')}"
-
-
-def states(database):
-    with suppress(sqlite3.Error), closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as opened:
-        return [state for (state,) in opened.execute("SELECT state FROM trials ORDER BY trial_id")]
-    return []
 
 
 def test_a_killed_study_resumes_and_leaves_models_that_their_recipes_repeat(

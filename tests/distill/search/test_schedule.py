@@ -220,8 +220,9 @@ def test_a_space_with_nothing_new_ends_the_short_runs_of_that_command_alone(stor
     assert len(drain(schedule(store, "later", trials=4, finalists=0), store)) == 4
 
 
-def test_it_is_an_optuna_study_that_learns_what_matters(store, tmp_path):
-    done = drain(schedule(store, trials=30, finalists=0, sampler="tpe"), store)
+@pytest.mark.parametrize("sampler", ["gp", "tpe"])
+def test_it_is_an_optuna_study_that_learns_what_matters(sampler, store, tmp_path):
+    done = drain(schedule(store, trials=30, finalists=0, sampler=sampler), store)
 
     study = optuna.load_study(study_name="study", storage=storage_url(None, tmp_path))
     assert [direction.name for direction in study.directions] == ["MAXIMIZE", "MINIMIZE"]
@@ -255,7 +256,7 @@ def test_a_study_of_the_first_format_opens_and_goes_further(tmp_path):
     with open_store(storage_url(None, tmp_path), "decoct", ["params"]) as store:
         shorts = finished_metrics(store.trials("short"))
         space = space_from_data(store.notes()["setup"]["space"])
-        further = schedule(store, trials=25, sampler="tpe", space=space).next()
+        further = schedule(store, trials=25, sampler=SearchSettings.sampler, space=space).next()
 
     assert [entry.number for entry in study.frontier] == [5, 18, 3, 0]
     assert study.recommended == tmp_path / "models" / "trial-00"
