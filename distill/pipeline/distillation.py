@@ -18,7 +18,7 @@ from compress.model.outputs import Signals
 from compress.runtime.folder import CARD, CONFIG
 from compress.runtime.predictor import Predictor
 from distill.config.recipe import Recipe
-from distill.config.sections import FinetuneSettings
+from distill.config.sections import FinetuneSettings, TransferSettings
 from distill.data.batches import BatchSampler
 from distill.data.fixed_shapes import FixedShapeSampler
 from distill.data.tokens import align, encode
@@ -71,6 +71,7 @@ class Distillation(Learner):
     """Trains a student. Building one makes every check and writes nothing; `first_plan` is what it resolved.
 
     `built` holds the student and its tokenizer. `is_timed` says that `--minutes` limits it, or its study.
+    A trial's recipe names only the rows that its study had time for, so `study_rows` has those asked for.
     """
 
     role = "student"
@@ -111,6 +112,7 @@ class Distillation(Learner):
         self.pruner = Pruner(self.stored_recipe(self.first_plan), context, built) if recipe.prunes else None
         self._first_shape = built.student.config
         self.is_timed = bool(recipe.budget.minutes)
+        self.study_rows: int | None = None
         self._step_cost = self.pruner.step_cost() if self.pruner else 1.0
         self._skips_training = False
         self._calibration: dict[str, Any] = {}
@@ -287,6 +289,12 @@ class Distillation(Learner):
             files = [table.name for table in inputs.test or inputs.val or inputs.train]
             log_evaluation(run, self._evaluation, result.folder.name, teacher, files)
 
+    def rows_without_time_limit(self, transfer: TransferSettings) -> int:
+        """Returns how many of the user's rows the student would learn from, were there no `--minutes`."""
+        data = self.context.data
+        given = len(data.inputs.examples("train") if data.is_sampled else data.corpus.transfer_rows(transfer))
+        return min(given, self.recipe.transfer.rows or given)
+
     def _student_speed(self) -> float:
         return training_speed(self.objective, self.context.data.sample, self.context.device)
 
@@ -365,14 +373,11 @@ class Distillation(Learner):
         """The rows and epochs that the run had, each beside those that it would have had with no limit."""
         if self._skips_training or not self.is_timed:
             return {}
-        data = self.context.data
-        given = len(
-            data.inputs.examples("train") if data.is_sampled else data.corpus.transfer_rows(plan.transfer)
-        )
+        asked = self.study_rows or self.rows_without_time_limit(plan.transfer)
         unlimited = defaults.resolve_training(self.first_plan, self._first_shape, rows.ids.tokens)
         return time_shortfalls(
             {
-                "rows": (rows.original_rows, min(given, self.recipe.transfer.rows or given)),
+                "rows": (rows.original_rows, asked),
                 "epochs": (round(plan.epochs, 3), unlimited.epochs),
             }
         )

@@ -66,6 +66,7 @@ def set_up(
         "identity": uuid.uuid4().hex,
         "max_rows": job.plan.data.max_rows,
         "transfer": plain_data(transfer.settings),
+        "asked_rows": learner.rows_without_time_limit(transfer.settings),
         "tokens": transfer.ids.tokens,
         "short_share": rungs.short,
         "planned_share": rungs.planned,

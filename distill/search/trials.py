@@ -208,7 +208,8 @@ class TrialRunner:
         spec, number = self._spec, trial.number
         home, request = spec.folder(number), spec.request(number)
         job = self._job(trial.attrs["settings"], trial.attrs["share"])
-        job.learner.is_timed = trial.attrs["share"] < 1
+        job.learner.is_timed = spec.deadline is not None
+        job.learner.study_rows = spec.setup.get("asked_rows")
         rung = self._rung(trial, trial.attrs.get("start", 0), trial.attrs["share"])
         with self._tracked(trial) as run:
             workspace = Workspace(partial_of(Path(spec.out)) / home.name, overwrite=True)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -18,6 +19,7 @@ from mlflow import MlflowClient
 import decoct
 from compress.runtime.folder import FILES
 from distill.commands.ui import run_of
+from distill.pipeline.selection import select_transfer_set
 from distill.report.result import Result
 from distill.report.study import Length, Study
 from distill.search.database import storage_url
@@ -279,13 +281,21 @@ def test_hybrids_are_ranked_by_distance_and_go_on_from_their_checkpoints(teacher
 
 
 @pytest.mark.usefixtures("forked_workers")
-def test_a_finalist_that_the_time_limit_cut_says_so_on_its_card(teacher_folder, files, brief, tmp_path):
+def test_a_finalist_that_the_time_limit_cut_says_so_on_its_card(
+    teacher_folder, files, brief, tmp_path, monkeypatch
+):
+    def as_with_a_slow_teacher(settings, *others):
+        return select_transfer_set(replace(settings, rows=300), *others)
+
+    monkeypatch.setattr("distill.search.setup.select_transfer_set", as_with_a_slow_teacher)
     options = SIZES | {"settings": QUICK | {"tracking.enabled": False}, "plugins": [brief]}
 
     # A finalist is allowed more than these six seconds to finish, so it is cut on any machine.
     study = decoct.search(teacher_folder, files / "train.csv", tmp_path / "out", minutes=0.1, **options)
 
-    trained_for, planned = Result.load(study.recommended).cut_by_minutes["epochs"]
+    cut = Result.load(study.recommended).cut_by_minutes
+    assert study.is_of_a_sample and cut["rows"] == [300, 452]
+    trained_for, planned = cut["epochs"]
     assert planned == 3 and trained_for / planned == pytest.approx(study.min_epochs_share, abs=0.05)
     assert "--minutes cut training" in (study.recommended / "README.md").read_text()
 
