@@ -57,8 +57,15 @@ def read_axis(recipe: Recipe, key: str, given: object) -> Axis:
         if applies:
             raise DecoctError(f"{where} {problem}.")
     if span.step:
-        high = type(low)(low + span.step * math.floor((high - low) / span.step + 1e-9))
+        # Three steps of 0.3 come to a little under 0.9, which Optuna would lower by a whole step.
+        top = low + span.step * math.floor((high - low) / span.step + 1e-9)
+        high = type(low)(f"{top:.12g}")
     return Range(low, high, span.step, span.log)
+
+
+def rounded(value: Any) -> Any:
+    """Returns a drawn value as a trial uses it: a float has three digits."""
+    return float(f"{value:.3g}") if isinstance(value, float) else value
 
 
 def nearest(axis: Axis, value: Any) -> Any:

@@ -21,7 +21,7 @@ from distill.pipeline.distillation import Distillation
 from distill.pipeline.job import Job
 from distill.pipeline.latency import fit_latency
 from distill.pipeline.students import student_job
-from distill.search.axes import Range, Space, nearest, value_at
+from distill.search.axes import Range, Space, nearest, rounded, value_at
 from distill.search.settings import Sizes
 from distill.search.space import MIXER, RATE, THEN, VOCABULARY, default_rate, is_hybrid, student_config
 
@@ -82,7 +82,7 @@ def size_candidate(
     With `grow`, the vocabulary is also raised to reach the range. A sampler that learns is better told of a
     miss, or it would spend most of its trials at the lower end.
     """
-    settings: dict[str, Any] = {k: float(f"{v:.3g}") if isinstance(v, float) else v for k, v in point.items()}
+    settings: dict[str, Any] = {key: rounded(value) for key, value in point.items()}
     if THEN in settings.get(MIXER, ""):
         first, rest = settings[MIXER].split(THEN)
         student = trial_recipe(base, settings | {MIXER: rest}).student

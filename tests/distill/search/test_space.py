@@ -60,6 +60,13 @@ def test_a_recipe_fixes_narrows_widens_and_adds(set_up, tmp_path):
     assert space["student.dropout"] == Range(0.0, 0.2) and not space["student.dropout"].whole
 
 
+@pytest.mark.parametrize(("low", "high", "step"), [(0, 0.9, 0.3), (0.7, 0.8, 0.1)])
+def test_a_range_of_fractional_steps_keeps_its_top(set_up, low, high, step):
+    space = set_up({"search.space.student.dropout": {"low": low, "high": high, "step": step}})[1]
+
+    assert space["student.dropout"].high == high
+
+
 def test_what_a_saved_recipe_had_settled_is_searched(set_up, distilled):
     space = set_up(recipe=distilled.folder / "recipe.yaml")[1]
 
