@@ -2,10 +2,11 @@
 
 A study has a few dozen trials, and its presets lie on one line through the space. TPE stays near that line.
 Optuna's own `GPSampler` leaves it, but learns nothing from the points that are rejected for their size, so it
-keeps proposing them, and it takes seconds for each. This one fits no hyperparameters, and takes milliseconds.
+keeps proposing them, and it takes seconds for each. This one fits no hyperparameters.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,13 @@ from optuna.samplers import RandomSampler
 from optuna.search_space import intersection_search_space
 from optuna.trial import FrozenTrial, TrialState
 
+from distill.search.axes import rounded
+
 Array = NDArray[np.float64]
 
 _CANDIDATES, _BUDGETS = 1000, 256
-# In units of an axis's whole range.
-_LENGTH_SCALE = 1.5
+# The length scale's square grows with the number of axes, as distances do (Hvarfner et al., 2024).
+_SQUARED_LENGTH_PER_AXIS = 0.225
 # The variance of the noise, as a share of the values'. Sizes have none, and merits vary with the seed.
 _COST_NOISE, _MERIT_NOISE = 0.01, 0.1
 
@@ -44,8 +47,8 @@ class HypervolumeSampler(RandomSampler):
         trials = [t for t in study.get_trials(deepcopy=False) if search_space.keys() <= t.params.keys()]
         drawn = [self._draw(distribution) for distribution in search_space.values()]
         points = [dict(zip(search_space, values, strict=True)) for values in zip(*drawn, strict=True)]
-        tried = {tuple(t.params[key] for key in search_space) for t in trials}
-        points = [point for point in points if tuple(point.values()) not in tried]
+        tried = {_as_trained(t.params, search_space) for t in trials}
+        points = [point for point in points if _as_trained(point, search_space) not in tried]
         if not points:
             return {}
         model = _Model(search_space, trials)
@@ -131,7 +134,7 @@ class _Model:
         return values.mean() + weights @ (values - values.mean()), values.std() * np.sqrt(variance)
 
     def _encode(self, points: Sequence[Mapping[str, Any]]) -> Array:
-        """Returns coordinates in which an axis's two ends, or any two of its choices, are 1 apart."""
+        """Returns coordinates in length scales. Two choices are as far apart as the ends of a range."""
         columns = []
         for key, distribution in self._space.items():
             values = np.array([distribution.to_internal_repr(point[key]) for point in points])
@@ -140,9 +143,14 @@ class _Model:
             elif isinstance(distribution, IntDistribution | FloatDistribution):
                 scale = np.log if distribution.log else np.positive
                 columns.append(scale(values) / (scale(distribution.high) - scale(distribution.low) or 1))
-        return np.stack(columns, axis=1)
+        axes = max(1, sum(not distribution.single() for distribution in self._space.values()))
+        return np.stack(columns, axis=1) / math.sqrt(_SQUARED_LENGTH_PER_AXIS * axes)
+
+
+def _as_trained(point: Mapping[str, Any], keys: Iterable[str]) -> tuple[Any, ...]:
+    return tuple(rounded(point[key]) for key in keys)
 
 
 def _kernel(left: Array, right: Array) -> Array:
-    squared_distances = ((left[:, None] - right) ** 2).sum(-1)
-    return np.asarray(np.exp(-squared_distances / (2 * _LENGTH_SCALE**2)))
+    squared_distances = (left**2).sum(1)[:, None] + (right**2).sum(1) - 2 * left @ right.T
+    return np.asarray(np.exp(-squared_distances / 2))

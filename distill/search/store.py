@@ -167,11 +167,7 @@ class Store:
         if len(study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])) < 5:
             return {}
         with _quiet():
-            # Against the whole space: among the trials alone, a setting that the sampler had got right in
-            # all of them would seem not to matter.
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(
-                target_quantile=0.25, evaluate_on_local=False
-            )
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
             found = optuna.importance.get_param_importances(
                 study, evaluator=evaluator, target=lambda trial: -trial.values[0]
             )

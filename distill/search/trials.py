@@ -153,7 +153,7 @@ class TrialRunner:
         with self._store.lock():
             others = [t for t in self._store.trials("short") if t.index != trial.index]
             if any(t.attrs.get("settings") == found.settings for t in others):
-                raise _Rejected("the same as an earlier trial")
+                raise _Rejected("the same as an earlier trial", found.excess)
             self._store.record(trial, {"settings": found.settings})
         # A preset has been fitted with the margin already.
         limit = (spec.recipe.budget.max_latency or 0) * (1 if "preset" in trial.attrs else MARGIN)
@@ -209,7 +209,8 @@ class TrialRunner:
         home, request = spec.folder(number), spec.request(number)
         job = self._job(trial.attrs["settings"], trial.attrs["share"])
         job.learner.is_timed = spec.deadline is not None
-        job.learner.study_rows = spec.setup.get("asked_rows")
+        if job.learner.teacher_signals():
+            job.learner.study_rows = spec.setup.get("asked_rows")
         rung = self._rung(trial, trial.attrs.get("start", 0), trial.attrs["share"])
         with self._tracked(trial) as run:
             workspace = Workspace(partial_of(Path(spec.out)) / home.name, overwrite=True)

@@ -49,6 +49,16 @@ def test_it_beats_random_search_with_twice_the_trials(seed):
     assert hypervolume(ours) > hypervolume(chance)
 
 
+def test_it_finds_a_peak_inside_a_single_axis():
+    study = new_study(HypervolumeSampler(0, 4))
+    for _ in range(16):
+        trial = study.ask({"rate": FloatDistribution(0.001, 0.005, log=True)})
+        study.tell(trial, [-(math.log(trial.params["rate"] / 0.003) ** 2), 1])
+
+    rates = [float(f"{trial.params['rate']:.3g}") for trial in study.trials]
+    assert len(set(rates)) == 16 and np.median(rates[4:]) == pytest.approx(0.003, rel=0.2)
+
+
 def test_it_learns_from_rejected_and_failed_points():
     """Nine tenths of the space are too large or diverge, and the merit rises towards both."""
     space = {"size": FloatDistribution(0, 1), "rate": FloatDistribution(0, 1)}
@@ -91,7 +101,7 @@ def test_its_predictions_are_scikit_learns():
         create_trial(params={"x": x}, distributions=space, values=[merit, x])
         for x, merit in zip(seen, merits, strict=True)
     ]
-    oracle = GaussianProcessRegressor(RBF(1.5), alpha=0.1, optimizer=None, normalize_y=True)
+    oracle = GaussianProcessRegressor(RBF(math.sqrt(0.225)), alpha=0.1, optimizer=None, normalize_y=True)
     mean, deviation = oracle.fit(np.c_[seen], merits).predict(np.c_[new], return_std=True)
 
     predicted = _Model(space, trials).optimistic_values([{"x": x} for x in new])
