@@ -31,9 +31,9 @@ def main() -> None:
     parser.add_argument("--port", default="5077")
     options = parser.parse_args()
 
-    (IMAGES / "frontier.png").write_bytes(plots.frontier(Study.load(options.work / "study")))
-    command = [sys.executable, "-m", "decoct", "ui", options.work / "study", "--port", options.port]
-    environment = os.environ | {"DECOCT_HOME": str(options.work / "study-home")}
+    (IMAGES / "frontier.png").write_bytes(plots.frontier(Study.load(options.work / "sst2-study")))
+    command = [sys.executable, "-m", "decoct", "ui", options.work / "sst2-study", "--port", options.port]
+    environment = os.environ | {"DECOCT_HOME": str(options.work / "sst2-study-home")}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout is not None

@@ -13,7 +13,7 @@ from typing import Any
 
 import decoct
 from distill.report.study import STUDY
-from experiments.commands import TEACHER, data_parser, once, timed
+from experiments.commands import data_parser, once, timed
 from experiments.workshop import Workshop
 
 STUDY_FLAGS = "--min-size 250kB --max-size 1MB --minutes 30 --workers 2"
@@ -47,12 +47,12 @@ def small_study(name: str, set_: str, search: dict[str, Any], seed: int, shop: W
     return {"settings": settings, "study": json.loads(found.to_json())}
 
 
-def study(shop: Workshop) -> dict[str, Any]:
+def study(set_: str, shop: Workshop) -> dict[str, Any]:
     """The whole command, from an empty cache."""
-    out, home = shop.work / "study", shop.work / "study-home"
+    out, home = shop.work / f"{set_}-study", shop.work / f"{set_}-study-home"
     for folder in (out, out.with_suffix(".partial"), home):
         shutil.rmtree(folder, ignore_errors=True)
-    spent = timed(["search", TEACHER, *shop.flags("sst2"), *STUDY_FLAGS.split(), "--out", out], home)
+    spent = timed(["search", shop.teacher(set_), *shop.flags(set_), *STUDY_FLAGS.split(), "--out", out], home)
     return {"flags": STUDY_FLAGS, **spent, "study": json.loads((out / STUDY).read_bytes())}
 
 
@@ -73,7 +73,8 @@ def main() -> None:
                     results / f"{name}.json", shop.work, partial(small_study, name, set_, search, seed, shop)
                 )
     if "study" in options.parts:
-        once(results / "study.json", shop.work, partial(study, shop))
+        for set_ in options.sets:
+            once(results / f"{set_}-study.json", shop.work, partial(study, set_, shop))
 
 
 if __name__ == "__main__":

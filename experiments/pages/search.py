@@ -1,7 +1,7 @@
 """The tables of `experiments.search`."""
 
 import math
-from itertools import accumulate
+from itertools import accumulate, product
 from pathlib import Path
 from statistics import mean
 
@@ -16,6 +16,11 @@ from experiments.search import LEAST, MOST, SETS
 
 # The volume is measured from a little over the largest size, and from twice the presets' median distance.
 _WORST_SIZE, _WORST_DISTANCE = 1.1 * MOST, 2
+_AS_GOOD_BY = (
+    ("distance, in the first rung", "short", "merit"),
+    ("distance, in the last rung", "full", "merit"),
+    ("validation accuracy, in the last rung", "full", "val_score"),
+)
 
 
 def _study(result: Result) -> Study:
@@ -23,14 +28,36 @@ def _study(result: Result) -> Study:
 
 
 def finalists() -> Rows:
-    yield "model", "distance", "validation", "dev", "bytes", "p95", "share of its epochs", ""
-    for study in map(_study, results("search", "study").values()):
+    yield "data", "model", "distance", "validation", "test", "bytes", "p95", "share of its epochs", ""
+    for set_, study in _whole_studies():
         for run in sorted(scored(study, "full"), key=lambda run: run.figures.bytes):
             entry, of = run.entry, run.figures
             name = f"trial {entry.number}, {f'`{entry.preset}`' if entry.preset else 'searched'}"
             remark = "recommended" if entry.recommended else "frontier" if entry.on_frontier else ""
             costs = size(of.bytes), milliseconds(of.p95_ms), f"{entry.epochs_share:.0%}"
-            yield name, f"{of.distance:.2f}", f"{of.val_score:.1%}", f"{of.test_score:.1%}", *costs, remark
+            scores = f"{of.distance:.2f}", f"{of.val_score:.1%}", f"{of.test_score:.1%}"
+            yield f"`{set_}`", name, *scores, *costs, remark
+
+
+def matches() -> Rows:
+    """The least size and latency, as shares of a preset's, at which a searched trial is as good as it."""
+    yield "data", "as good as a preset by", "share of its size", "share of its p95"
+    for set_, study in _whole_studies():
+        for name, length, measure in _AS_GOOD_BY:
+            runs = scored(study, length)
+            pairs = [
+                (ours.figures, preset.figures)
+                for ours, preset in product(runs, runs)
+                if preset.entry.preset and not ours.entry.preset
+                if getattr(ours.figures, measure) >= getattr(preset.figures, measure)
+            ]
+            sizes = [ours.bytes / preset.bytes for ours, preset in pairs]
+            latencies = [ours.p95_ms / preset.p95_ms for ours, preset in pairs]
+            yield f"`{set_}`", name, *(f"{min(each):.0%}" if each else "" for each in (sizes, latencies))
+
+
+def _whole_studies() -> list[tuple[str, Study]]:
+    return [(set_, _study(each)) for set_ in SETS for each in results("search", f"{set_}-study").values()]
 
 
 def correlations() -> Rows:
