@@ -79,6 +79,21 @@ class Promoter:
         self._enqueue("full", queue, start, share)
         self.store.note(occasion, numbers)
 
+    def revised_share(self, waiting: list[Trial]) -> float:
+        """Returns the first waiting finalist's share of its epochs, lowered if the machine has slowed."""
+        rungs, shorts = self.spec.rungs, self.store.trials("short")
+        share, start = waiting[0].attrs["share"], waiting[0].attrs.get("start", 0.0)
+        finished = [trial for trial in self.store.trials("full") if trial.state == "finished"]
+        if self.spec.deadline is None or not finished:
+            return float(share)
+        expected = sum(self._whole_seconds(shorts[each.number]) * each.attrs["share"] for each in finished)
+        slowdown = max(1.0, sum(map(_training_seconds, finished)) / expected) if expected else 1.0
+        queue = [shorts[trial.number] for trial in waiting]
+        # Time on a slower machine is worth that much less.
+        affordable = self._affordable_work(queue, SAFETY / slowdown, _SECONDS_TO_FINISH)
+        least = rungs.work(0, start or rungs.short)
+        return float(min(share, max(least, round(self._saved_work(queue, start) + affordable, 3))))
+
     def _best(self, metrics: dict[int, TrialMetrics], bands: int, each: int = 1) -> list[int]:
         if bands >= len(finished_metrics(self.store.trials("short"))):
             return list(metrics)
@@ -97,7 +112,7 @@ class Promoter:
         """Returns the short runs of those that the rung lacks, longest first so that workers end together."""
         shorts, known = self.store.trials("short"), {trial.number for trial in self.store.trials(length)}
         new = [shorts[number] for number in numbers if number not in known]
-        return sorted(new, key=lambda trial: -trial.attrs["figures"]["training_seconds"])
+        return sorted(new, key=lambda trial: -_training_seconds(trial))
 
     def _enqueue(self, length: Length, shorts: list[Trial], start: float, share: float | None) -> None:
         for trial in shorts:
@@ -110,14 +125,21 @@ class Promoter:
         if self.spec.deadline is None or not shorts:
             return 1.0
         # Each worker's seconds of training, and of other work.
-        loads, rungs = [[0.0, 0.0] for _ in range(self.spec.workers)], self.spec.rungs
+        loads = [[0.0, 0.0] for _ in range(self.spec.workers)]
         for trial in shorts:
-            training = trial.attrs["figures"]["training_seconds"]
             load = min(loads)
-            load[0] += training / rungs.work(0, rungs.short)
-            load[1] += trial.attrs["seconds"] - training + more_seconds
+            load[0] += self._whole_seconds(trial)
+            load[1] += trial.attrs["seconds"] - _training_seconds(trial) + more_seconds
         left = (self.spec.deadline - time.time()) * time_share
         return float(min(((left - fixed) / training for training, fixed in loads if training), default=1))
+
+    def _whole_seconds(self, short: Trial) -> float:
+        """Returns how long a full run would train, at the speed of this short one."""
+        return _training_seconds(short) / self.spec.rungs.work(0, self.spec.rungs.short)
+
+
+def _training_seconds(trial: Trial) -> float:
+    return float(trial.attrs["figures"]["training_seconds"])
 
 
 def _listed(trials: list[Trial]) -> str:

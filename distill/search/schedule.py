@@ -55,7 +55,7 @@ class Schedule:
                 return None, True
             promoter.to_middle()
         if spec.search.extent not in store.notes():
-            if self._is_waiting("middle"):
+            if self._waiting("middle"):
                 return store.start("middle", spec.space, "random", seed, owner), False
             if any(trial.length == "middle" for trial in running):
                 return None, True
@@ -65,13 +65,14 @@ class Schedule:
         again = f"{spec.search.extent}, without {len(failed)} failed"
         if 0 < len(failed) <= spec.search.finalists and not late and again not in store.notes():
             promoter.to_full(again, failed)
-        if self._is_waiting("full"):
-            return store.start("full", spec.space, "random", seed, owner), False
+        if waiting := self._waiting("full"):
+            share = promoter.revised_share(waiting)
+            return store.start("full", spec.space, "random", seed, owner | {"share": share}), False
         # Another command's trial may yet need taking over, and its model belongs in this folder too.
         return None, not late and any(trial.command != spec.command for trial in running)
 
-    def _is_waiting(self, length: Length) -> bool:
-        return any(trial.state == "waiting" for trial in self.store.trials(length))
+    def _waiting(self, length: Length) -> list[Trial]:
+        return [trial for trial in self.store.trials(length) if trial.state == "waiting"]
 
     def _wants_more(self, shorts: list[Trial]) -> bool:
         counted = [trial for trial in shorts if trial.state in ("running", "finished", "failed")]

@@ -199,6 +199,22 @@ def test_a_time_limit_ends_the_short_runs_and_shortens_the_full_ones(store):
     assert done[0].attrs["share"] == pytest.approx((420 * 0.9 - 3 * 8) / 600, abs=0.02)
 
 
+# At half the speed, the other two would need 800 s in all, and have 184 s less 32 s of other work.
+@pytest.mark.parametrize(("slowdown", "expected"), [(1, 0.59), (2, (184 * 0.9 - 32) / 800), (50, 0.1)])
+def test_a_machine_that_slows_shortens_the_finalists_that_have_not_begun(store, slowdown, expected):
+    drain(schedule(store, trials=12, finalists=0), store, seconds=20)
+    plan = replace(schedule(store, minutes=7), began=time.time() - 1000)
+    first = plan.next()
+    # A whole run took 200 s at the speed of the short ones.
+    seconds = slowdown * 200 * first.attrs["share"]
+    finish(store, first, seconds)
+
+    second = replace(plan, spec=replace(plan.spec, deadline=plan.spec.deadline - seconds)).next()
+
+    assert first.attrs["share"] == pytest.approx(0.59, abs=0.02)
+    assert second.attrs["share"] == pytest.approx(expected, abs=0.02)
+
+
 def test_a_full_run_that_fails_makes_way_for_the_next_best_of_its_size(store):
     plan = schedule(store, trials=12)
     while (first := plan.next()).length == "short":
