@@ -9,14 +9,14 @@ import numpy as np
 
 from distill.host.formatting import size
 from distill.report.standings import Scored, milliseconds, scored
-from distill.report.study import Study
+from distill.report.study import Length, Study
 from distill.search.results import correlation_net_of_size
 from experiments.pages.cells import Result, Rows, results, seeds
 from experiments.search import LEAST, MOST, SETS
 
 # The volume is measured from a little over the largest size, and from twice the presets' median distance.
 _WORST_SIZE, _WORST_DISTANCE = 1.1 * MOST, 2
-_AS_GOOD_BY = (
+_AS_GOOD_BY: tuple[tuple[str, Length, str], ...] = (
     ("distance, in the first rung", "short", "merit"),
     ("distance, in the last rung", "full", "merit"),
     ("validation accuracy, in the last rung", "full", "val_score"),
@@ -40,20 +40,21 @@ def finalists() -> Rows:
 
 
 def matches() -> Rows:
-    """The least size and latency, as shares of a preset's, at which a searched trial is as good as it."""
-    yield "data", "as good as a preset by", "share of its size", "share of its p95"
+    """The searched trial that is smallest beside a preset that it is as good as."""
+    yield "data", "as good by", "trial", "as the preset of", "share of its size", "share of its p95"
     for set_, study in _whole_studies():
         for name, length, measure in _AS_GOOD_BY:
             runs = scored(study, length)
             pairs = [
-                (ours.figures, preset.figures)
+                (ours, preset.figures)
                 for ours, preset in product(runs, runs)
                 if preset.entry.preset and not ours.entry.preset
                 if getattr(ours.figures, measure) >= getattr(preset.figures, measure)
             ]
-            sizes = [ours.bytes / preset.bytes for ours, preset in pairs]
-            latencies = [ours.p95_ms / preset.p95_ms for ours, preset in pairs]
-            yield f"`{set_}`", name, *(f"{min(each):.0%}" if each else "" for each in (sizes, latencies))
+            if pairs:
+                run, of = min(pairs, key=lambda pair: pair[0].figures.bytes / pair[1].bytes)
+                shares = f"{run.figures.bytes / of.bytes:.0%}", f"{run.figures.p95_ms / of.p95_ms:.0%}"
+                yield f"`{set_}`", name, str(run.entry.number), size(of.bytes), *shares
 
 
 def _whole_studies() -> list[tuple[str, Study]]:
