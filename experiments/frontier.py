@@ -22,6 +22,7 @@ _DEMO_FILES = [f"--data={EXAMPLES / name}" for name in ("reviews.csv", "unlabell
 RUNS = {
     "1MB-30min": "--max-size 1MB --minutes 30",
     "1MB-5min": "--max-size 1MB --minutes 5",
+    "1MB-5min-no-avx512": "--max-size 1MB --minutes 5",
     "400kB-30min": "--max-size 400kB --minutes 30",
     "500kB-30min-native": "--format native --max-size 500kB --minutes 30",
     "13M-60min": "--max-params 13M --minutes 60",
@@ -58,6 +59,9 @@ def main() -> None:
 
     shop = Workshop(options.data, options.work)
     for name in options.runs:
+        if name.endswith("no-avx512") and torch.backends.cpu.get_cpu_capability() == "AVX512":
+            print(f"Skipping {name}, since this CPU has AVX-512.")
+            continue
         for seed in (seed for seed in options.seeds if not (seed and name.startswith(("13M", "demo")))):
             run = partial(measure, name, seed, shop, options.results)
             once(options.results / f"{name}-seed{seed}.json", shop.work, run)

@@ -29,6 +29,7 @@ PUBLISHED = (
 _HEADLINES = (
     "1MB-30min",
     "1MB-5min",
+    "1MB-5min-no-avx512",
     "400kB-30min",
     "1MB-30min-transformer",
 )
@@ -46,7 +47,8 @@ def student(cold: Result) -> str:
 
 
 def _budget(name: str) -> str:
-    return "`make demo`" if name == "demo" else f"`{RUNS[name].split(' --set')[0]}`"
+    flags = "make demo" if name == "demo" else RUNS[name].split(" --set")[0]
+    return f"`{flags}` without AVX-512" if name.endswith("no-avx512") else f"`{flags}`"
 
 
 def _time(cold: Result) -> str:

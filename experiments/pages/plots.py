@@ -44,13 +44,14 @@ def _published() -> Figure:
     _style(axes, "Parameters", count)
     axes.set_title("Accuracy on SST-2 dev", loc="left", color=INK, weight="bold")
     labelled = set[str]()
-    for runs in (runs for name, runs in frontier.measured() if name != "demo"):
+    for name, runs in ((name, runs) for name, runs in frontier.measured() if name != "demo"):
         cold, kind = runs[0], frontier.student(runs[0])
         marker, colour = _STUDENTS[kind]
         place = cold["metrics"]["params"], mean(metric(runs, "score"))
         side = 1 if kind == "the default" else -1
         axes.plot(*place, marker, color=colour, ms=8, label=None if kind in labelled else f"decoct, {kind}")
-        _note(axes, f"{cold['wall_seconds'] / 60:.0f} min", place, side)
+        machine = ", without AVX-512" if name.endswith("no-avx512") else ""
+        _note(axes, f"{cold['wall_seconds'] / 60:.0f} min{machine}", place, side)
         labelled.add(kind)
     for each in frontier.PUBLISHED:
         kind = "published: general and pretrained" if each.general else "published: for this task"
