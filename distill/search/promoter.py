@@ -67,8 +67,7 @@ class Promoter:
         while True:
             numbers = self._best(metrics, bands)
             queue = self._new_in("full", numbers)
-            affordable = self._affordable_work(queue, SAFETY, _SECONDS_TO_FINISH)
-            share = round(min(1.0, self._saved_work(queue, start) + affordable), 3)
+            share = self._affordable_share(queue, start, SAFETY)
             if share >= _LEAST_SHARE or bands <= (_FEWEST_FINALISTS if share > 2 * least else 1):
                 break
             bands = max(1, min(bands, len(metrics)) - 1)
@@ -81,18 +80,18 @@ class Promoter:
 
     def revised_share(self, waiting: list[Trial]) -> float:
         """Returns the first waiting finalist's share of its epochs, lowered if the machine has slowed."""
-        rungs, shorts = self.spec.rungs, self.store.trials("short")
         share, start = waiting[0].attrs["share"], waiting[0].attrs.get("start", 0.0)
         finished = [trial for trial in self.store.trials("full") if trial.state == "finished"]
         if self.spec.deadline is None or not finished:
             return float(share)
+        rungs, shorts = self.spec.rungs, self.store.trials("short")
         expected = sum(self._whole_seconds(shorts[each.number]) * each.attrs["share"] for each in finished)
         slowdown = max(1.0, sum(map(_training_seconds, finished)) / expected) if expected else 1.0
         queue = [shorts[trial.number] for trial in waiting]
         # Time on a slower machine is worth that much less.
-        affordable = self._affordable_work(queue, SAFETY / slowdown, _SECONDS_TO_FINISH)
+        affordable = self._affordable_share(queue, start, SAFETY / slowdown)
         least = rungs.work(0, start or rungs.short)
-        return float(min(share, max(least, round(self._saved_work(queue, start) + affordable, 3))))
+        return float(min(share, max(least, affordable)))
 
     def _best(self, metrics: dict[int, TrialMetrics], bands: int, each: int = 1) -> list[int]:
         if bands >= len(finished_metrics(self.store.trials("short"))):
@@ -119,6 +118,11 @@ class Promoter:
             attrs = {key: trial.attrs.get(key) for key in ("settings", "preset", "excess")}
             attrs |= {"number": trial.number, "start": start, "share": share}
             self.store.enqueue(length, trial.point, attrs)
+
+    def _affordable_share(self, shorts: list[Trial], start: float, time_share: float) -> float:
+        """Returns the share of their epochs that these finalists can reach, going on from `start`."""
+        affordable = self._affordable_work(shorts, time_share, _SECONDS_TO_FINISH)
+        return round(min(1.0, self._saved_work(shorts, start) + affordable), 3)
 
     def _affordable_work(self, shorts: list[Trial], time_share: float, more_seconds: float) -> float:
         """Returns how much of a full run each of these trials can have, in a share of the time left."""
