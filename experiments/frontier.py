@@ -19,10 +19,11 @@ from experiments.workshop import Workshop
 
 _TRANSFORMER = "--set student.mixer=attention"
 _DEMO_FILES = [f"--data={EXAMPLES / name}" for name in ("reviews.csv", "unlabelled-reviews.txt")]
+WITHOUT_AVX512 = "1MB-5min-no-avx512"
 RUNS = {
     "1MB-30min": "--max-size 1MB --minutes 30",
     "1MB-5min": "--max-size 1MB --minutes 5",
-    "1MB-5min-no-avx512": "--max-size 1MB --minutes 5",
+    WITHOUT_AVX512: "--max-size 1MB --minutes 5",
     "400kB-30min": "--max-size 400kB --minutes 30",
     "500kB-30min-native": "--format native --max-size 500kB --minutes 30",
     "13M-60min": "--max-params 13M --minutes 60",
@@ -59,7 +60,7 @@ def main() -> None:
 
     shop = Workshop(options.data, options.work)
     for name in options.runs:
-        if name.endswith("no-avx512") and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        if name == WITHOUT_AVX512 and torch.backends.cpu.get_cpu_capability() == "AVX512":
             print(f"Skipping {name}, since this CPU has AVX-512.")
             continue
         for seed in (seed for seed in options.seeds if not (seed and name.startswith(("13M", "demo")))):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from distill.host.formatting import count, size
-from experiments.frontier import RUNS
+from experiments.frontier import RUNS, WITHOUT_AVX512
 from experiments.pages.cells import Result, Rows, metric, results, seeds, spread
 
 
@@ -29,7 +29,7 @@ PUBLISHED = (
 _HEADLINES = (
     "1MB-30min",
     "1MB-5min",
-    "1MB-5min-no-avx512",
+    WITHOUT_AVX512,
     "400kB-30min",
     "1MB-30min-transformer",
 )
@@ -48,7 +48,7 @@ def student(cold: Result) -> str:
 
 def _budget(name: str) -> str:
     flags = "make demo" if name == "demo" else RUNS[name].split(" --set")[0]
-    return f"`{flags}` without AVX-512" if name.endswith("no-avx512") else f"`{flags}`"
+    return f"`{flags}` without AVX-512" if name == WITHOUT_AVX512 else f"`{flags}`"
 
 
 def _time(cold: Result) -> str:

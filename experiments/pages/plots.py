@@ -10,6 +10,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 from distill.host.formatting import count, size
 from distill.report.plots import BLUE, GOLD, GRID, INK, MUTED, SLATE, TEACHER
 from distill.report.standings import trimmed
+from experiments.frontier import WITHOUT_AVX512
 from experiments.pages import frontier, peers
 from experiments.pages.blocks import ROOT
 from experiments.pages.cells import Result, metric
@@ -50,7 +51,7 @@ def _published() -> Figure:
         place = cold["metrics"]["params"], mean(metric(runs, "score"))
         side = 1 if kind == "the default" else -1
         axes.plot(*place, marker, color=colour, ms=8, label=None if kind in labelled else f"decoct, {kind}")
-        machine = ", without AVX-512" if name.endswith("no-avx512") else ""
+        machine = ", without AVX-512" if name == WITHOUT_AVX512 else ""
         _note(axes, f"{cold['wall_seconds'] / 60:.0f} min{machine}", place, side)
         labelled.add(kind)
     for each in frontier.PUBLISHED:
